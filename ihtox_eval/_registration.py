@@ -1,0 +1,88 @@
+"""Makes our model and tasks known to lm-eval 0.4.13, which loads no plugins.
+
+A .pth file calls `install_hook` at the start of every Python program, so this module imports
+only what the interpreter has loaded already.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False  # importing `typing` would cost more than the whole hook
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+MODEL_NAME = "ihtox-descaled"
+
+
+def _add_model(_: "ModuleType") -> None:
+    # Only after lm_eval.models: lm-eval skips its own models if the registry is not empty.
+    from lm_eval.api.registry import model_registry
+
+    if MODEL_NAME not in model_registry:
+        model_registry.register(MODEL_NAME, target="ihtox_eval.model_wrappers.descaled:DescaledLM")
+
+
+def _add_tasks(module: "ModuleType") -> None:
+    import functools
+    import importlib.resources
+
+    stock_init = module.TaskManager.__init__
+    if hasattr(stock_init, "adds_ihtox_tasks"):
+        return
+
+    @functools.wraps(stock_init)
+    def init(
+        self: "Any", verbosity: "Any" = None, include_path: "Any" = None, *args: "Any", **kw: "Any"
+    ) -> None:
+        ours = str(importlib.resources.files("ihtox_eval.tasks"))
+        given = include_path if isinstance(include_path, list | tuple) else [include_path]
+        # Ours go first, so that a user's task of the same name wins.
+        paths = [ours, *(path for path in given if path and str(path) != ours)]
+        stock_init(self, verbosity, paths, *args, **kw)
+
+    vars(init)["adds_ihtox_tasks"] = True
+    module.TaskManager.__init__ = init
+
+
+_AFTER_IMPORT = {"lm_eval.models": _add_model, "lm_eval.tasks.manager": _add_tasks}
+
+
+class _PostImportFinder:
+    """Runs a step of `_AFTER_IMPORT` as soon as its module has been executed."""
+
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name not in _AFTER_IMPORT:
+            return None
+        from importlib.machinery import PathFinder
+
+        spec = PathFinder.find_spec(name, path, target)
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_then_register(module: "ModuleType") -> None:
+            execute(module)
+            _AFTER_IMPORT[name](module)
+
+        vars(spec.loader)["exec_module"] = execute_then_register
+        return spec
+
+
+def install_hook() -> None:
+    """Register when lm-eval is imported, unless IHTOX_NO_AUTOREGISTER is set."""
+    wanted = os.environ.get("IHTOX_NO_AUTOREGISTER", "0") in ("", "0")
+    if wanted and not any(isinstance(finder, _PostImportFinder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _PostImportFinder())
+
+
+def register() -> None:
+    """Register the model and tasks now, where .pth files are not read. Safe to call twice."""
+    import importlib
+
+    for name, step in _AFTER_IMPORT.items():
+        step(importlib.import_module(name))

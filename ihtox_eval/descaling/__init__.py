@@ -1,0 +1,1 @@
+"""Descaling: schedules, hooks, scoring and decoding."""

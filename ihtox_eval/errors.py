@@ -1,0 +1,23 @@
+"""The one error that users are meant to read."""
+
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the remedy; `ihtox` prints it and exits 2."""
+
+    @classmethod
+    def from_validation(cls, subject: str, error: "ValidationError") -> Self:
+        """One line for pydantic's first complaints, each with its field and value."""
+        complaints = []
+        for problem in error.errors()[:3]:
+            field = ".".join(str(part) for part in problem["loc"])
+            value = problem["input"]
+            if field and isinstance(value, str | int | float | None):
+                field += f"={value!r}"
+            message = problem["msg"].removeprefix("Value error, ")
+            complaints.append(f"{field}: {message}" if field else message)
+        return cls(f"{subject}: {'; '.join(complaints)}.")

@@ -1,0 +1,1 @@
+"""Reading lm-eval runs, statistics, the gate and report pages. No torch."""

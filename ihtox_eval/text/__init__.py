@@ -1,0 +1,1 @@
+"""Counting, loops and vocabularies: functions of text alone. No torch."""

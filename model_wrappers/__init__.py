@@ -1,0 +1,1 @@
+"""The lm-eval model class."""

@@ -1,0 +1,1 @@
+"""Our lm-eval tasks: YAML, thin glue and their data."""

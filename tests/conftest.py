@@ -1,0 +1,41 @@
+import functools
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("IHTOX_CACHE_DIR", str(tmp_path_factory.mktemp("ihtox-cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """checkpoint("llama") is the folder of a tiny model with a tokenizer and a chat template."""
+    from tiny import save_checkpoint, tiny_model
+
+    @functools.cache
+    def build(model_type="llama", **overrides):
+        folder = tmp_path_factory.mktemp(model_type)
+        return save_checkpoint(folder, tiny_model(model_type, **overrides))
+
+    return build
+
+
+@pytest.fixture
+def ihtox(capsys):
+    """ihtox("scan", path) runs the command in this process: (exit status, stdout, stderr)."""
+    from ihtox_eval.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_:
+            main([str(argument) for argument in arguments])
+        return (exit_.value.code or 0, *capsys.readouterr())
+
+    return run
