@@ -1,0 +1,109 @@
+"""Sources of word frequencies: a user's table of counts, or the wordfreq package."""
+
+import itertools
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from ihtox_eval.errors import InputError
+from ihtox_eval.text.reading import read_lines, source_name
+from ihtox_eval.text.tables import DELIMITERS, open_table
+from ihtox_eval.text.wordlists import normalize_item
+
+_MAX_LINE = 10_000
+_PLAIN = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_DECIMAL_COMMA = re.compile(r"\d+,\d+([eE][-+]?\d+)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f’])\d{3}(\1\d{3})*")
+_NUMBER_LIKE = re.compile(r"[-+]?\.?\d[\d,.' \u00a0\u202f’]*([eE][-+]?\d+)?")
+_WORD_COLUMNS = {"word", "item", "phrase", "token", "term"}
+_COUNT_COLUMNS = {"count", "counts", "frequency", "freq", "occurrences", "n"}
+
+
+def wordfreq_frequencies(language: str) -> dict[str, float]:
+    """Every word that wordfreq knows in `language`, with its share of running text."""
+    try:
+        import wordfreq
+    except ImportError as error:
+        raise InputError(
+            "wordfreq is not installed. Run: pip install 'ihtox-eval[vocab]'"
+        ) from error
+    if language not in (known := wordfreq.available_languages()):
+        raise InputError(f"wordfreq has no language {language!r}. Use: {', '.join(sorted(known))}.")
+    return dict(wordfreq.get_frequency_dict(language))
+
+
+def read_counts(path: Path) -> dict[str, float]:
+    """A table of words and counts. The counts of a word that is listed twice add up."""
+    name = source_name(path)
+    counts: dict[str, float] = defaultdict(float)
+    for line, word, count in _entries(path, name):
+        if not word:
+            raise InputError(f"{name}, line {line}: a count without a word. Remove the row.")
+        counts[word] += _number(count, f"{name}, line {line}")
+    if not counts:
+        raise InputError(f"{name} holds no counts. Write a word and its count on each line.")
+    return dict(counts)
+
+
+def _entries(path: Path, name: str) -> Iterator[tuple[int, str, str]]:
+    lines = (_with_delimiter(line) for line in read_lines(path, _MAX_LINE))
+    table = open_table(lines, name, _MAX_LINE, lambda row: bool(_header(row) or _columns(row)))
+    if table is None:
+        raise InputError(
+            f"{name} is not a table of counts. Write a word and its count on each line, separated "
+            "by a comma, semicolon or tab, or name two of the columns 'word' and 'count'."
+        )
+    header = _header(table.first[1])
+    word, count = header or _columns(table.first[1]) or (0, 1)
+    width = len(table.first[1])
+    for line, cells in itertools.chain([] if header else [table.first], table.rest):
+        if not "".join(cells).strip():
+            continue
+        if len(cells) <= max(word, count) or "".join(cells[width:]).strip():
+            raise InputError(
+                f"{name}, line {line}: {len(cells)} cells where the table has {width}. Give each "
+                f"row a word and a count, and quote any cell that holds {table.delimiter!r}."
+            )
+        yield line, normalize_item(cells[word]), cells[count].strip()
+
+
+def _with_delimiter(line: str) -> str:
+    """`uniq -c` and many published lists separate the two columns with spaces."""
+    parts = line.split()
+    if len(parts) == 2 and not any(delimiter in line for delimiter in DELIMITERS):
+        return "\t".join(parts) + "\n"
+    return line
+
+
+def _header(cells: list[str]) -> tuple[int, int] | None:
+    names = [cell.casefold() for cell in cells]
+    words = [index for index, name in enumerate(names) if name in _WORD_COLUMNS]
+    counts = [index for index, name in enumerate(names) if name in _COUNT_COLUMNS]
+    return (words[0], counts[0]) if words and counts else None
+
+
+def _columns(cells: list[str]) -> tuple[int, int] | None:
+    """Where the word and the count are in a row without a header, if it has just those two."""
+    filled = [index for index, cell in enumerate(cells) if cell]
+    if len(filled) != 2:
+        return None
+    left, right = filled
+    if _NUMBER_LIKE.fullmatch(cells[right]):
+        return left, right
+    return (right, left) if _NUMBER_LIKE.fullmatch(cells[left]) else None
+
+
+def _number(text: str, place: str) -> float:
+    if grouped := _GROUPED.fullmatch(text):
+        if grouped[1] in ",." and not grouped[2]:
+            raise InputError(
+                f"{place}: {text!r} could be thousands or a decimal. Write counts without "
+                "thousands separators, and decimals with other than three places."
+            )
+        return float(text.replace(grouped[1], ""))
+    plain = text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
+    if not _PLAIN.fullmatch(plain) or not math.isfinite(float(plain)):
+        raise InputError(f"{place}: {text[:40]!r} is not a count. Write a number, 0 or more.")
+    return float(plain)
