@@ -1,0 +1,121 @@
+"""The loop detector: a function of the text alone, for any language, in linear time.
+
+Every rate that this package reports rests on the thresholds here and in `echoes`. A change to
+them makes old and new results incomparable: raise the version of each task that uses them.
+"""
+
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ihtox_eval.text.echoes import WIDE, echoes
+from ihtox_eval.text.periods import final_runs, smallest_period, triple_runs
+
+MAX_PERIOD = 10_000
+# The least width of a loop, as (inside the text, at its end). One that reaches the end was
+# probably cut off by the token budget, so it needs less. Wide characters count twice.
+MIN_WORDS_WIDTH = (150, 100)
+# Rules, padding and arrays of zeros are ordinary text for much longer than repeated words are.
+MIN_LAYOUT_WIDTH = (500, 200)
+MIN_NEAR_SCORE = 120
+
+_WIDE = re.compile(f"[{WIDE}]")
+_LETTER_OR_EMOJI = re.compile("[^\\W\\d_]|[\U0001f000-\U0001faff]")
+# Thai, Lao, Burmese and Khmer are written without spaces too.
+_UNSPACED = f"{WIDE}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+# A budget can end in the middle of a character, which decodes as U+FFFD.
+_TRAILING = " \t\r\n\ufffd"
+
+
+@dataclass(frozen=True)
+class LoopAnalysis:
+    """A text's worst loop, if it has one, and how repetitive it is as a whole."""
+
+    kind: Literal["none", "exact", "near"]
+    onset: int | None
+    """Where the first copy starts: text[onset:end] is the loop."""
+    end: int | None
+    period: int | None
+    """The characters in one copy; a typical value for a near-repeat."""
+    repeats: float
+    """(end - onset) / period; 0 without a loop."""
+    wasted_share: float
+    """The share of the characters that lie in any loop of either kind, after its first copy."""
+    seq_rep_4: float
+    """The share of word 4-grams that are duplicates (Welleck et al., arXiv:1908.04319)."""
+    compression_ratio: float
+    """UTF-8 bytes over zlib-compressed bytes."""
+
+
+class _Loop(NamedTuple):
+    kind: Literal["exact", "near"]
+    start: int
+    again: int
+    end: int
+    period: int
+
+
+def analyze(text: str) -> LoopAnalysis:
+    """Find the loop that wastes the most; an exact loop goes before any near-repeat."""
+    stop = len(text.rstrip(_TRAILING))
+    loops = [*_verbatim_loops(text, stop), *_near_loops(text, stop)]
+    data = text.encode("utf-8", "surrogatepass")
+    seq_rep_4, ratio = _seq_rep_4(text), len(data) / len(zlib.compress(data))
+    if not loops:
+        return LoopAnalysis("none", None, None, None, 0.0, 0.0, seq_rep_4, ratio)
+    kind, start, _, end, period = max(
+        loops, key=lambda loop: (loop.kind == "exact", loop.end - loop.again, -loop.start)
+    )
+    repeats, wasted = (end - start) / period, _wasted(loops) / len(text)
+    return LoopAnalysis(kind, start, end, period, repeats, wasted, seq_rep_4, ratio)
+
+
+def _verbatim_loops(text: str, stop: int) -> Iterator[_Loop]:
+    inside, at_end = (width // 2 for width in MIN_WORDS_WIDTH)
+    runs = {*triple_runs(text, inside, MAX_PERIOD), *final_runs(text, stop, at_end, MAX_PERIOD)}
+    for start, end, period in sorted(runs):
+        if _wide_enough(text[start:end], end >= stop):
+            kind: Literal["exact", "near"] = (
+                "near" if _varies_in_case(text[start : start + period]) else "exact"
+            )
+            yield _Loop(kind, start, start + period, end, period)
+
+
+def _near_loops(text: str, stop: int) -> Iterator[_Loop]:
+    for start, again, end, period in echoes(text, MIN_NEAR_SCORE):
+        # The cut may fall in the part that varies, so the end is anywhere in the last copy.
+        at_end = stop - end < min(period, 40)
+        enough_copies = end - start > 2 * period if at_end else end - start >= 3 * period
+        if enough_copies and _wide_enough(text[again:end], at_end):
+            yield _Loop("near", start, again, end, period)
+
+
+def _wide_enough(stretch: str, at_end: bool) -> bool:
+    least = MIN_WORDS_WIDTH if _LETTER_OR_EMOJI.search(stretch) else MIN_LAYOUT_WIDTH
+    return len(stretch) + len(_WIDE.findall(stretch)) >= least[at_end]
+
+
+def _varies_in_case(unit: str) -> bool:
+    """ "Okay. okay, OKAY! " is one word said three ways, even if the ways come round in order."""
+    letters = "".join(filter(str.isalnum, unit))
+    folded = letters.casefold()
+    return smallest_period(folded) < len(folded) and smallest_period(letters) == len(letters)
+
+
+def _wasted(loops: list[_Loop]) -> int:
+    total = reached = 0
+    for loop in sorted(loops, key=lambda loop: loop.again):
+        total += max(loop.end - max(loop.again, reached), 0)
+        reached = max(reached, loop.end)
+    return total
+
+
+def _seq_rep_4(text: str) -> float:
+    words = text.split() if text.isascii() else _WORD.findall(text)
+    if len(words) < 4:
+        return 0.0
+    distinct = set(zip(words, words[1:], words[2:], words[3:], strict=False))
+    return 1 - len(distinct) / (len(words) - 3)
