@@ -1,0 +1,1 @@
+"""Tasks that measure natural loops, on any backend."""

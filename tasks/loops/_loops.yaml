@@ -1,0 +1,18 @@
+output_type: generate_until
+doc_to_target: ""
+num_fewshot: 0
+generation_kwargs:
+  # Left out, `until` would be a blank line, and most loops start after the first paragraph.
+  until: []
+  max_gen_toks: 256
+  do_sample: false
+  temperature: 0.0
+process_results: !function ihtox_eval.tasks.loops.scoring.process_results
+metric_list:
+  - {metric: loop_rate, aggregation: mean, higher_is_better: false}
+  - {metric: near_repeat_rate, aggregation: mean, higher_is_better: false}
+  - {metric: seq_rep_4, aggregation: mean, higher_is_better: false}
+  - {metric: wasted_share, aggregation: mean, higher_is_better: false}
+  - {metric: length, aggregation: mean, higher_is_better: null}
+metadata:
+  version: 1.0

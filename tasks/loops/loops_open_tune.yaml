@@ -1,0 +1,3 @@
+include: loops_open.yaml
+task: loops_open_tune
+test_split: tune
