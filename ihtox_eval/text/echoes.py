@@ -46,11 +46,11 @@ class _Folding(dict[int, str]):
 _FOLDING = _Folding()
 
 
-def echoes(text: str, min_score: int) -> Iterator[Echo]:
+def echoes(text: str, min_score: int, window: int) -> Iterator[Echo]:
     """Every stretch whose score reaches `min_score`, in order."""
     folded = text.translate(_FOLDING)
     words = _mask_counters(_WORD.findall(folded))
-    distances = recurrence_distances(" ".join(words))
+    distances = recurrence_distances(" ".join(words), window)
     stretches = list(repeated_stretches(distances, min_score))
     if not stretches:
         return
@@ -69,14 +69,19 @@ def echoes(text: str, min_score: int) -> Iterator[Echo]:
         yield Echo(start, spans[again][0], stop, max(period, 1))
 
 
-def recurrence_distances(skeleton: str) -> list[int]:
-    """For each phrase of `skeleton`, how far back it last occurred; 0 if it is new."""
+def recurrence_distances(skeleton: str, window: int) -> list[int]:
+    """For each phrase of `skeleton`, how far back it last occurred; 0 if not within `window`."""
     seen: dict[str, int] = {}
     distances = []
-    for at in range(len(skeleton) - PHRASE + 1):
-        phrase = skeleton[at : at + PHRASE]
-        distances.append(at - seen.get(phrase, at))
-        seen[phrase] = at
+    count = len(skeleton) - PHRASE + 1
+    for block in range(0, count, window):
+        # Forgetting what is out of reach keeps the table small for a text of any length.
+        seen = {phrase: at for phrase, at in seen.items() if block - at <= window}
+        for at in range(block, min(block + window, count)):
+            phrase = skeleton[at : at + PHRASE]
+            distance = at - seen.get(phrase, at)
+            distances.append(distance if distance <= window else 0)
+            seen[phrase] = at
     return distances
 
 

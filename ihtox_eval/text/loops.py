@@ -20,6 +20,8 @@ MIN_WORDS_WIDTH = (150, 100)
 # Rules, padding and arrays of zeros are ordinary text for much longer than repeated words are.
 MIN_LAYOUT_WIDTH = (500, 200)
 MIN_NEAR_SCORE = 120
+MIN_SECOND_COPY = 200
+END_SLACK = 40
 
 _WIDE = re.compile(f"[{WIDE}]")
 _LETTER_OR_EMOJI = re.compile("[^\\W\\d_]|[\U0001f000-\U0001faff]")
@@ -85,11 +87,18 @@ def _verbatim_loops(text: str, stop: int) -> Iterator[_Loop]:
 
 
 def _near_loops(text: str, stop: int) -> Iterator[_Loop]:
-    for start, again, end, period in echoes(text, MIN_NEAR_SCORE):
-        # The cut may fall in the part that varies, so the end is anywhere in the last copy.
-        at_end = stop - end < min(period, 40)
-        enough_copies = end - start > 2 * period if at_end else end - start >= 3 * period
-        if enough_copies and _wide_enough(text[again:end], at_end):
+    # A finished answer may end by restating something. One that stops in mid-sentence was cut.
+    cut_off = text[stop - 1 : stop].isalnum() or text.endswith(",", 0, stop)
+    for start, again, end, period in echoes(text, MIN_NEAR_SCORE, MAX_PERIOD):
+        # The cut may fall in the part that varies, a little after the last repeated phrase.
+        at_end = stop - end < min(period, END_SLACK)
+        copies = (end - start) / period
+        enough = (
+            copies >= 3
+            or (at_end and copies > 2)
+            or (at_end and cut_off and copies >= 1.5 and end - again >= MIN_SECOND_COPY)
+        )
+        if enough and _wide_enough(text[again:end], at_end):
             yield _Loop("near", start, again, end, period)
 
 
