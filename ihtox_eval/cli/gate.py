@@ -1,0 +1,47 @@
+"""`ihtox gate`: the CI verdict on a candidate run."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ihtox_eval.cli._output import JsonFlag, print_json
+from ihtox_eval.errors import InputError
+from ihtox_eval.files import write_atomic
+
+
+def command(
+    baseline: Annotated[Path, typer.Argument(help="An lm-eval output folder or results file.")],
+    candidate: Annotated[Path, typer.Argument(help="The run to hold against it.")],
+    config: Annotated[
+        Path | None, typer.Option(help="TOML file with metrics, tolerances and floors.")
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 3 if the verdict is inconclusive.")
+    ] = False,
+    markdown: Annotated[Path | None, typer.Option(help="Also write the Markdown here.")] = None,
+    junit: Annotated[Path | None, typer.Option(help="Also write JUnit XML here.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check a run for regressions. Exits 0 pass, 1 regression, 2 bad input, 3 inconclusive."""
+    from ihtox_eval.results import verdicts
+    from ihtox_eval.results.display import printable
+    from ihtox_eval.results.gate import gate
+
+    result = gate(baseline, candidate, config, strict=strict)
+    comment = verdicts.to_markdown(result)
+    if markdown:
+        write_atomic(markdown, comment)
+    if junit:
+        write_atomic(junit, verdicts.to_junit(result))
+    if as_json:
+        print_json(verdicts.to_dict(result))
+    else:
+        print(comment, end="")
+    for check in result.checks:
+        if check.verdict == "incomparable":
+            raise InputError(
+                printable(f"Cannot compare {check.task} ({check.metric}): {check.reason}. ")
+                + "Evaluate both on the same tasks and settings, or skip the task in --config."
+            )
+    raise typer.Exit(result.exit_status)

@@ -1,0 +1,135 @@
+"""Whether two runs answered the same questions, and what else differs between them."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+
+from ihtox_eval.results.entries import Entry
+from ihtox_eval.results.samples import Document
+
+_DOCUMENT_FIELDS = ("dataset_name", "test_split", "validation_split", "process_docs")
+_DOCUMENT_METADATA = ("seed", "documents", "words")
+_PROMPT_FIELDS = ("description", "doc_to_text", "doc_to_target", "doc_to_choice", "gen_prefix")
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+def obstacle(baseline: Entry, candidate: Entry, *, same_model: bool = True) -> str | None:
+    """Why the two cannot be compared, or None if they can.
+
+    Different models have different chat templates, so between them the prompts may differ.
+    """
+    before = {task.name: task for task in baseline.tasks}
+    after = {task.name: task for task in candidate.tasks}
+    if missing := sorted(before.keys() - after.keys()):
+        return f"the candidate lacks its task {missing[0]}"
+    if added := sorted(after.keys() - before.keys()):
+        return f"only the candidate has its task {added[0]}"
+    for name, task in before.items():
+        if problem := next(_task_obstacles(task, after[name], same_model), None):
+            return f"{problem} in {name}" if baseline.children else problem
+    return next(_differences(_version(baseline), _version(candidate)), None)
+
+
+def cautions(baseline: Entry, candidate: Entry) -> list[str]:
+    """Differences that may explain a change but do not forbid the comparison."""
+    found = list(_differences(_environment(baseline), _environment(candidate)))
+    after = {task.name: task for task in candidate.tasks}
+    for task in baseline.tasks:
+        if task.name in after:
+            found += _differences(_decoding(task), _decoding(after[task.name]))
+    recorded = [entry.source.content.config.ihtox for entry in (baseline, candidate)]
+    if recorded[0] and recorded[1] and recorded[0].decoding and recorded[1].decoding:
+        found += _differences(*({"effective decoding": r and r.decoding} for r in recorded))
+    return list(dict.fromkeys(found))
+
+
+def _task_obstacles(baseline: Entry, candidate: Entry, same_model: bool) -> Iterator[str]:
+    yield from _differences(_protocol(baseline), _protocol(candidate))
+    if baseline.documents and candidate.documents:
+        yield from _document_obstacles(baseline.documents, candidate.documents, same_model)
+        return
+    # Without samples, the settings that choose the documents and prompts must stand in for them.
+    if baseline.size and candidate.size and baseline.size != candidate.size:
+        yield f"other documents ({baseline.size} against {candidate.size})"
+    unsized = not (baseline.size and candidate.size)
+    yield from _differences(_selection(baseline, unsized), _selection(candidate, unsized))
+    if same_model:
+        yield from _differences(_prompting(baseline), _prompting(candidate))
+        hashes = [task.source.content.task_hashes.get(task.name) for task in (baseline, candidate)]
+        if all(hashes) and hashes[0] != hashes[1]:
+            yield "other documents or prompts (the task hashes differ)"
+
+
+def _document_obstacles(
+    baseline: list[Document], candidate: list[Document], same_model: bool
+) -> Iterator[str]:
+    shared = len({doc.key for doc in baseline} & {doc.key for doc in candidate})
+    if not shared == len(baseline) == len(candidate):
+        yield f"other documents ({len(baseline)} against {len(candidate)}, {shared} in both)"
+    elif same_model:
+        changed = [a for a, b in zip(baseline, candidate, strict=True) if a.request != b.request]
+        if changed:
+            first = min(changed, key=lambda document: document.row).doc_id
+            yield f"other prompts or targets for {len(changed)} documents (first: {first})"
+
+
+def _version(entry: Entry) -> dict[str, object]:
+    version = entry.source.content.versions.get(entry.name)
+    # Releases differ in whether they write 1, 1.0 or "1.0", and in how they say "none".
+    text = str(version).removesuffix(".0")
+    return {"task version": None if text in ("None", "N/A", "Yaml") else text}
+
+
+def _protocol(task: Entry) -> dict[str, object]:
+    shots = task.source.content.shots.get(task.name) or 0
+    return _version(task) | {"number of shots": shots} | _metadata(task, ("prefill",))
+
+
+def _selection(task: Entry, unsized: bool) -> dict[str, object]:
+    limit = {"limit": task.source.content.config.limit} if unsized else {}
+    return _fields(task, _DOCUMENT_FIELDS) | _metadata(task, _DOCUMENT_METADATA) | limit
+
+
+def _prompting(task: Entry) -> dict[str, object]:
+    content = task.source.content
+    return _fields(task, ("dataset_path", *_PROMPT_FIELDS)) | {
+        "chat template": content.chat_template_sha,
+        "system instruction": content.system_instruction_sha,
+        "few-shot seed": content.config.fewshot_seed if content.shots.get(task.name) else None,
+    }
+
+
+def _fields(task: Entry, names: tuple[str, ...]) -> dict[str, object]:
+    extra = task.config.model_extra or {}
+    return {name: extra.get(name) or None for name in names}
+
+
+def _metadata(task: Entry, names: tuple[str, ...]) -> dict[str, object]:
+    metadata = task.config.metadata if isinstance(task.config.metadata, dict) else {}
+    return {f"metadata {name}": metadata.get(name) for name in names}
+
+
+def _environment(entry: Entry) -> dict[str, object]:
+    source = entry.source
+    versions = {f"{name} version": version for name, version in source.libraries.items()}
+    return {**versions, "data type": source.dtype, "context window": source.content.max_length}
+
+
+def _decoding(task: Entry) -> dict[str, object]:
+    settings = {**task.source.decoding_arguments, **(task.config.generation_kwargs or {})}
+    return {f"decoding setting {name}": value for name, value in settings.items()}
+
+
+def _differences(before: Mapping[str, object], after: Mapping[str, object]) -> Iterator[str]:
+    for name in {**before, **after}:
+        old, new = _spelled(before.get(name)), _spelled(after.get(name))
+        if old != new:
+            brief = max(len(old), len(new)) <= 120
+            yield f"other {name} ({old} against {new})" if brief else f"other {name}"
+
+
+def _spelled(value: object) -> str:
+    if value is None:
+        return "not recorded"
+    text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+    return _ADDRESS.sub("", text)

@@ -1,0 +1,182 @@
+"""The verdict on a candidate run: did anything get worse than the baseline?"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ihtox_eval.results.comparability import cautions, obstacle
+from ihtox_eval.results.intervals import ALPHA, boundary, holm
+from ihtox_eval.results.measures import Change, Measure, compare
+from ihtox_eval.results.policy import Limits, Policy, Rule, read_policy, select_rules
+from ihtox_eval.results.runs import Run, load_run
+
+Verdict = Literal["pass", "inconclusive", "regression", "incomparable"]
+BY_SEVERITY: tuple[Verdict, ...] = ("pass", "inconclusive", "regression", "incomparable")
+
+_MOST_GROWTH = 1e5
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Check:
+    """The verdict on one metric of one task or group."""
+
+    task: str
+    metric: str
+    verdict: Verdict
+    reason: str
+    change: Change | None = None
+    tolerance: float | None = None
+    adjusted_p: float | None = None
+    documents_needed: int | None = None
+
+
+@dataclass(frozen=True)
+class GateResult:
+    baseline: Run
+    candidate: Run
+    checks: Sequence[Check]
+    warnings: Sequence[str]
+    strict: bool
+
+    @property
+    def verdict(self) -> Verdict:
+        return max((check.verdict for check in self.checks), key=BY_SEVERITY.index)
+
+    @property
+    def exit_status(self) -> int:
+        statuses = {"regression": 1, "incomparable": 2, "inconclusive": 3 if self.strict else 0}
+        return statuses.get(self.verdict, 0)
+
+
+def gate(
+    baseline: Path, candidate: Path, config: Path | None = None, *, strict: bool = False
+) -> GateResult:
+    """Compare the runs at two paths. Raises InputError if either, or the settings, is unreadable."""
+    policy = read_policy(config) if config else Policy()
+    before, after = load_run(baseline), load_run(candidate)
+    rules = select_rules(policy, before)
+    checks = judge([(rule, _compare(rule, after)) for rule in rules], policy)
+    return GateResult(before, after, checks, _warnings(before, after, checks), strict)
+
+
+def judge(outcomes: Sequence[tuple[Rule, Change | str]], policy: Policy) -> list[Check]:
+    """Verdicts on one family of changes. A string in place of a change says why there is none."""
+    p_values = [change.p_value for _, change in outcomes if isinstance(change, Change)]
+    adjusted = iter(holm(p_values))
+    checks = []
+    for rule, change in outcomes:
+        if isinstance(change, str):
+            checks.append(Check(rule.entry.name, rule.metric.label, "incomparable", change))
+        else:
+            checks.append(_check(rule, change, policy, next(adjusted), len(p_values)))
+    return checks
+
+
+def _compare(rule: Rule, candidate: Run) -> Change | str:
+    entry = candidate.entries.get(rule.entry.name)
+    if entry is None:
+        return f"missing from {candidate.path}"
+    files = f"{rule.entry.source.path} against {entry.source.path}"
+    if problem := obstacle(rule.entry, entry):
+        return f"{problem}: {files}"
+    if (metric := entry.metrics.get(rule.metric.key)) is None:
+        return f"the metric is missing from {entry.source.path}"
+    if metric.higher_is_better != rule.metric.higher_is_better:
+        return f"the runs disagree on higher_is_better: {files}"
+    measures = Measure.of(rule.entry, rule.metric), Measure.of(entry, metric)
+    for measure in measures:
+        if not measure.is_number:
+            value = "NaN" if math.isnan(measure.value) else measure.value
+            return f"the metric is {value}, not a usable number, in {measure.entry.source.path}"
+    return compare(*measures)
+
+
+def _check(rule: Rule, change: Change, policy: Policy, adjusted_p: float, family: int) -> Check:
+    tolerance = rule.limits.tolerance
+    if tolerance is None:
+        tolerance = policy.perplexity_tolerance if change.relative else policy.tolerance
+    verdict: Verdict
+    needed = None
+    if breach := _breach(change.candidate.value, rule.limits):
+        verdict, reason = "regression", breach
+    elif adjusted_p < ALPHA and change.loss > tolerance + _ROUNDING:
+        verdict, reason = "regression", "worse by more than the tolerance, and not by chance"
+    elif change.worst_loss() <= tolerance:
+        verdict, reason = "pass", "a loss beyond the tolerance is ruled out"
+    else:
+        needed = _documents_needed(change, tolerance, family)
+        verdict, reason = "inconclusive", _doubt(change, needed)
+    name, label = rule.entry.name, rule.metric.label
+    return Check(name, label, verdict, reason, change, tolerance, adjusted_p, needed)
+
+
+def _breach(value: float, limits: Limits) -> str | None:
+    if limits.floor is not None and value < limits.floor - _ROUNDING:
+        return f"below the floor of {limits.floor:g}"
+    if limits.ceiling is not None and value > limits.ceiling + _ROUNDING:
+        return f"above the ceiling of {limits.ceiling:g}"
+    return None
+
+
+def _documents_needed(change: Change, tolerance: float, family: int) -> int | None:
+    """The size at which documents that behave like these would settle the verdict either way."""
+    evidence, size = change.evidence, change.baseline.size
+    if evidence is None or not size:
+        return None
+
+    def settles(log_growth: float) -> bool:
+        growth = math.exp(log_growth)
+        if change.loss > tolerance + _ROUNDING:
+            return evidence.grown(growth).p_value() * family < ALPHA
+        return change.worst_loss(growth) <= tolerance
+
+    if not settles(most := math.log(_MOST_GROWTH)):
+        return None
+    return max(math.ceil(size * math.exp(boundary(settles, most, 0.0))), size + 1)
+
+
+def _doubt(change: Change, needed: int | None) -> str:
+    if change.evidence is None and change.method != "unpaired":
+        return "one document gives no interval; evaluate more"
+    if change.evidence is None:
+        return "no interval, since the runs cannot be paired and report no standard error"
+    doubt = "too few documents to rule a regression out"
+    if needed:
+        return f"{doubt}; about {needed:,} would do, against {change.baseline.size:,} now"
+    if change.baseline.size:
+        return "the change lies at the tolerance, where no number of documents would settle it"
+    return doubt
+
+
+def _warnings(baseline: Run, candidate: Run, checks: Sequence[Check]) -> list[str]:
+    tasks: dict[str, list[str]] = {}
+    for check in checks:
+        for caution in _cautions(check.change) if check.change else []:
+            tasks.setdefault(caution, []).append(check.task)
+    for entry in candidate.headlines:
+        if entry.name not in baseline.entries:
+            tasks.setdefault("not gated, since the baseline lacks it", []).append(entry.name)
+    for entry in baseline.headlines:
+        if entry.primary is None:
+            tasks.setdefault("not gated, since no metric has a direction", []).append(entry.name)
+    warnings = [f"{', '.join(dict.fromkeys(names))}: {text}" for text, names in tasks.items()]
+    if baseline.source.path.samefile(candidate.source.path):
+        warnings.append("The baseline and the candidate are the same file")
+    return warnings
+
+
+def _cautions(change: Change) -> list[str]:
+    entries = change.baseline.entry, change.candidate.entry
+    found = cautions(*entries)
+    if change.method == "unpaired":
+        logged = all(task.samples_path for entry in entries for task in entry.tasks)
+        cause = (
+            "the metric cannot be recomputed from the samples"
+            if logged
+            else "no logged samples (lm-eval's --log_samples)"
+        )
+        found.append(f"{cause}, so the comparison falls back to unpaired standard errors")
+    return found

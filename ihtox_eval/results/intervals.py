@@ -1,0 +1,126 @@
+"""Estimates with their uncertainty: intervals, p-values and Holm's correction.
+
+Each class answers the same questions, and `grown` says what it would answer with more documents.
+Only scipy.special is imported, since scipy.stats alone takes a second to load.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from scipy import special
+
+ALPHA = 0.05
+Z95 = float(special.ndtri(1 - ALPHA / 2))
+_LARGEST_Z = 12.0
+
+
+@dataclass(frozen=True)
+class Rate:
+    """A share of pass/fail documents, with the score interval of Wilson (1927)."""
+
+    passed: float
+    total: float
+
+    @property
+    def estimate(self) -> float:
+        return self.passed / self.total
+
+    def bounds(self) -> tuple[float, float]:
+        weight = self.total + Z95**2
+        center = (self.passed + Z95**2 / 2) / weight
+        half = Z95 * math.sqrt(self.passed * (1 - self.estimate) + Z95**2 / 4) / weight
+        return max(center - half, 0.0), min(center + half, 1.0)
+
+
+@dataclass(frozen=True)
+class Flips:
+    """The change of a pass rate on the same documents.
+
+    The test is McNemar's exact one. The interval is the score interval of Tango (1998), which has
+    a width when no document changed.
+    """
+
+    gained: float
+    lost: float
+    total: float
+
+    @property
+    def estimate(self) -> float:
+        return (self.gained - self.lost) / self.total
+
+    def bounds(self) -> tuple[float, float]:
+        return (
+            boundary(self._is_plausible, self.estimate, -1.0),
+            boundary(self._is_plausible, self.estimate, 1.0),
+        )
+
+    def p_value(self) -> float:
+        fewer, more = sorted((self.gained, self.lost))
+        # The binomial tail as a beta function, which also takes the fractions that `grown` makes.
+        return min(2 * float(special.betainc(more, fewer + 1, 0.5)), 1.0) if more else 1.0
+
+    def grown(self, factor: float) -> Self:
+        return type(self)(self.gained * factor, self.lost * factor, self.total * factor)
+
+    def _is_plausible(self, change: float) -> bool:
+        n, net = self.total, self.gained - self.lost
+        linear = (2 * n - net) * change - self.gained - self.lost
+        root = math.sqrt(max(linear**2 + 8 * n * self.lost * change * (1 - change), 0.0))
+        likeliest_loss_rate = (root - linear) / (4 * n)
+        variance = n * (2 * likeliest_loss_rate + change * (1 - change))
+        return (net - n * change) ** 2 <= Z95**2 * variance
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Any other estimate: Student's t around a standard error, widened for what was not seen.
+
+    A standard error knows only the documents at hand, and is zero when they all agree. Yet a share
+    z²/(n + z²) of documents (Wilson's bound for none in n) may be unlike any of them. Each margin
+    adds, in quadrature, how far that share would move the estimate from `reach` away.
+    """
+
+    estimate: float
+    stderr: float
+    units: float
+    """The number of independent documents or clusters."""
+    reach_below: float
+    reach_above: float
+
+    def bounds(self) -> tuple[float, float]:
+        return (
+            self.estimate - self._margin(Z95, self.reach_below),
+            self.estimate + self._margin(Z95, self.reach_above),
+        )
+
+    def p_value(self) -> float:
+        """The level at which the interval just reaches zero."""
+        reach = self.reach_below if self.estimate > 0 else self.reach_above
+        z = boundary(lambda z: self._margin(z, reach) < abs(self.estimate), 0.0, _LARGEST_Z)
+        return 2 * float(special.ndtr(-z))
+
+    def grown(self, factor: float) -> Self:
+        return replace(self, stderr=self.stderr / math.sqrt(factor), units=self.units * factor)
+
+    def _margin(self, z: float, reach: float) -> float:
+        t = -float(special.stdtrit(max(self.units - 1, 1), special.ndtr(-z)))
+        return math.hypot(t * self.stderr, reach * z**2 / (self.units + z**2))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted p-values by Holm's step-down method (1979), in the order given."""
+    adjusted, highest = [1.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        highest = max(highest, p_values[index] * (len(p_values) - rank))
+        adjusted[index] = min(highest, 1.0)
+    return adjusted
+
+
+def boundary(holds: Callable[[float], bool], inside: float, outside: float) -> float:
+    """The last point on the way from `inside` to `outside` at which `holds`, by bisection."""
+    for _ in range(48):
+        middle = (inside + outside) / 2
+        inside, outside = (middle, outside) if holds(middle) else (inside, middle)
+    return inside

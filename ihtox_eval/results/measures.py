@@ -1,0 +1,199 @@
+"""A run's figure with its interval, and the change between two runs by the best method at hand."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+
+from ihtox_eval.results import bootstrap
+from ihtox_eval.results.entries import Entry, Metric
+from ihtox_eval.results.intervals import Flips, Rate, Spread
+from ihtox_eval.results.samples import Document
+from ihtox_eval.results.series import Series, rebuild
+
+Interval = tuple[float, float]
+Method = Literal["exact", "bootstrap", "clustered bootstrap", "unpaired"]
+
+_UNKNOWN_SIZE = 1e9
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    """One metric of one task or group in one run."""
+
+    entry: Entry
+    metric: Metric
+    series: Series | None
+
+    @classmethod
+    def of(cls, entry: Entry, metric: Metric) -> Self:
+        return cls(entry, metric, rebuild(entry, metric))
+
+    @property
+    def value(self) -> float:
+        return self.metric.value
+
+    @property
+    def is_number(self) -> bool:
+        return math.isfinite(self.value) and (self.value > 0 or not self.relative)
+
+    @property
+    def relative(self) -> bool:
+        return self.series.aggregation.logarithmic if self.series else self.metric.relative
+
+    @property
+    def size(self) -> int | None:
+        return len(self.series.documents) if self.series else self.entry.size
+
+    @cached_property
+    def interval(self) -> Interval | None:
+        """The 95% interval; None where nothing tells the uncertainty."""
+        if self.series and self.series.is_pass_fail:
+            return Rate(float(self.series.scores.sum()), len(self.series.documents)).bounds()
+        if (spread := self.spread) is None:
+            return None
+        low, high = spread.bounds()
+        if self.relative:
+            return _exp(low), _exp(high)
+        bounds = self.series.bounds if self.series else (0.0, 1.0) if self._is_share else None
+        if bounds:
+            return max(low, bounds[0]), min(high, bounds[1])
+        never_negative = self.series and np.nanmin(self.series.scores) >= 0
+        return max(low, 0.0) if never_negative else low, high
+
+    @cached_property
+    def spread(self) -> Spread | None:
+        """The uncertainty of this run alone, on the log scale if changes are relative."""
+        if self.series:
+            return bootstrap.level(self.series)
+        value, stderr, size = self.value, self.metric.stderr, self.size
+        if self._is_share and size:
+            if stderr is None:  # the most that a mean of values in [0, 1] can have
+                stderr = math.sqrt(value * (1 - value) / max(size - 1, 1))
+            return Spread(value, stderr, size, value, 1 - value)
+        if not stderr or not self.is_number:
+            return None
+        if self.relative:
+            value, stderr = math.log(value), stderr / value
+        return Spread(value, stderr, size or _UNKNOWN_SIZE, 0.0, 0.0)
+
+    @property
+    def _is_share(self) -> bool:
+        mean = self.metric.aggregation in ("mean", "nanmean", None)
+        return mean and not self.relative and 0 <= self.value <= 1
+
+
+@dataclass(frozen=True)
+class Moved:
+    """A document that scores worse in the candidate."""
+
+    baseline: Document
+    candidate: Document
+    before: float
+    after: float
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """Candidate minus baseline or, for a relative metric, their ratio minus one."""
+
+    baseline: Measure
+    candidate: Measure
+    method: Method
+    evidence: Flips | Spread | None
+
+    @property
+    def relative(self) -> bool:
+        return self.baseline.relative
+
+    @property
+    def estimate(self) -> float:
+        before, after = self.baseline.value, self.candidate.value
+        return after / before - 1 if self.relative else after - before
+
+    @property
+    def loss(self) -> float:
+        """The estimate, positive where it is for the worse."""
+        return self._sign * self.estimate
+
+    @cached_property
+    def p_value(self) -> float:
+        return self.evidence.p_value() if self.evidence else 1.0
+
+    def interval(self, growth: float = 1.0) -> Interval | None:
+        """The 95% interval, or what it would be with `growth` times the documents."""
+        if self.evidence is None:
+            return None
+        low, high = self.evidence.grown(growth).bounds()
+        return (_exp(low) - 1, _exp(high) - 1) if self.relative else (low, high)
+
+    def worst_loss(self, growth: float = 1.0) -> float:
+        interval = self.interval(growth)
+        return max(self._sign * end for end in interval) if interval else math.inf
+
+    def worse_documents(self) -> list[Moved]:
+        """The worst first. Empty where the runs are not paired."""
+        before, after = self.baseline.series, self.candidate.series
+        if self.method == "unpaired" or not (before and after):
+            return []
+        losses = np.nan_to_num(self._sign * (after.scores - before.scores))
+        scores = np.stack([before.scores, after.scores], axis=1)
+        shown = (np.exp(np.minimum(scores, 700)) if self.relative else scores).tolist()
+        moved = {
+            i: Moved(before.documents[i], after.documents[i], *shown[i])
+            for i in np.flatnonzero(losses > 1e-9).tolist()
+        }
+        order = sorted(moved, key=lambda i: (-losses[i], *_place(after.documents[i])))
+        return [moved[i] for i in order]
+
+    @property
+    def _sign(self) -> int:
+        return -1 if self.baseline.metric.higher_is_better else 1
+
+
+def compare(baseline: Measure, candidate: Measure) -> Change:
+    """Document by document where both runs logged the same ones, else from their separate errors.
+
+    Both measures must be numbers.
+    """
+    before, after = baseline.series, candidate.series
+    if not (before and after and _are_paired(before, after)):
+        return Change(baseline, candidate, "unpaired", _unpaired(baseline, candidate))
+    if before.is_pass_fail and after.is_pass_fail:
+        moves = after.scores - before.scores
+        flips = Flips(int((moves > 0).sum()), int((moves < 0).sum()), len(moves))
+        return Change(baseline, candidate, "exact", flips)
+    clustered = before.clusters.max() + 1 < len(before.documents)
+    method: Method = "clustered bootstrap" if clustered else "bootstrap"
+    return Change(baseline, candidate, method, bootstrap.difference(before, after))
+
+
+def _are_paired(before: Series, after: Series) -> bool:
+    return (
+        before.aggregation is after.aggregation
+        and len(before.documents) == len(after.documents)
+        and all(a.key == b.key for a, b in zip(before.documents, after.documents, strict=True))
+    )
+
+
+def _unpaired(baseline: Measure, candidate: Measure) -> Spread | None:
+    before, after = baseline.spread, candidate.spread
+    if not (before and after) or baseline.relative != candidate.relative:
+        return None
+    return Spread(
+        after.estimate - before.estimate,
+        math.hypot(before.stderr, after.stderr),
+        min(before.units, after.units),
+        math.hypot(after.reach_below, before.reach_above),
+        math.hypot(after.reach_above, before.reach_below),
+    )
+
+
+def _place(document: Document) -> tuple[str, int]:
+    return document.task, document.row
+
+
+def _exp(value: float) -> float:
+    return math.exp(min(value, 700))  # JSON has no infinity

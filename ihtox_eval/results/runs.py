@@ -1,0 +1,121 @@
+"""Finding the runs in an output folder. A run is known by its contents, never by its folder."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ihtox_eval.errors import InputError
+from ihtox_eval.results.entries import Entry, read_entries
+from ihtox_eval.results.source import TIME_STAMP, Settings, Source, read_source
+
+_SPEED_ARGUMENTS = {"batch_size", "max_batch_size", "device", "num_concurrent", "speculate"}
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One model and variant: a results file, or several that hold different tasks."""
+
+    path: Path
+    """The file or folder in which it was found."""
+    roots: tuple[Entry, ...]
+
+    @property
+    def source(self) -> Source:
+        return self.roots[0].source
+
+    @property
+    def model(self) -> str:
+        return self.source.model
+
+    @property
+    def variant(self) -> Settings:
+        """The descaling settings; empty for a stock backend."""
+        descaling = self.source.content.config.ihtox
+        return descaling.variant if descaling else {}
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.variant.get("schedule") in (None, "none")
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        return {entry.name: entry for root in self.roots for entry in root.walk()}
+
+    @property
+    def headlines(self) -> list[Entry]:
+        """The outermost entries with figures. A group without any gives way to its members."""
+        return list({e.name: e for root in self.roots for e in _headlines(root)}.values())
+
+
+def load_runs(path: Path) -> list[Run]:
+    """Every run in a results file, or anywhere under a folder but in its hidden folders."""
+    alike: dict[str, list[Run]] = {}
+    for source in _sources(path):
+        alike.setdefault(_identity(source), []).append(Run(path, tuple(read_entries(source))))
+    return [run for parts in alike.values() for run in _joined(parts)]
+
+
+def load_run(path: Path) -> Run:
+    """The one run at `path`. Picking among several could compare the wrong one, so we refuse."""
+    runs = load_runs(path)
+    if len(runs) > 1:
+        files = ", ".join(str(run.source.path) for run in runs[:4])
+        raise InputError(
+            f"{path} holds {len(runs)} runs: {files}{', ...' if len(runs) > 4 else ''}. "
+            "Name the results file, or the folder, of one."
+        )
+    return runs[0]
+
+
+def _headlines(entry: Entry) -> Iterator[Entry]:
+    # lm-eval averages a group's perplexities, which is no perplexity and has no error.
+    averaged = entry.children and (entry.primary is None or entry.primary.relative)
+    if entry.metrics and not averaged:
+        yield entry
+    else:
+        for child in entry.children:
+            yield from _headlines(child)
+
+
+def _sources(path: Path) -> list[Source]:
+    if not path.is_dir():
+        return [read_source(path)]
+    files = [
+        file
+        for file in sorted(path.rglob("*.json"))
+        if file.is_file() and not any(p.startswith(".") for p in file.relative_to(path).parts)
+    ]
+    sources = []
+    for file in files:
+        if file.name.startswith("results") or TIME_STAMP.search(file.stem):
+            sources.append(read_source(file))
+        else:  # older releases let the user name the file; any other JSON is not ours to judge
+            with suppress(InputError):
+                sources.append(read_source(file))
+    if not sources:
+        raise InputError(
+            f"{path} holds no lm-eval results file (results_*.json). "
+            "Give the folder that was lm-eval's --output_path."
+        )
+    return sources
+
+
+def _identity(source: Source) -> str:
+    config = source.content.config
+    given = {k: str(v) for k, v in source.model_arguments.items() if k not in _SPEED_ARGUMENTS}
+    decoding = {k: str(v) for k, v in source.decoding_arguments.items()}
+    # The suite sets budgets and windows task by task, all under one variant's name.
+    settings = config.ihtox_suite.variant if config.ihtox_suite else [config.model, given, decoding]
+    descaling = config.ihtox and [config.ihtox.fingerprint, config.ihtox.variant]
+    return json.dumps([source.model, source.dtype, descaling, settings], sort_keys=True)
+
+
+def _joined(parts: Sequence[Run]) -> Sequence[Run]:
+    """Files of one model and variant are one run, unless a task occurs in two of them."""
+    names = [name for part in parts for name, entry in part.entries.items() if entry.metrics]
+    if len(set(names)) < len(names):
+        return parts
+    return [Run(parts[0].path, tuple(root for part in parts for root in part.roots))]

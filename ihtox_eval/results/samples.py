@@ -1,0 +1,104 @@
+"""A task's logged samples as one compact record a document. Texts stay on disk."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ihtox_eval.errors import InputError
+from ihtox_eval.results.rows import Row, arguments, read_rows
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """One document of one task, with its values under every filter."""
+
+    task: str
+    key: str
+    """The document's hash, numbered when the task holds it more than once. Runs pair on this."""
+    doc_id: int | str
+    row: int
+    """The position of its first row in the samples file."""
+    request: int
+    """A digest of the prompts and the target; it holds within this process only."""
+    item: str | None
+    """What a repetition document asks to repeat. Documents that share it are not independent."""
+    requested: int | None
+    values: dict[str, Any]
+    """By metric key, such as "acc,none"."""
+
+
+def read_documents(path: Path, task: str, metric_keys: Collection[str]) -> list[Document]:
+    """The documents of a samples file, in key order, so that row order changes no result."""
+    by_filter: dict[str, list[tuple[str, str]]] = {}
+    for key in metric_keys:
+        metric, _, filter_name = key.partition(",")
+        by_filter.setdefault(filter_name, []).append((metric, key))
+    filters = list(by_filter)
+    found: dict[int | str, Document] = {}
+    seen: dict[int | str, tuple[str, ...]] = {}
+    copies: Counter[str] = Counter()
+    for position, (line, row) in enumerate(read_rows(path)):
+        doc_id = row["doc_id"] if isinstance(row["doc_id"], int) else str(row["doc_id"])
+        earlier = seen.get(doc_id, ())
+        filter_name = _filter_of(row, filters, len(earlier))
+        if filter_name is None or filter_name in earlier:
+            raise InputError(
+                f"{path}, line {line}: document {doc_id!r} is logged twice. "
+                "Keep the samples of one run in a file."
+            )
+        seen[doc_id] = (*earlier, filter_name)
+        if not earlier:
+            found[doc_id] = _document(row, task, doc_id, position, copies)
+        for metric, key in by_filter.get(filter_name, ()):
+            if metric in row:
+                found[doc_id].values[key] = row[metric]
+    _require_every_filter(path, seen, filters)
+    return sorted(found.values(), key=lambda document: document.key)
+
+
+def _filter_of(row: Row, filters: Sequence[str], occurrence: int) -> str | None:
+    if "filter" in row:
+        return str(row["filter"])
+    # Older releases do not name the filter, but log each in turn, in the order of the results.
+    return filters[occurrence] if occurrence < len(filters) else None
+
+
+def _require_every_filter(
+    path: Path, seen: dict[int | str, tuple[str, ...]], filters: Sequence[str]
+) -> None:
+    for doc_id, logged in seen.items():
+        if missing := [name for name in filters if name not in logged]:
+            raise InputError(
+                f"{path} has no row for document {doc_id!r} under the filter {missing[0]!r}: "
+                "it is cut off or edited. Copy the file again, or repeat the run."
+            )
+
+
+def _document(
+    row: Row, task: str, doc_id: int | str, position: int, copies: Counter[str]
+) -> Document:
+    doc = row.get("doc")
+    doc_hash = str(row.get("doc_hash") or _hash(json.dumps(doc, indent=2, ensure_ascii=False)))
+    copies[doc_hash] += 1
+    item = requested = None
+    if isinstance(doc, dict) and isinstance(doc.get("item"), str) and isinstance(doc.get("n"), int):
+        item, requested = doc["item"], doc["n"]
+    key = f"{doc_hash}#{copies[doc_hash]}"
+    return Document(task, key, doc_id, position, _request_digest(row), item, requested, {})
+
+
+def _request_digest(row: Row) -> int:
+    # lm-eval's prompt_hash leaves out the answer choices, so every text of the requests counts.
+    texts = [text for request in arguments(row) for text in request if isinstance(text, str)]
+    prompt = row.get("prompt_hash") or _hash(texts[0] if texts else "")
+    target = row.get("target_hash") or _hash(str(row.get("target")))
+    return hash((str(prompt), str(target), *texts))
+
+
+def _hash(text: str) -> str:
+    """As lm-eval hashes from 0.4.3 on, so that older runs pair with newer ones."""
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()

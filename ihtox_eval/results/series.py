@@ -1,0 +1,115 @@
+"""One metric of a task or group, document by document, checked against lm-eval's own figure."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ihtox_eval.errors import InputError
+from ihtox_eval.results.aggregations import BY_NAME, MEAN, Aggregation, Floats, candidates
+from ihtox_eval.results.entries import Entry, Metric
+from ihtox_eval.results.samples import Document
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    documents: Sequence[Document]
+    parts: Floats
+    """One row a document; all zero where the document has no value."""
+    aggregation: Aggregation
+
+    @classmethod
+    def of(cls, documents: Sequence[Document], key: str, aggregation: Aggregation) -> Self | None:
+        """None if the logged values do not have the shape that `aggregation` takes."""
+        scored = [i for i, doc in enumerate(documents) if doc.values.get(key) is not None]
+        if not scored:
+            return None
+        try:
+            values = np.array([aggregation.parts(documents[i].values[key]) for i in scored])
+        except (TypeError, ValueError, OverflowError):
+            return None
+        parts = np.zeros((len(documents), values.shape[1]))
+        parts[scored] = np.where(np.isfinite(values).all(axis=1, keepdims=True), values, 0.0)
+        return cls(documents, parts, aggregation) if parts[:, -1].any() else None
+
+    @property
+    def estimate(self) -> float:
+        """The metric, or its logarithm if the aggregation is logarithmic."""
+        return float(self.aggregation.statistic(self.parts.sum(axis=0)))
+
+    @cached_property
+    def scores(self) -> Floats:
+        """Each document's own score, on the scale of `estimate`; NaN where it has none."""
+        if self.aggregation.bounds:  # the nearest thing to a score: whether the label is right
+            return np.where(self.parts[:, -1] > 0, self.parts[:, 1] == self.parts[:, 2], np.nan)
+        return np.where(self.parts[:, -1] > 0, self.aggregation.statistic(self.parts), np.nan)
+
+    @cached_property
+    def clusters(self) -> NDArray[np.intp]:
+        """Numbers from 0; documents that share an item share one."""
+        numbers: dict[str | int, int] = {}
+        labels = (i if doc.item is None else doc.item for i, doc in enumerate(self.documents))
+        return np.array([numbers.setdefault(label, len(numbers)) for label in labels])
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The metric's range, where it has one. A mean of values in [0, 1] is taken to."""
+        if self.aggregation.bounds or self.aggregation.logarithmic:
+            return self.aggregation.bounds
+        shares = np.nanmin(self.scores) >= 0 and np.nanmax(self.scores) <= 1
+        return (0.0, 1.0) if shares and self.aggregation is not BY_NAME["bits_per_byte"] else None
+
+    @property
+    def is_pass_fail(self) -> bool:
+        """Whether these are independent yes-or-no trials, as the exact methods assume."""
+        return bool(
+            self.aggregation is MEAN
+            and (self.parts[:, 1] == 1).all()
+            and np.isin(self.parts[:, 0], (0, 1)).all()
+            and self.clusters.max() + 1 == len(self.documents)
+        )
+
+    def matches(self, reported: float) -> bool:
+        if self.aggregation.logarithmic:
+            return reported > 0 and math.isclose(self.estimate, math.log(reported), abs_tol=1e-3)
+        return math.isclose(self.estimate, reported, rel_tol=1e-4, abs_tol=1e-4)
+
+
+def rebuild(entry: Entry, metric: Metric) -> Series | None:
+    """The documents behind a reported figure. None if they are not logged, or do not add up to it
+    by an aggregation that we know."""
+    if not entry.children:
+        return _task_series(entry, metric)
+    members = [task for task in entry.tasks if metric.key in task.metrics]
+    found = [_task_series(task, task.metrics[metric.key]) for task in members]
+    parts = [series for series in found if series]
+    if len(parts) < len(found) or len({series.aggregation for series in parts}) != 1:
+        return None
+    # The file does not say whether a group weights its tasks by size, but its figure does.
+    equal = [replace(s, parts=s.parts / s.parts[:, -1].sum()) for s in parts]
+    return next((s for s in (join(parts), join(equal)) if s.matches(metric.value)), None)
+
+
+def join(parts: Sequence[Series]) -> Series:
+    documents = [document for series in parts for document in series.documents]
+    return Series(documents, np.concatenate([s.parts for s in parts]), parts[0].aggregation)
+
+
+def _task_series(task: Entry, metric: Metric) -> Series | None:
+    if task.documents is None or not math.isfinite(metric.value):
+        return None
+    for aggregation in candidates(metric.aggregation):
+        series = Series.of(task.documents, metric.key, aggregation)
+        if series and series.matches(metric.value):
+            return series
+        if series and metric.aggregation in BY_NAME:
+            raise InputError(
+                f"{task.samples_path} does not add up to the {metric.label} of {metric.value:.6g} "
+                f"in {task.source.path.name}: one of them is cut off, edited or from another run. "
+                "Restore both, or repeat the run."
+            )
+    return None

@@ -1,0 +1,158 @@
+"""One results file of lm-eval 0.4: its fields, its model, and where its samples lie."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from ihtox_eval.errors import InputError
+from ihtox_eval.results.rows import MAX_LINE_CHARACTERS
+from ihtox_eval.text.reading import read_lines
+
+TIME_STAMP = re.compile(r"_(\d{4}-\d\d-\d\dT[\d.:-]+)$")
+Settings = dict[str, Any]
+
+
+class MetricConfig(BaseModel):
+    metric: str
+    aggregation: str | None = None
+    higher_is_better: bool | None = None
+
+
+class TaskConfig(BaseModel, extra="allow"):
+    metric_list: list[MetricConfig] | None = None
+    output_type: str | None = None
+    generation_kwargs: Settings | None = None
+    metadata: Settings | list[Any] | None = None
+
+
+class SampleCount(BaseModel):
+    effective: int = Field(ge=0)
+
+
+class Descaling(BaseModel):
+    model: str
+    fingerprint: str | None = None
+    variant: Settings
+    dtype: str | None = None
+    decoding: list[Settings] = []
+
+
+class SuiteUnit(BaseModel):
+    variant: str
+    preset: str | None = None
+    comparable: bool = True
+
+
+class RunConfig(BaseModel, protected_namespaces=()):
+    model: str | None = None
+    model_args: str | Settings | None = None
+    model_dtype: str | None = None
+    gen_kwargs: str | Settings | None = None
+    limit: float | None = None
+    fewshot_seed: int | None = None
+    ihtox: Descaling | None = None
+    ihtox_suite: SuiteUnit | None = None
+
+
+class Results(BaseModel, protected_namespaces=()):
+    """The fields that we read. All but `results` are missing from some release."""
+
+    results: dict[str, Settings]
+    groups: dict[str, Settings] = {}
+    group_subtasks: dict[str, list[str]] = {}
+    configs: dict[str, TaskConfig] = {}
+    versions: Settings = {}
+    shots: Settings = Field(default={}, alias="n-shot")
+    higher_is_better: dict[str, dict[str, bool | None]] = {}
+    counts: dict[str, SampleCount] = Field(default={}, alias="n-samples")
+    task_hashes: dict[str, str] = {}
+    config: RunConfig = RunConfig()
+    model_name: str | None = None
+    chat_template_sha: str | None = None
+    system_instruction_sha: str | None = None
+    max_length: Any = None
+    lm_eval_version: str | None = None
+    transformers_version: str | None = None
+    pretty_env_info: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    path: Path
+    content: Results
+
+    @property
+    def model_arguments(self) -> Settings:
+        return _settings(self.content.config.model_args)
+
+    @property
+    def decoding_arguments(self) -> Settings:
+        return _settings(self.content.config.gen_kwargs)
+
+    @property
+    def model(self) -> str:
+        config, given = self.content.config, self.model_arguments
+        if config.ihtox:
+            return config.ihtox.model
+        names = [given[key] for key in ("pretrained", "model", "path", "engine") if given.get(key)]
+        # lm-eval makes up a random model_name when the arguments hold none.
+        name = names[0] if names else config.model or self.content.model_name or "unknown"
+        return "+".join(str(part) for part in (name, given.get("peft"), given.get("delta")) if part)
+
+    @property
+    def dtype(self) -> str | None:
+        config = self.content.config
+        dtype = (config.ihtox and config.ihtox.dtype) or config.model_dtype
+        return dtype.removeprefix("torch.") if dtype else None
+
+    @property
+    def libraries(self) -> dict[str, str | None]:
+        torch = re.search(r"PyTorch version: (\S+)", self.content.pretty_env_info or "")
+        return {
+            "lm-eval": self.content.lm_eval_version,
+            "transformers": self.content.transformers_version,
+            "torch": torch[1] if torch else None,
+        }
+
+    def samples_path(self, task: str) -> Path | None:
+        if stamp := TIME_STAMP.search(self.path.stem):
+            names = [f"samples_{task}_{stamp[1]}.jsonl"]
+        else:  # 0.4.0 to 0.4.2, or names with the time taken off
+            prefix = re.sub("[/=]", "__", str(self.content.config.model_args or ""))
+            names = [f"{prefix}_{task}.jsonl", f"samples_{task}.jsonl"]
+        # Looking names up in the listing keeps a task's name from leading out of the folder.
+        beside = {path.name: path for path in self.path.parent.glob("*.jsonl*")}
+        found = (beside.get(name + suffix) for name in names for suffix in ("", ".gz"))
+        return next(filter(None, found), None)
+
+
+def read_source(path: Path) -> Source:
+    try:
+        document = json.loads("".join(read_lines(path, MAX_LINE_CHARACTERS)))
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}"
+        remedy = "Copy the file again, or repeat the run."
+        if path.suffix == ".jsonl":
+            remedy = "Give the run's folder or its results_*.json, not a samples file."
+        raise InputError(f"{path} is cut off or not JSON ({cause}). {remedy}") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be a results file.") from None
+    if not isinstance(document, dict) or not document.get("results"):
+        raise InputError(
+            f'{path} holds no "results". Give the results_*.json that lm-eval wrote, or its folder.'
+        )
+    try:
+        return Source(path, Results.model_validate(document))
+    except ValidationError as error:
+        raise InputError.from_validation(f"{path} is not as lm-eval 0.4 writes it", error) from None
+
+
+def _settings(given: str | Settings | None) -> Settings:
+    if isinstance(given, str):
+        pairs = (part.partition("=") for part in given.split(",") if part.strip())
+        return {name.strip(): value.strip() for name, _, value in pairs}
+    return given or {}
