@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.text.reading import read_lines, source_name
-from ihtox_eval.text.tables import DELIMITERS, open_table
+from ihtox_eval.text.tables import DELIMITERS, LOOKAHEAD_LINES, Table, open_table
 from ihtox_eval.text.wordlists import normalize_item
 
 _MAX_LINE = 10_000
@@ -17,6 +17,7 @@ _PLAIN = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"\d+,\d+([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f’])\d{3}(\1\d{3})*")
 _NUMBER_LIKE = re.compile(r"[-+]?\.?\d[\d,.' \u00a0\u202f’]*([eE][-+]?\d+)?")
+_TOTALS = {"total", "totals", "sum", "grand total"}
 _WORD_COLUMNS = {"word", "item", "phrase", "token", "term"}
 _COUNT_COLUMNS = {"count", "counts", "frequency", "freq", "occurrences", "n"}
 
@@ -38,23 +39,43 @@ def read_counts(path: Path) -> dict[str, float]:
     """A table of words and counts. The counts of a word that is listed twice add up."""
     name = source_name(path)
     counts: dict[str, float] = defaultdict(float)
-    for line, word, count in _entries(path, name):
+    rows, total = 0, 0.0
+    for line, word, cell in _entries(path, name):
+        place = f"{name}, line {line}"
+        count = _number(cell, place)
         if not word:
-            raise InputError(f"{name}, line {line}: a count without a word. Remove the row.")
-        counts[word] += _number(count, f"{name}, line {line}")
+            raise InputError(f"{place}: a count without a word. Remove the row.")
+        if word.casefold() in _TOTALS and rows > 1 and math.isclose(count, total):
+            raise InputError(f"{place}: {word!r} is the sum of the rows above. Remove the row.")
+        counts[word] += count
+        rows, total = rows + 1, total + count
     if not counts:
         raise InputError(f"{name} holds no counts. Write a word and its count on each line.")
     return dict(counts)
 
 
-def _entries(path: Path, name: str) -> Iterator[tuple[int, str, str]]:
+def _open(path: Path, name: str) -> Table:
     lines = (_with_delimiter(line) for line in read_lines(path, _MAX_LINE))
-    table = open_table(lines, name, _MAX_LINE, lambda row: bool(_header(row) or _columns(row)))
-    if table is None:
+    top = list(itertools.islice(lines, LOOKAHEAD_LINES))
+    # A title such as "Counts,2024" looks like a row, so a header anywhere near the top wins.
+    if table := open_table(itertools.chain(top, lines), name, _MAX_LINE, _header):
+        return table
+    if not (table := open_table(itertools.chain(top, lines), name, _MAX_LINE, _columns)):
         raise InputError(
             f"{name} is not a table of counts. Write a word and its count on each line, separated "
             "by a comma, semicolon or tab, or name two of the columns 'word' and 'count'."
         )
+    for number, line in enumerate(top[: table.first[0] - 1], start=1):
+        if any(_NUMBER_LIKE.fullmatch(cell.strip()) for cell in line.split(table.delimiter)):
+            raise InputError(
+                f"{name}, line {number}: neither a title nor one word with its count. Mend the "
+                "row, or add a header that names the columns 'word' and 'count'."
+            )
+    return table
+
+
+def _entries(path: Path, name: str) -> Iterator[tuple[int, str, str]]:
+    table = _open(path, name)
     header = _header(table.first[1])
     word, count = header or _columns(table.first[1]) or (0, 1)
     width = len(table.first[1])

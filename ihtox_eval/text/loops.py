@@ -100,6 +100,9 @@ def _near_loops(text: str, stop: int) -> Iterator[_Loop]:
         )
         if enough and _wide_enough(text[again:end], at_end):
             yield _Loop("near", start, again, end, period)
+    # Constrained JSON decoding can run away into white space that has no words and no period.
+    if len(text) - stop >= MIN_LAYOUT_WIDTH[1]:
+        yield _Loop("near", stop, stop + 1, len(text), 1)
 
 
 def _wide_enough(stretch: str, at_end: bool) -> bool:

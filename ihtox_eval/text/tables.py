@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ihtox_eval.errors import InputError
 
 DELIMITERS = ",;\t|"
-_LOOKAHEAD_LINES = 30
+LOOKAHEAD_LINES = 30
 
 Row = tuple[int, list[str]]
 """The number of a row's first line, and its cells."""
@@ -22,7 +22,7 @@ class Table:
 
 
 def open_table(
-    lines: Iterator[str], name: str, limit: int, is_first: Callable[[list[str]], bool]
+    lines: Iterator[str], name: str, limit: int, is_first: Callable[[list[str]], object]
 ) -> Table | None:
     """The table that starts at the first row `is_first` accepts, or None if none is near the top.
 
@@ -31,7 +31,7 @@ def open_table(
     """
     # The csv module has one limit per process, by default less than a long answer.
     csv.field_size_limit(max(csv.field_size_limit(), limit + 1))
-    for number, line in enumerate(itertools.islice(lines, _LOOKAHEAD_LINES), start=1):
+    for number, line in enumerate(itertools.islice(lines, LOOKAHEAD_LINES), start=1):
         splits = {delimiter: _split(line, delimiter) for delimiter in DELIMITERS}
         if fitting := [delimiter for delimiter, cells in splits.items() if is_first(cells)]:
             delimiter = max(fitting, key=lambda delimiter: len(splits[delimiter]))

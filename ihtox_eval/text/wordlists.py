@@ -12,7 +12,7 @@ from ihtox_eval.text.reading import read_text
 _FORMAT = 1
 _HEADER = "# ihtox word list, format "
 _COLUMN_NAMES = {"word", "words", "item", "items", "phrase", "phrases", "token", "tokens"}
-_TABLE_ROW = re.compile(r".*[\t;].*|.+, ?\d+")
+_TABLE_ROW = re.compile(r".*[\t;].*|.+, ?\d+|([^,]+,){3}.*")
 
 
 def read_word_list(path: Path) -> list[str]:

@@ -21,6 +21,7 @@ _SNIFF_LINES = 5
 _JSON_OBJECT_LINE = re.compile(r'\s*\{\s*".*\}\s*')
 # An array, or an object that is laid out over several lines.
 _JSON_DOCUMENT = re.compile(r'\s*(\[\s*(\{|"|$)|\{\s*$)')
+_COLUMN_NAME = re.compile(r"(\w[\w .-]{0,40})?")
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
@@ -86,10 +87,15 @@ def _sniff(head: list[str], field: str | None) -> LogFormat:
     # Any of the first lines will do: a title or a broken line must not turn a log into one text.
     if any(map(_JSON_OBJECT_LINE.fullmatch, head)) or _is_document(head):
         return LogFormat.JSON
-    usual = {name for names in OUTPUT_NAMES for name in names}
-    rows = (re.split(r"[,;\t|]", line.strip().casefold()) for line in head)
-    has_header = any(cell.strip('"') in usual for row in rows for cell in row)
-    return LogFormat.CSV if field is not None or has_header else LogFormat.TEXT
+    is_table = field is not None or any(map(_is_header, head))
+    return LogFormat.CSV if is_table else LogFormat.TEXT
+
+
+def _is_header(line: str) -> bool:
+    """Column names, an output's among them. Prose has a space after each comma; headers do not."""
+    cells = [cell.strip('"') for cell in re.split(r"[,;\t]", line.strip().casefold())]
+    names = len(cells) > 1 and all(map(_COLUMN_NAME.fullmatch, cells))
+    return names and any(not set(usual).isdisjoint(cells) for usual in OUTPUT_NAMES)
 
 
 def _is_document(head: list[str]) -> bool:
@@ -119,7 +125,7 @@ def _table_records(lines: Iterator[str], name: str, field: str | None) -> Iterat
             )
         return found[0] if found else None
 
-    table = open_table(lines, name, MAX_RECORD_CHARACTERS, lambda cells: bool(column(cells)))
+    table = open_table(lines, name, MAX_RECORD_CHARACTERS, column)
     if table is None:
         wanted = f"named {field!r}" if field else "with a usual name such as 'response'"
         raise InputError(
