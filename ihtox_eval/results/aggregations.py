@@ -23,6 +23,10 @@ class Aggregation:
     """Set for scores of a whole corpus, which a single document does not have."""
 
 
+def safe_exp(value: float) -> float:
+    return math.exp(min(value, 700))  # JSON has no infinity
+
+
 def _single(value: Any) -> tuple[float, ...]:
     return float(value), 1.0
 

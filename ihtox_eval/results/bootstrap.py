@@ -23,7 +23,8 @@ def level(series: Series) -> Spread | None:
     if series.bounds:
         below, above = estimate - series.bounds[0], series.bounds[1] - estimate
     elif units > 1:
-        below = above = max(float(np.nanmax(abs(series.scores - estimate))), _least_reach(series))
+        farthest = float(abs(_by_cluster(series, series.scores - estimate)).max())
+        below = above = max(farthest, _least_reach(series))
     else:
         return None
     stderr = _stderr(series, series.parts, series.aggregation.statistic)
@@ -42,13 +43,21 @@ def difference(baseline: Series, candidate: Series) -> Spread | None:
         np.hstack([baseline.parts, candidate.parts]),
         lambda sums: statistic(sums[..., width:]) - statistic(sums[..., :width]),
     )
-    moves = np.nan_to_num(abs(candidate.scores - baseline.scores))
+    moves = abs(_by_cluster(baseline, candidate.scores - baseline.scores))
     reach = max(float(moves.max()), abs(estimate), _least_reach(baseline))
     if bounds:
         # The fewer documents moved, the less they say about how far one can.
         still = 1.0 if units <= 1 else float((moves < 1e-9).mean())
         reach = max(reach, still * (bounds[1] - bounds[0]))
     return Spread(estimate, stderr, units, reach + estimate, reach - estimate)
+
+
+def _by_cluster(series: Series, values: Floats) -> Floats:
+    """The weighted mean of the documents' `values` in each cluster."""
+    weights = series.parts[:, -1]
+    totals = np.bincount(series.clusters, weights)
+    sums = np.bincount(series.clusters, np.nan_to_num(values) * weights)
+    return np.asarray(sums[totals > 0] / totals[totals > 0], dtype=np.float64)
 
 
 def _least_reach(series: Series) -> float:

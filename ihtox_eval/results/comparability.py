@@ -27,7 +27,10 @@ def obstacle(baseline: Entry, candidate: Entry, *, same_model: bool = True) -> s
     for name, task in before.items():
         if problem := next(_task_obstacles(task, after[name], same_model), None):
             return f"{problem} in {name}" if baseline.children else problem
-    return next(_differences(_version(baseline), _version(candidate)), None)
+    versions = _version(baseline), _version(candidate)
+    # A group need not have a version, and its tasks' own were compared above.
+    known = all(None not in version.values() for version in versions)
+    return next(_differences(*versions), None) if known else None
 
 
 def cautions(baseline: Entry, candidate: Entry) -> list[str]:

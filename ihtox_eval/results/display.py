@@ -13,6 +13,7 @@ _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 # GitHub makes links, mentions and emoji after it has undone escapes: only a gap stops those.
 _AUTOMATIC = re.compile(r"(?<=[@#])(?=\S)|(?<=:)(?=//|[\w+-]+:)|(?<=www)(?=\.)", re.IGNORECASE)
 _WORD_JOINER = "\u2060"
+_WIDEST_PADDED = 200
 
 
 def printable(text: str) -> str:
@@ -34,9 +35,11 @@ def markdown_item(text: str) -> str:
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    """The lines of a table whose cells are already escaped, padded to read well in a terminal."""
+    """The lines of a table whose cells are already escaped, padded if it fits a terminal."""
     body = [list(header), *map(list, rows)]
     widths = [max(3, *map(len, column)) for column in zip(*body, strict=True)]
+    if sum(widths) > _WIDEST_PADDED:
+        widths = [3] * len(widths)
     body.insert(1, ["-" * width for width in widths])
     return ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in body]
 

@@ -146,8 +146,7 @@ def read_entries(source: Source) -> list[Entry]:
     entries = [build(name, ()) for name in dict.fromkeys(names)]
     if not any(entry.metrics for entry in entries):
         raise InputError(
-            f'{source.path} holds no metric such as "acc,none". '
-            "Evaluate with lm-eval 0.4 or later."
+            f'{source.path} holds no metric such as "acc,none". Evaluate with lm-eval 0.4 or later.'
         )
     inner = {child.name for entry in entries for child in entry.children}
     return [entry for entry in entries if entry.name not in inner]

@@ -54,7 +54,7 @@ class GateResult:
 def gate(
     baseline: Path, candidate: Path, config: Path | None = None, *, strict: bool = False
 ) -> GateResult:
-    """Compare the runs at two paths. Raises InputError if either, or the settings, is unreadable."""
+    """Compare the runs at two paths. Raises InputError for a file that cannot be read."""
     policy = read_policy(config) if config else Policy()
     before, after = load_run(baseline), load_run(candidate)
     rules = select_rules(policy, before)
@@ -104,7 +104,7 @@ def _check(rule: Rule, change: Change, policy: Policy, adjusted_p: float, family
         verdict, reason = "regression", breach
     elif adjusted_p < ALPHA and change.loss > tolerance + _ROUNDING:
         verdict, reason = "regression", "worse by more than the tolerance, and not by chance"
-    elif change.worst_loss() <= tolerance:
+    elif max(change.losses()) <= tolerance:
         verdict, reason = "pass", "a loss beyond the tolerance is ruled out"
     else:
         needed = _documents_needed(change, tolerance, family)
@@ -131,7 +131,7 @@ def _documents_needed(change: Change, tolerance: float, family: int) -> int | No
         growth = math.exp(log_growth)
         if change.loss > tolerance + _ROUNDING:
             return evidence.grown(growth).p_value() * family < ALPHA
-        return change.worst_loss(growth) <= tolerance
+        return max(change.losses(growth)) <= tolerance
 
     if not settles(most := math.log(_MOST_GROWTH)):
         return None

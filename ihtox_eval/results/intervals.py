@@ -17,24 +17,6 @@ _LARGEST_Z = 12.0
 
 
 @dataclass(frozen=True)
-class Rate:
-    """A share of pass/fail documents, with the score interval of Wilson (1927)."""
-
-    passed: float
-    total: float
-
-    @property
-    def estimate(self) -> float:
-        return self.passed / self.total
-
-    def bounds(self) -> tuple[float, float]:
-        weight = self.total + Z95**2
-        center = (self.passed + Z95**2 / 2) / weight
-        half = Z95 * math.sqrt(self.passed * (1 - self.estimate) + Z95**2 / 4) / weight
-        return max(center - half, 0.0), min(center + half, 1.0)
-
-
-@dataclass(frozen=True)
 class Flips:
     """The change of a pass rate on the same documents.
 

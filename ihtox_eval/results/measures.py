@@ -8,10 +8,12 @@ from typing import Literal, Self
 import numpy as np
 
 from ihtox_eval.results import bootstrap
+from ihtox_eval.results.aggregations import safe_exp
 from ihtox_eval.results.entries import Entry, Metric
-from ihtox_eval.results.intervals import Flips, Rate, Spread
+from ihtox_eval.results.intervals import Flips, Spread
 from ihtox_eval.results.samples import Document
 from ihtox_eval.results.series import Series, rebuild
+from ihtox_eval.text.logs.scan import wilson_interval
 
 Interval = tuple[float, float]
 Method = Literal["exact", "bootstrap", "clustered bootstrap", "unpaired"]
@@ -51,12 +53,12 @@ class Measure:
     def interval(self) -> Interval | None:
         """The 95% interval; None where nothing tells the uncertainty."""
         if self.series and self.series.is_pass_fail:
-            return Rate(float(self.series.scores.sum()), len(self.series.documents)).bounds()
+            return wilson_interval(int(self.series.scores.sum()), len(self.series.documents))
         if (spread := self.spread) is None:
             return None
         low, high = spread.bounds()
         if self.relative:
-            return _exp(low), _exp(high)
+            return safe_exp(low), safe_exp(high)
         bounds = self.series.bounds if self.series else (0.0, 1.0) if self._is_share else None
         if bounds:
             return max(low, bounds[0]), min(high, bounds[1])
@@ -89,7 +91,8 @@ class Measure:
 class Moved:
     """A document that scores worse in the candidate."""
 
-    baseline: Document
+    index: int
+    """Its place in the series of both runs."""
     candidate: Document
     before: float
     after: float
@@ -127,11 +130,12 @@ class Change:
         if self.evidence is None:
             return None
         low, high = self.evidence.grown(growth).bounds()
-        return (_exp(low) - 1, _exp(high) - 1) if self.relative else (low, high)
+        return (safe_exp(low) - 1, safe_exp(high) - 1) if self.relative else (low, high)
 
-    def worst_loss(self, growth: float = 1.0) -> float:
-        interval = self.interval(growth)
-        return max(self._sign * end for end in interval) if interval else math.inf
+    def losses(self, growth: float = 1.0) -> Interval:
+        """The interval of `loss`: the least and the most that may have been lost."""
+        ends = [self._sign * end for end in self.interval(growth) or (-math.inf, math.inf)]
+        return min(ends), max(ends)
 
     def worse_documents(self) -> list[Moved]:
         """The worst first. Empty where the runs are not paired."""
@@ -139,14 +143,9 @@ class Change:
         if self.method == "unpaired" or not (before and after):
             return []
         losses = np.nan_to_num(self._sign * (after.scores - before.scores))
-        scores = np.stack([before.scores, after.scores], axis=1)
-        shown = (np.exp(np.minimum(scores, 700)) if self.relative else scores).tolist()
-        moved = {
-            i: Moved(before.documents[i], after.documents[i], *shown[i])
-            for i in np.flatnonzero(losses > 1e-9).tolist()
-        }
-        order = sorted(moved, key=lambda i: (-losses[i], *_place(after.documents[i])))
-        return [moved[i] for i in order]
+        order = np.flatnonzero(losses > 1e-9).tolist()
+        order.sort(key=lambda i: (-losses[i], after.documents[i].task, after.documents[i].row))
+        return [Moved(i, after.documents[i], before.score(i), after.score(i)) for i in order]
 
     @property
     def _sign(self) -> int:
@@ -189,11 +188,3 @@ def _unpaired(baseline: Measure, candidate: Measure) -> Spread | None:
         math.hypot(after.reach_below, before.reach_above),
         math.hypot(after.reach_above, before.reach_below),
     )
-
-
-def _place(document: Document) -> tuple[str, int]:
-    return document.task, document.row
-
-
-def _exp(value: float) -> float:
-    return math.exp(min(value, 700))  # JSON has no infinity

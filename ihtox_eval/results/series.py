@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.results.aggregations import BY_NAME, MEAN, Aggregation, Floats, candidates
+from ihtox_eval.results.aggregations import BY_NAME, MEAN, Aggregation, Floats, candidates, safe_exp
 from ihtox_eval.results.entries import Entry, Metric
 from ihtox_eval.results.samples import Document
 
@@ -47,6 +47,11 @@ class Series:
         if self.aggregation.bounds:  # the nearest thing to a score: whether the label is right
             return np.where(self.parts[:, -1] > 0, self.parts[:, 1] == self.parts[:, 2], np.nan)
         return np.where(self.parts[:, -1] > 0, self.aggregation.statistic(self.parts), np.nan)
+
+    def score(self, index: int) -> float:
+        """One document's score as people know it: a perplexity, not its logarithm."""
+        score = float(self.scores[index])
+        return safe_exp(score) if self.aggregation.logarithmic else score
 
     @cached_property
     def clusters(self) -> NDArray[np.intp]:

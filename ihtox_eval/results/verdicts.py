@@ -23,7 +23,12 @@ def to_markdown(result: GateResult) -> str:
     counts = Counter(check.verdict for check in checks)
     paths = f"Candidate {result.candidate.path} against baseline {result.baseline.path}"
     tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
-    lines = [f"## ihtox gate: {result.verdict}", "", f"{markdown_text(paths)}. Checks: {tally}.", ""]
+    lines = [
+        f"## ihtox gate: {result.verdict}",
+        "",
+        f"{markdown_text(paths)}. Checks: {tally}.",
+        "",
+    ]
     lines += display.markdown_table([*_HEADER, *_HEADER_END], map(_cells, checks))
     reasons = [f"{c.task} ({c.metric}): {c.reason}." for c in checks if c.verdict != "pass"]
     if reasons:

@@ -1,0 +1,25 @@
+"""`ihtox report`: a leaderboard and a page for any lm-eval runs."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ihtox_eval.cli._output import JsonFlag, print_json
+
+
+def command(
+    runs: Annotated[list[Path], typer.Argument(help="lm-eval output folders or results files.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="Folder for the report.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a leaderboard (Markdown, CSV, JSON) and a page with figures and the worst samples."""
+    from ihtox_eval.results.report import write_report
+
+    board = write_report(runs, output)
+    if as_json:
+        print_json(board.to_dict())
+    else:
+        print(board.to_markdown(), end="")
+    print(f"Wrote {output / 'index.html'} and leaderboard.md, .csv and .json.", file=sys.stderr)

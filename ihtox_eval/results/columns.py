@@ -1,0 +1,96 @@
+"""Which figures of a run the report shows, in which table, and under what name."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+from ihtox_eval.results.answers import measure_answers
+from ihtox_eval.results.entries import Entry
+from ihtox_eval.results.ladders import LADDERS, pooled_headlines
+from ihtox_eval.results.measures import Measure
+from ihtox_eval.results.runs import Run
+
+
+class Table(Enum):
+    MAIN = "Leaderboard"
+    OUTCOMES = "Repetition outcomes"
+    LOOPS = "Loops in open text"
+    ANSWERS = "Generated text and benchmark answers"
+
+
+_TITLES = {
+    "repetition": "Repetition",
+    "repetition_common": "Common words",
+    "repetition_rare": "Rare words",
+    "loops_open": "Open prompts",
+    "loops_wikitext": "WikiText prefixes",
+    "loops_open_tune": "Open prompts (tuning)",
+    "loops_wikitext_tune": "WikiText prefixes (tuning)",
+    "generated_text": "Generated text",
+    "copy_fidelity": "Copy fidelity",
+    "wikitext": "WikiText",
+    "arc_challenge": "ARC-Challenge",
+    "mmlu_pro": "MMLU-Pro",
+    "humaneval_plus_evalplus": "HumanEval+",
+}
+_OUTCOMES = ("exact", "under", "over", "runaway", "derailed", "count")
+_LOOPS = ("near_repeat_rate", "seq_rep_4", "wasted_share", "length")
+# A loop lowers this perplexity, so it never stands without the loop rate beside it.
+_GENERATED = ("loop_rate", "seq_rep_4", "generated_perplexity")
+_WITH_ANSWERS = ("mmlu_pro", "humaneval")
+
+
+@dataclass(frozen=True)
+class Column:
+    table: Table
+    task: str
+    metric: str
+    higher_is_better: bool | None
+
+    @property
+    def title(self) -> str:
+        return _TITLES.get(self.task, self.task)
+
+    @property
+    def subtitle(self) -> str:
+        arrow = {True: " ↑", False: " ↓", None: ""}[self.higher_is_better]
+        return self.metric.partition(",")[0].replace("_", " ") + arrow
+
+    @property
+    def is_cost(self) -> bool:
+        """Whether it measures what a fix may harm, and not the repetition that it should cure."""
+        cured = self.task.startswith(("repetition", "loops_", "generated_text"))
+        return self.table is Table.MAIN and self.higher_is_better is not None and not cured
+
+    @property
+    def order(self) -> tuple[int, int]:
+        known = list(_TITLES)
+        place = known.index(self.task) if self.task in known else len(known)
+        return list(Table).index(self.table), place
+
+
+def measure_run(run: Run) -> dict[Column, Measure]:
+    found = {}
+    for entry in pooled_headlines(run):
+        for table, measure in _measures(entry):
+            metric = measure.metric
+            found[Column(table, entry.name, metric.label, metric.higher_is_better)] = measure
+    return found
+
+
+def _measures(entry: Entry) -> Iterator[tuple[Table, Measure]]:
+    if first := entry.primary or next(iter(entry.metrics.values()), None):
+        yield Table.MAIN, Measure.of(entry, first)
+    table, names = _details(entry.name)
+    for metric in filter(None, map(entry.metric, names)):
+        yield table, Measure.of(entry, metric)
+    if entry.name.startswith(_WITH_ANSWERS):
+        yield from ((Table.ANSWERS, measure) for measure in measure_answers(entry))
+
+
+def _details(task: str) -> tuple[Table, tuple[str, ...]]:
+    if task in LADDERS:
+        return Table.OUTCOMES, _OUTCOMES
+    if task.startswith("loops_"):
+        return Table.LOOPS, _LOOPS
+    return Table.ANSWERS, _GENERATED if task == "generated_text" else ()

@@ -1,0 +1,128 @@
+"""The leaderboard, and its Markdown, CSV and JSON forms."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ihtox_eval.results import display
+from ihtox_eval.results.columns import Column, Table
+from ihtox_eval.results.display import markdown_text
+from ihtox_eval.results.standings import Cell, Row
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+    notes: Sequence[str]
+
+    @property
+    def tables(self) -> dict[Table, list[Column]]:
+        found = {table: [c for c in self.columns if c.table is table] for table in Table}
+        return {table: columns for table, columns in found.items() if columns}
+
+    def sizes(self, column: Column) -> list[int]:
+        """The numbers of documents behind a column: one, unless its rows differ."""
+        cells = [row.cells[column] for row in self.rows if column in row.cells]
+        return sorted({cell.measure.size for cell in cells if cell.measure.size})
+
+    def to_markdown(self) -> str:
+        first = self.columns[0]
+        lines = [
+            "# Leaderboard",
+            "",
+            "Each cell holds a value and its 95% interval, then Δ, the change from that model's",
+            "baseline, in bold where it is unlikely to be chance (p < 0.05, uncorrected).",
+            f"Ranks follow {markdown_text(f'{first.title}: {first.subtitle}')}; "
+            "rows that cannot be told apart share one.",
+        ]
+        for table, columns in self.tables.items():
+            lines += [""] if table is Table.MAIN else ["", f"## {table.value}", ""]
+            titles = [self._heading(column) for column in columns]
+            body = [
+                [str(row.rank or "–"), markdown_text(row.run.model), markdown_text(row.variant)]
+                + [_markdown_cell(row.cells.get(column)) for column in columns]
+                for row in self.rows
+            ]
+            lines += display.markdown_table(["Rank", "Model", "Variant", *titles], body)
+        if self.notes:
+            lines += ["", "## Notes", "", *map(display.markdown_item, self.notes)]
+        return "\n".join(lines) + "\n"
+
+    def to_dict(self) -> dict[str, Any]:
+        first = self.columns[0]
+        return {
+            "format_version": FORMAT_VERSION,
+            "ranked_by": {"task": first.task, "metric": first.metric},
+            "rows": [
+                _identity(row) | {"settings": row.run.variant, "results": _results(row)}
+                for row in self.rows
+            ],
+            "notes": list(self.notes),
+        }
+
+    def to_csv(self) -> str:
+        """One line for each figure of each row."""
+        records = [_identity(row) | result for row in self.rows for result in _results(row)]
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(records[0])
+        for record in records:
+            writer.writerow(
+                display.spreadsheet_text(value) if isinstance(value, str) else value
+                for value in record.values()
+            )
+        return text.getvalue()
+
+    def _heading(self, column: Column) -> str:
+        sizes = ", ".join(map(str, self.sizes(column)))
+        return markdown_text(f"{column.title}: {column.subtitle}" + (sizes and f" (n = {sizes})"))
+
+
+def _markdown_cell(cell: Cell | None) -> str:
+    if cell is None:
+        return "–"
+    if not cell.measure.is_number:
+        return "n/a"
+    value, mark = cell.measure.value, "†" if cell.set_apart else ""
+    text = f"{display.number(value)}{mark} ({display.span(cell.measure.interval, value)})"
+    if cell.change is None:
+        return text
+    emphasis = "**" if cell.direction else ""
+    return f"{text}, {emphasis}Δ {display.change_with_interval(cell.change)}{emphasis}"
+
+
+def _identity(row: Row) -> dict[str, Any]:
+    return {"rank": row.rank, "model": row.run.model, "variant": row.variant}
+
+
+def _results(row: Row) -> list[dict[str, Any]]:
+    # A figure that stands in two tables is listed once.
+    once = {(column.task, column.metric): (column, cell) for column, cell in row.cells.items()}
+    return [_result(column, cell) for column, cell in once.values()]
+
+
+def _result(column: Column, cell: Cell) -> dict[str, Any]:
+    measure, change = cell.measure, cell.change
+    low, high = (measure.is_number and measure.interval) or (None, None)
+    change_low, change_high = (change and change.interval()) or (None, None)
+    return {
+        "task": column.task,
+        "metric": column.metric,
+        "higher_is_better": column.higher_is_better,
+        "documents": measure.size,
+        "value": measure.value if measure.is_number else None,
+        "low": low,
+        "high": high,
+        "comparable": not cell.set_apart,
+        "change": change and change.estimate,
+        "change_low": change_low,
+        "change_high": change_high,
+        "relative": measure.relative,
+        "p_value": change and change.p_value,
+        "method": change and change.method,
+    }

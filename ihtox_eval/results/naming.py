@@ -1,0 +1,48 @@
+"""A name for each run's variant that tells it from the other runs of its model."""
+
+from collections.abc import Callable, Sequence
+
+from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.results.runs import Run
+from ihtox_eval.results.source import TIME_STAMP
+
+
+def variant_names(runs: Sequence[Run]) -> list[str]:
+    names = [_plain_name(run) for run in runs]
+    numbers = {run: str(number) for number, run in enumerate(runs, start=1)}
+    details: list[Callable[[Run], str]] = [
+        lambda run: run.source.dtype or "",
+        lambda run: run.path.absolute().name if run.path.is_dir() else "",
+        lambda run: run.source.path.absolute().parent.name,
+        _time,
+        numbers.__getitem__,
+    ]
+    for detail in details:
+        alike: dict[tuple[str, str], set[str]] = {}
+        for run, name in zip(runs, names, strict=True):
+            alike.setdefault((run.model, name), set()).add(detail(run))
+        names = [
+            f"{name} ({detail(run)})" if len(alike[run.model, name]) > 1 and detail(run) else name
+            for run, name in zip(runs, names, strict=True)
+        ]
+    return names
+
+
+def _plain_name(run: Run) -> str:
+    if unit := run.source.content.config.ihtox_suite:
+        return unit.variant
+    defaults = Variant().model_dump()
+    changed = {k: v for k, v in run.variant.items() if k != "schedule" and v != defaults.get(k)}
+    if run.is_baseline:
+        name, changed = "baseline", {}
+    else:
+        name = str(run.variant["schedule"])
+    if (heads := str(changed.get("heads", "")).split("+"))[3:]:
+        changed["heads"] = f"{heads[0]} and {len(heads) - 1} more"
+    settings = (changed | run.source.decoding_arguments).items()
+    return ", ".join([name, *(f"{key}={value}" for key, value in settings)])
+
+
+def _time(run: Run) -> str:
+    stamp = TIME_STAMP.search(run.source.path.stem)
+    return stamp[1][:19] if stamp else run.source.path.stem

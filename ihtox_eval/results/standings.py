@@ -1,0 +1,173 @@
+"""Runs side by side: each figure, its change from the model's baseline, and the ranks."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ihtox_eval.results.columns import Column, Table, measure_run
+from ihtox_eval.results.comparability import cautions, obstacle
+from ihtox_eval.results.intervals import ALPHA
+from ihtox_eval.results.ladders import LADDERS, rungs
+from ihtox_eval.results.measures import Change, Measure, compare
+from ihtox_eval.results.naming import variant_names
+from ihtox_eval.results.runs import Run
+
+Measures = dict[Run, Measure]
+"""One column's figures, by run."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    measure: Measure
+    change: Change | None = None
+    set_apart: bool = False
+    """Whether it rests on other documents than most of its column."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def direction(self) -> str:
+        """One of "better", "worse" and "changed"; empty if the change may be chance."""
+        if self.change is None or self.change.p_value >= ALPHA:
+            return ""
+        if self.measure.metric.higher_is_better is None:
+            return "changed"
+        return "worse" if self.change.loss > 0 else "better"
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    run: Run
+    variant: str
+    cells: dict[Column, Cell]
+    rank: int | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.run.model}, {self.variant}"
+
+
+def tabulate(runs: Sequence[Run]) -> tuple[list[Column], list[Row]]:
+    """The columns, and the rows from best to worst in the first column."""
+    measured: dict[Column, Measures] = {}
+    for run in runs:
+        for column, measure in measure_run(run).items():
+            measured.setdefault(column, {})[run] = measure
+    columns = sorted(measured, key=lambda column: column.order)
+    cells = {column: _cells(measured[column]) for column in columns}
+    rows = [
+        Row(run, name, {column: cells[column][run] for column in columns if run in cells[column]})
+        for run, name in zip(runs, variant_names(runs), strict=True)
+    ]
+    return columns, _ranked(rows, columns[0]) if columns else rows
+
+
+def notes(rows: Sequence[Row]) -> list[str]:
+    """What a reader must know before trusting the tables, each said once."""
+    found: dict[tuple[str, str], list[str]] = {}
+    for row in rows:
+        for column, cell in row.cells.items():
+            for note in cell.notes if column.table is Table.MAIN else ():
+                found.setdefault((row.name, note), []).append(column.title)
+    return [
+        *_scope(rows),
+        *(f"{name}, in {', '.join(titles)}: {note}." for (name, note), titles in found.items()),
+    ]
+
+
+def _scope(rows: Sequence[Row]) -> Iterator[str]:
+    units = [e.source.content.config.ihtox_suite for row in rows for e in row.run.roots]
+    if presets := sorted({str(u.preset) for u in units if u and not u.comparable}):
+        yield (
+            f"The suite's preset ({', '.join(presets)}) or settings change some tasks, so their "
+            "figures are not comparable with published ones."
+        )
+    counts = {tuple(rungs(row.run, ladder)) for row in rows for ladder in LADDERS} - {()}
+    if counts:
+        spelled = "; or ".join(", ".join(map(str, ns)) for ns in sorted(counts))
+        yield f"The repetition figures pool the requested counts {spelled}."
+
+
+def _cells(measures: Measures) -> dict[Run, Cell]:
+    usable = {run: measure for run, measure in measures.items() if measure.is_number}
+    cells = {
+        run: Cell(measure, notes=(f"{measure.entry.source.path.name} holds no usable number",))
+        for run, measure in measures.items()
+    }
+    apart = _set_apart(usable)
+    for run, measure in usable.items():
+        change, remarks = _from_baseline(run, usable)
+        if run in apart:
+            remarks.append(f"† not comparable with the rest of the column: {apart[run]}")
+        if measure.series is None:
+            remarks.append("no usable samples, so intervals come from unpaired standard errors")
+        cells[run] = Cell(measure, change, run in apart, tuple(remarks))
+    return cells
+
+
+def _set_apart(measures: Measures) -> dict[Run, str]:
+    """The runs outside the largest set that shares its documents, each with the difference."""
+    fewest: dict[Run, str] | None = None
+    for anchor in measures.values():
+        problems = {
+            run: problem
+            for run, measure in measures.items()
+            if (problem := obstacle(anchor.entry, measure.entry, same_model=False))
+        }
+        if fewest is None or len(problems) < len(fewest):
+            fewest = problems
+        if 2 * len(fewest) <= len(measures):
+            break
+    return fewest or {}
+
+
+def _from_baseline(run: Run, measures: Measures) -> tuple[Change | None, list[str]]:
+    baselines = [other for other in measures if other.is_baseline and _same_model(run, other)]
+    if not baselines:
+        return None, ["no baseline of this model to compare with"]
+    problems = {other: obstacle(measures[other].entry, measures[run].entry) for other in baselines}
+    # Of equals, `min` takes the first: the one that the user named first.
+    baseline = min(
+        baselines,
+        key=lambda other: (
+            problems[other] is not None,
+            bool(other.source.decoding_arguments),
+            not run.is_baseline and other.source.dtype != run.source.dtype,
+            not run.is_baseline and other.path != run.path,
+        ),
+    )
+    if baseline is run:
+        return None, []
+    if problem := problems[baseline]:
+        return None, [f"not compared with its baseline: {problem}"]
+    before, after = measures[baseline], measures[run]
+    return compare(before, after), cautions(before.entry, after.entry)
+
+
+def _same_model(one: Run, other: Run) -> bool:
+    if one.source.model_arguments.get("revision") != other.source.model_arguments.get("revision"):
+        return False
+    descalings = [run.source.content.config.ihtox for run in (one, other)]
+    prints = [descaling and descaling.fingerprint for descaling in descalings]
+    return prints[0] == prints[1] if all(prints) else one.model == other.model
+
+
+def _ranked(rows: Sequence[Row], column: Column) -> list[Row]:
+    """A row's rank is one more than the number of rows that are clearly better than it."""
+    measures = {
+        row: cell.measure
+        for row in rows
+        if (cell := row.cells.get(column)) and cell.measure.is_number and not cell.set_apart
+    }
+    if column.higher_is_better is None:
+        return list(rows)
+    sign = -1 if column.higher_is_better else 1
+    order = sorted(measures, key=lambda row: (sign * measures[row].value, not row.run.is_baseline))
+    beaten = [
+        behind
+        for ahead, behind in itertools.combinations(order, 2)
+        if compare(measures[behind], measures[ahead]).p_value < ALPHA
+    ]
+    # No row may rank above one with a better score, whatever their intervals.
+    ranks = itertools.accumulate((1 + beaten.count(row) for row in order), max)
+    ranked = [replace(row, rank=rank) for row, rank in zip(order, ranks, strict=True)]
+    return ranked + [row for row in rows if row not in measures]
