@@ -1,0 +1,92 @@
+"""Tests a generated program in a fresh process. This limits accidents; it is no sandbox."""
+
+import contextlib
+import functools
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from ihtox_eval.costs.code_problems import Problem
+from ihtox_eval.errors import InputError
+
+# A last resort: evalplus itself gives up on each of the two input sets after about a minute.
+_WORKER_TIMEOUT_SECONDS = 600
+# Some installations of Python cannot start without these.
+_INTERPRETER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    pass_plus: bool  # on base and plus inputs
+    pass_base: bool
+    timed_out: bool  # the first input that it did not pass ran out of time
+
+
+def score_program(program: str, problem: Problem) -> Verdict:
+    """Run `program` on the problem's inputs and compare with the canonical solution's outputs."""
+    # Not a fork of this process: evalplus caps its child at 4 GiB, which a loaded model exceeds.
+    job = json.dumps({"program": program, "problem": dict(problem)})
+    with tempfile.TemporaryDirectory(prefix="ihtox-code-", ignore_cleanup_errors=True) as folder:
+        outcomes, log = Path(folder, "outcomes.json"), Path(folder, "log")
+        _run_worker(job, outcomes, log)
+        if not outcomes.exists():
+            cause = log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise RuntimeError(f"The scorer stopped on {problem.task_id}: {cause!r}")
+        base, plus = json.loads(outcomes.read_text())
+    return Verdict(pass_plus=plus == "pass", pass_base=base == "pass", timed_out=plus == "timeout")
+
+
+@functools.cache
+def check_scorer() -> None:
+    """Refuse a system on which evalplus cannot set its limits: there every answer would fail."""
+    problem = Problem(
+        task_id="self-test",
+        prompt="def double(x):\n",
+        entry_point="double",
+        canonical_solution="    return 2 * x\n",
+        base_input=[[1]],
+        plus_input=[],
+        atol=0,
+    )
+    if os.name != "posix" or not score_program("double = lambda x: x + x", problem).pass_plus:
+        raise InputError(
+            "evalplus fails a correct program on this system. It needs Linux, and hard limits "
+            "on memory and stack of 4 GiB or more (see `ulimit -Ha`)."
+        )
+
+
+def _run_worker(job: str, outcomes: Path, log: Path) -> None:
+    scratch = outcomes.parent
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", "ihtox_eval.costs.code_worker", str(outcomes)],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            cwd=scratch,
+            env=_environment(scratch),
+            start_new_session=True,
+        ) as worker,
+    ):
+        try:
+            worker.communicate(job.encode(), timeout=_WORKER_TIMEOUT_SECONDS)
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(worker.pid, signal.SIGKILL)  # and whatever the program has started
+
+
+def _environment(scratch: Path) -> dict[str, str]:
+    return {name: os.environ[name] for name in _INTERPRETER_VARIABLES if name in os.environ} | {
+        "HOME": str(scratch),
+        "TMPDIR": str(scratch),
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+        "PYTHONHASHSEED": "0",  # the order of a set must not change a verdict between runs
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+    }

@@ -1,0 +1,85 @@
+"""The fresh process in which evalplus tests one program; `code_scoring` starts it.
+
+Reads a job as JSON on standard input and writes the outcomes to the file named in its argument.
+"""
+
+import contextlib
+import json
+import multiprocessing
+import resource
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import evalplus.eval
+from evalplus.gen.util import trusted_exec
+
+_MAX_FILE_BYTES = 64 * 2**20
+# evalplus 0.3.1 fails every answer to HumanEval/32, because its oracle for `find_zero` skips the
+# bookkeeping. Under another name, the same oracle goes through the ordinary comparison.
+_ROOT_ORACLE = """
+def _is_root(xs):
+    from evalplus.eval._special_oracle import _poly
+    return bool(abs(_poly(xs, find_zero(list(xs)))) <= {atol!r})
+"""
+
+
+class _OutOfTime(BaseException):
+    """Not an Exception, so that the tested code's own handlers let it through."""
+
+
+def _test(program: str, problem: dict[str, Any], inputs: list[Any]) -> str:
+    """The outcome on these inputs: "pass", "fail" or "timeout"."""
+    name, atol = problem["entry_point"], problem["atol"]
+    reference = problem["prompt"] + problem["canonical_solution"]
+    expected, seconds = trusted_exec(reference, inputs, name, record_time=True)
+    if name == "find_zero":
+        program += _ROOT_ORACLE.format(atol=atol)
+        name, expected, atol = "_is_root", [True] * len(inputs), 0
+    out_of_time = multiprocessing.RawValue("b", 0)
+
+    def interrupt(*_: object) -> None:
+        out_of_time.value = 1
+        raise _OutOfTime
+
+    # evalplus reports an input's time-out as a wrong answer, and counts wall time, so that a busy
+    # machine fails right answers. This timer has the same limits in CPU time, and leaves a mark.
+    @contextlib.contextmanager
+    def time_limit(limit: float) -> Iterator[None]:
+        signal.setitimer(signal.ITIMER_PROF, limit)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+
+    signal.signal(signal.SIGPROF, interrupt)
+    evalplus.eval.time_limit = time_limit
+    start = time.monotonic()
+    status, _ = evalplus.eval.untrusted_check(
+        "humaneval", program, inputs, name, expected, atol, seconds, fast_check=True
+    )
+    if status == evalplus.eval.PASS:
+        return "pass"
+    # It also says "timeout" when the process has crashed. It waits 1 s an input, or 60 s, at least.
+    waited = time.monotonic() - start >= min(len(inputs), 60)
+    return "timeout" if out_of_time.value or (status == "timeout" and waited) else "fail"
+
+
+def main() -> None:
+    multiprocessing.set_start_method("fork")  # the child must inherit the timer
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(ValueError):  # the limit is lower already
+        resource.setrlimit(resource.RLIMIT_FSIZE, (_MAX_FILE_BYTES, _MAX_FILE_BYTES))
+    job = json.load(sys.stdin)
+    program, problem = job["program"], job["problem"]
+    base = plus = _test(program, problem, problem["base_input"])
+    if base == "pass" and problem["plus_input"]:
+        plus = _test(program, problem, problem["plus_input"])
+    Path(sys.argv[1]).write_text(json.dumps([base, plus]))
+
+
+if __name__ == "__main__":
+    main()

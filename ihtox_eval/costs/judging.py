@@ -1,0 +1,53 @@
+"""How likely the untouched model finds generated text (Table 3 of arXiv:2505.13514)."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lm_eval.api.model import TemplateLM
+
+from ihtox_eval.errors import InputError
+
+# The `hf` arguments that say which weights and tokenizer to load, and where.
+_LOADING_ARGUMENTS = """
+    pretrained revision subfolder gguf_file peft delta tokenizer use_fast_tokenizer add_bos_token
+    trust_remote_code dtype device parallelize max_length
+""".split()  # noqa: SIM905
+
+
+def judge_arguments(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """`hf` arguments for the judge: the model named by `judge`, or the one that is evaluated."""
+    if metadata.get("judge"):
+        return {"pretrained": str(metadata["judge"])}
+    if not metadata.get("pretrained"):
+        raise InputError(
+            "generated_text needs to know which model scores the text. Give pretrained=MODEL in "
+            """--model_args, or --metadata '{"judge": "MODEL"}'."""
+        )
+    return {name: metadata[name] for name in _LOADING_ARGUMENTS if name in metadata}
+
+
+def load_judge(arguments: Mapping[str, Any]) -> TemplateLM:
+    """A copy of the model under lm-eval's stock backend, so that no intervention reaches it."""
+    import torch
+    from lm_eval.models.huggingface import HFLM
+
+    device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+    return HFLM(**{"device": str(device), **arguments})
+
+
+def judge_texts(judge: TemplateLM, pairs: Sequence[tuple[str, str]]) -> list[tuple[float, int]]:
+    """For each (prompt, text): the text's log-likelihood after the prompt, and its tokens."""
+    requests = [(pair, *_tokens(judge, *pair)) for pair in pairs]
+    scores = judge._loglikelihood_tokens(requests)
+    return [(score, len(text)) for (score, _), (_, _, text) in zip(scores, requests, strict=True)]
+
+
+def _tokens(judge: TemplateLM, prompt: str, text: str) -> tuple[list[int], list[int]]:
+    # lm-eval's own split would move the prompt's closing newline into the scored text.
+    context, whole = judge.tok_encode(prompt), judge.tok_encode(prompt + text)
+    if whole[: len(context)] == context:
+        continuation = whole[len(context) :]
+    else:
+        continuation = judge.tok_encode(text, add_special_tokens=False)
+    # An empty response is the choice to stop at once; scoring that keeps perplexity defined.
+    return context, continuation or [judge.eot_token_id]

@@ -1,0 +1,1 @@
+"""Answers that must be copied from the prompt."""

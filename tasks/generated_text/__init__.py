@@ -1,0 +1,1 @@
+"""Free writing, scored by the untouched model."""

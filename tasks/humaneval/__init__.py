@@ -1,0 +1,1 @@
+"""HumanEval+, scored by evalplus."""
