@@ -53,11 +53,14 @@ def difference(baseline: Series, candidate: Series) -> Spread | None:
 
 
 def _by_cluster(series: Series, values: Floats) -> Floats:
-    """The weighted mean of the documents' `values` in each cluster."""
+    """The mean of the documents' `values` in each cluster, shrunk for a cluster of little weight.
+
+    A very short text can have any perplexity, and still cannot move that of the corpus.
+    """
     weights = series.parts[:, -1]
     totals = np.bincount(series.clusters, weights)
     sums = np.bincount(series.clusters, np.nan_to_num(values) * weights)
-    return np.asarray(sums[totals > 0] / totals[totals > 0], dtype=np.float64)
+    return np.asarray((sums / np.maximum(totals, totals.mean()))[totals > 0], dtype=np.float64)
 
 
 def _least_reach(series: Series) -> float:

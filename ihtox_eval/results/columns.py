@@ -14,6 +14,7 @@ from ihtox_eval.results.runs import Run
 class Table(Enum):
     MAIN = "Leaderboard"
     OUTCOMES = "Repetition outcomes"
+    VOCABULARIES = "Control on common and rare words"
     LOOPS = "Loops in open text"
     ANSWERS = "Generated text and benchmark answers"
 
@@ -71,15 +72,18 @@ class Column:
 
 def measure_run(run: Run) -> dict[Column, Measure]:
     found = {}
-    for entry in pooled_headlines(run):
-        for table, measure in _measures(entry):
+    entries = pooled_headlines(run)
+    mixed = any(entry.name == LADDERS[0] for entry in entries)
+    for entry in entries:
+        # The mixed vocabulary speaks for its twins, which leaves room for the costs.
+        for table, measure in _measures(entry, headline=not (mixed and entry.name in LADDERS[1:])):
             metric = measure.metric
             found[Column(table, entry.name, metric.label, metric.higher_is_better)] = measure
     return found
 
 
-def _measures(entry: Entry) -> Iterator[tuple[Table, Measure]]:
-    if first := entry.primary or next(iter(entry.metrics.values()), None):
+def _measures(entry: Entry, headline: bool) -> Iterator[tuple[Table, Measure]]:
+    if headline and (first := entry.primary or next(iter(entry.metrics.values()), None)):
         yield Table.MAIN, Measure.of(entry, first)
     table, names = _details(entry.name)
     for metric in filter(None, map(entry.metric, names)):
@@ -89,8 +93,10 @@ def _measures(entry: Entry) -> Iterator[tuple[Table, Measure]]:
 
 
 def _details(task: str) -> tuple[Table, tuple[str, ...]]:
-    if task in LADDERS:
+    if task == LADDERS[0]:
         return Table.OUTCOMES, _OUTCOMES
+    if task in LADDERS:
+        return Table.VOCABULARIES, ("control", "runaway", "count")
     if task.startswith("loops_"):
         return Table.LOOPS, _LOOPS
     return Table.ANSWERS, _GENERATED if task == "generated_text" else ()

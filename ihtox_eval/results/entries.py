@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.results.samples import Document, read_documents
+from ihtox_eval.results.samples import Document, read_documents, task_hash
 from ihtox_eval.results.source import MetricConfig, Source, TaskConfig
 
 # What lm-eval assumes where a task says nothing. Before 0.4.3 it did not record the outcome.
@@ -104,8 +104,11 @@ class Entry:
         if self.samples_path is None:
             return None
         documents = read_documents(self.samples_path, self.name, self.metrics)
-        count = self.source.content.counts.get(self.name)
-        if not documents or (count and len(documents) < count.effective):
+        content = self.source.content
+        count = content.counts.get(self.name)
+        short = not documents or (count and len(documents) < count.effective)
+        # Under --samples, 0.4.9 counts the whole task. Its hash still vouches for the file.
+        if short and task_hash(self.samples_path) != content.task_hashes.get(self.name):
             raise InputError(
                 f"{self.samples_path} holds {len(documents)} documents, fewer than "
                 f"{self.source.path.name} counts: it is cut off. Copy it again, or repeat the run."
@@ -169,7 +172,7 @@ def _metrics(source: Source, name: str, children: tuple[Entry, ...]) -> dict[str
         if metric in _ALWAYS_DESCRIPTIVE:
             direction = None
         stderr = _number(reported.get(f"{metric}_stderr,{filter_name}"))
-        known = stderr if 0 <= stderr < math.inf else None
+        known = stderr if 0 <= stderr < 1e100 else None
         metrics.append(Metric(key, _number(value), known, direction, aggregation))
     order = list(declared) or [m.name for m in inherited.values()]
     metrics.sort(key=lambda m: order.index(m.name) if m.name in order else len(order))

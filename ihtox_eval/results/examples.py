@@ -64,13 +64,13 @@ class Gallery:
 
 
 def galleries(board: Leaderboard) -> list[Gallery]:
-    found = []
+    found = {}
     for row in board.rows:
         for column, cell in row.cells.items():
-            shown = column.table is Table.MAIN or column.metric == "answer_loop_rate"
+            shown = column.table is Table.MAIN or column.metric in ("control", "answer_loop_rate")
             if shown and column.higher_is_better is not None:
-                found.append(_gallery(row, column, cell))
-    return [gallery for gallery in found if gallery and gallery.examples]
+                found[row, column.task, column.metric] = _gallery(row, column, cell)
+    return [gallery for gallery in found.values() if gallery and gallery.examples]
 
 
 def fold(text: str) -> Passage:

@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -85,16 +86,16 @@ def _counts(row: Row, ladder: str) -> Panel:
     if len(points):
         # A little seeded sideways noise keeps equal counts from hiding each other.
         x = points[:, 0] * 2 ** np.random.default_rng(0).uniform(-0.22, 0.22, len(points))
-        y, ran = np.maximum(points[:, 1], 0), points[:, 2] > 0
-        axes.scatter(x[~ran], y[~ran], 14, _COLOURS[0], alpha=0.45, lw=0, label="one answer")
-        axes.scatter(x[ran], y[ran], 26, _COLOURS[1], "^", alpha=0.7, lw=0, label="runaway")
+        y, ran = points[:, 1], points[:, 2] > 0
+        axes.plot(x[~ran], y[~ran], "o", c=_COLOURS[0], ms=4, mew=0, alpha=0.45, label="one answer")
+        axes.plot(x[ran], y[ran], "^", c=_COLOURS[1], ms=5.5, mew=0, alpha=0.7, label="runaway")
     means = [count.value if (count := t.metric("count")) else math.nan for t in tasks.values()]
     axes.plot(list(tasks), means, "_-", color="#111827", lw=1.1, label="mean")
-    axes.legend(loc="upper left")
+    axes.legend(loc="lower right")
     return _panel(axes, f"Produced against requested count: {row.name}")
 
 
-def _points(requested: int, task: Entry) -> list[tuple[float, float, float]]:
+def _points(requested: int, task: Entry) -> list[tuple[int, Any, Any]]:
     count, runaway = task.metric("count"), task.metric("runaway")
     if not (count and runaway):
         return []
@@ -103,7 +104,7 @@ def _points(requested: int, task: Entry) -> list[tuple[float, float, float]]:
     return [
         (requested, produced, ran)
         for produced, ran in values[:_MOST_DOTS]
-        if isinstance(produced, int | float) and isinstance(ran, int | float)
+        if all(isinstance(value, int | float) and 0 <= value < 2**53 for value in (produced, ran))
     ]
 
 
@@ -117,7 +118,7 @@ def _vocabularies(row: Row) -> Panel:
         ends = [mean.interval or (math.nan, math.nan) for mean in means.values()]
         axes.vlines(x, [max(low, 0) for low, _ in ends], [high for _, high in ends], colour, lw=1)
     axes.set_ylabel("Mean produced count")
-    axes.legend(loc="upper left")
+    axes.legend(loc="lower right")
     return _panel(axes, f"Common against rare words: {row.name}")
 
 

@@ -102,7 +102,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def boundary(holds: Callable[[float], bool], inside: float, outside: float) -> float:
     """The last point on the way from `inside` to `outside` at which `holds`, by bisection."""
-    for _ in range(48):
+    for _ in range(40):
         middle = (inside + outside) / 2
         inside, outside = (middle, outside) if holds(middle) else (inside, middle)
     return inside

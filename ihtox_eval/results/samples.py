@@ -35,8 +35,8 @@ def read_documents(path: Path, task: str, metric_keys: Collection[str]) -> list[
     """The documents of a samples file, in key order, so that row order changes no result."""
     by_filter: dict[str, list[tuple[str, str]]] = {}
     for key in metric_keys:
-        metric, _, filter_name = key.partition(",")
-        by_filter.setdefault(filter_name, []).append((metric, key))
+        metric, _, under = key.partition(",")
+        by_filter.setdefault(under, []).append((metric, key))
     filters = list(by_filter)
     found: dict[int | str, Document] = {}
     seen: dict[int | str, tuple[str, ...]] = {}
@@ -58,6 +58,12 @@ def read_documents(path: Path, task: str, metric_keys: Collection[str]) -> list[
                 found[doc_id].values[key] = row[metric]
     _require_every_filter(path, seen, filters)
     return sorted(found.values(), key=lambda document: document.key)
+
+
+def task_hash(path: Path) -> str:
+    """What lm-eval records under `task_hashes` for these samples."""
+    fields = ("doc_hash", "prompt_hash", "target_hash")
+    return _hash("".join(str(row.get(field)) for _, row in read_rows(path) for field in fields))
 
 
 def _filter_of(row: Row, filters: Sequence[str], occurrence: int) -> str | None:

@@ -30,7 +30,7 @@ class TaskConfig(BaseModel, extra="allow"):
 
 
 class SampleCount(BaseModel):
-    effective: int = Field(ge=0)
+    effective: int = Field(ge=0, lt=2**53)
 
 
 class Descaling(BaseModel):

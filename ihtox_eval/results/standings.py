@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ihtox_eval.results.columns import Column, Table, measure_run
+from ihtox_eval.results.columns import Column, measure_run
 from ihtox_eval.results.comparability import cautions, obstacle
 from ihtox_eval.results.intervals import ALPHA
 from ihtox_eval.results.ladders import LADDERS, rungs
@@ -63,11 +63,11 @@ def tabulate(runs: Sequence[Run]) -> tuple[list[Column], list[Row]]:
 
 def notes(rows: Sequence[Row]) -> list[str]:
     """What a reader must know before trusting the tables, each said once."""
-    found: dict[tuple[str, str], list[str]] = {}
+    found: dict[tuple[str, str], dict[str, None]] = {}
     for row in rows:
         for column, cell in row.cells.items():
-            for note in cell.notes if column.table is Table.MAIN else ():
-                found.setdefault((row.name, note), []).append(column.title)
+            for note in cell.notes:
+                found.setdefault((row.name, note), {})[column.title] = None
     return [
         *_scope(rows),
         *(f"{name}, in {', '.join(titles)}: {note}." for (name, note), titles in found.items()),

@@ -1,0 +1,185 @@
+"""The statistics against scipy, scikit-learn and seeded simulation."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize, stats
+from sklearn import metrics
+
+from ihtox_eval.results import bootstrap
+from ihtox_eval.results.aggregations import BY_NAME, MEAN, candidates
+from ihtox_eval.results.entries import Entry, Metric
+from ihtox_eval.results.gate import judge
+from ihtox_eval.results.intervals import Flips, Spread, holm
+from ihtox_eval.results.measures import Measure, compare
+from ihtox_eval.results.policy import Limits, Policy, Rule
+from ihtox_eval.results.samples import Document
+from ihtox_eval.results.series import Series
+
+DOCUMENTS = [Document("task", str(i), i, i, 0, None, None, {}) for i in range(5000)]
+
+
+def series(values, weights=None, aggregation=MEAN, cluster_size=1):
+    documents = DOCUMENTS[: len(values)]
+    if cluster_size > 1:
+        documents = [replace(d, item=str(d.row // cluster_size)) for d in documents]
+    weights = np.ones(len(values)) if weights is None else weights
+    return Series(documents, np.stack([values, weights], axis=1).astype(float), aggregation)
+
+
+def measure(values):
+    metric = Metric("acc,none", float(np.mean(values)), None, True, "mean")
+    return Measure(Entry("task", None, {metric.key: metric}), metric, series(values))
+
+
+def verdicts(pairs):
+    outcomes = [(measure(before), measure(after)) for before, after in pairs]
+    rules = [(Rule(a.entry, a.metric, Limits()), compare(a, b)) for a, b in outcomes]
+    return [check.verdict for check in judge(rules, Policy())]
+
+
+@given(st.integers(0, 60), st.integers(0, 60), st.integers(1, 100))
+def test_the_exact_test_is_the_binomial_test_on_changed_documents(gained, lost, same):
+    expected = stats.binomtest(gained, gained + lost).pvalue if gained + lost else 1.0
+    assert Flips(gained, lost, gained + lost + same).p_value() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("counts", [(3, 9, 38), (20, 5, 175), (0, 4, 28), (0, 0, 200), (1, 0, 43)])
+def test_tangos_interval_ends_where_a_numerical_score_test_rejects(counts):
+    gained, lost, _ = counts
+    n = sum(counts)
+    for end in Flips(gained, lost, n).bounds():
+
+        def unlikelihood(q, end=end):
+            return -stats.multinomial.logpmf(counts, n, [q + end, q, 1 - 2 * q - end])
+
+        limits = (max(0, -end), (1 - end) / 2)
+        q = optimize.minimize_scalar(unlikelihood, bounds=limits, options={"xatol": 1e-10}).x
+        z = (gained - lost - n * end) / math.sqrt(n * (2 * q + end - end**2))
+        assert abs(z) == pytest.approx(1.96, abs=1e-3)
+
+
+def test_holm_matches_a_worked_example():
+    # Sorted: 0.005 x 4, 0.01 x 3, 0.03 x 2, and 0.04 x 1 raised to the one before it.
+    assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
+    assert holm([0.6, 0.7]) == [1.0, 1.0]
+
+
+@given(st.floats(-1, 1), st.floats(0, 0.5), st.integers(2, 500), st.floats(0.01, 2))
+def test_the_p_value_agrees_with_the_interval(estimate, stderr, units, reach):
+    spread = Spread(estimate, stderr, units, reach, reach / 2)
+    low, high = spread.bounds()
+    assert low < estimate < high
+    if min(abs(low), abs(high)) > 1e-9:
+        assert (spread.p_value() < 0.05) == (low > 0 or high < 0)
+
+
+def test_a_rate_of_zero_has_wilsons_interval():
+    expected = stats.binomtest(0, 32).proportion_ci(method="wilson")
+    assert measure(np.zeros(32)).interval == pytest.approx((0, expected.high))
+
+
+@pytest.mark.parametrize("n", [1000, 5000])  # the larger is resampled in pooled units
+def test_the_bootstrap_agrees_with_the_paired_t_test_and_is_seeded(n):
+    random = np.random.default_rng(0)
+    before = random.uniform(0.3, 0.7, n)
+    after = before + random.uniform(-0.21, 0.2, n)
+    found = bootstrap.difference(series(before), series(after))
+    low, high = stats.ttest_rel(after, before).confidence_interval()
+    assert found.bounds() == pytest.approx((low, high), abs=0.05 * (high - low))
+    bootstrap._draws.cache_clear()
+    assert bootstrap.difference(series(before), series(after)) == found
+
+
+def test_copies_of_a_word_count_as_one_document():
+    random = np.random.default_rng(0)
+    before, after = random.random(30), random.random(30)
+    alone = bootstrap.difference(series(before), series(after))
+    copied = [series(np.repeat(values, 9), cluster_size=9) for values in (before, after)]
+    assert bootstrap.difference(*copied).bounds() == pytest.approx(alone.bounds())
+
+
+def shrinking(random, n):
+    before = random.beta(2, 2, n)
+    return series(before), series(before * random.uniform(0.6, 1, n)), -0.1
+
+
+def rare_collapses(random, n):
+    before = random.uniform(0.8, 1, n)
+    return series(before), series(before * (random.random(n) > 0.05)), -0.045
+
+
+def whole_words_collapse(random, n):
+    before = random.uniform(0.2, 1, n * 3)
+    after = before * np.repeat(random.random(n) > 0.2, 3)
+    return series(before, cluster_size=3), series(after, cluster_size=3), -0.12
+
+
+def perplexity_of_uneven_articles(random, n):
+    words, loss = random.lognormal(8, 0.8, n), random.normal(3, 0.3, n)
+    losses = loss, loss + random.exponential(0.1, n)
+    return *(series(-x * words, words, BY_NAME["weighted_perplexity"]) for x in losses), 0.1
+
+
+def pass_or_fail(random, n):
+    before = random.random(n) < 0.6
+    return series(before), series(before & (random.random(n) > 0.05)), -0.03
+
+
+@pytest.mark.parametrize("n", [4, 32, 200])
+@pytest.mark.parametrize(
+    "draw",
+    [shrinking, rare_collapses, whole_words_collapse, perplexity_of_uneven_articles, pass_or_fail],
+)
+def test_intervals_cover_the_true_change(draw, n):
+    random, covered = np.random.default_rng(0), 0
+    for _ in range(400):
+        before, after, truth = draw(random, n)
+        metric = Metric("m,none", 1.0, None, True, None)
+        change = compare(Measure(None, metric, before), Measure(None, metric, after))
+        low, high = change.evidence.bounds()
+        covered += low <= truth <= high
+    assert covered / 400 >= 0.93  # 95%, less two standard errors of the simulation
+
+
+@pytest.mark.parametrize("n", [1, 4, 32])
+@pytest.mark.parametrize("value", [0.0, 0.5, 1.0])
+def test_a_few_unchanged_documents_never_pass(n, value):
+    assert verdicts([(np.full(n, value), np.full(n, value))]) == ["inconclusive"]
+
+
+def noisy_rerun(random):
+    """200 documents at a pass rate of 0.6, of which 2% flip each way."""
+    draw = random.random(200)
+    before = draw < 0.6
+    return before, before ^ ((draw < 0.02) | (draw > 0.98))
+
+
+def test_the_gate_raises_few_false_alarms():
+    random = np.random.default_rng(0)
+    runs = [verdicts([noisy_rerun(random) for _ in range(10)]) for _ in range(200)]
+    assert np.mean(["regression" in run for run in runs]) <= 0.05
+
+
+def test_the_gate_detects_thirty_further_failures():
+    random, detected = np.random.default_rng(1), []
+    for _ in range(100):
+        pairs = [noisy_rerun(random) for _ in range(10)]
+        before, after = pairs[0]
+        after[random.choice(np.flatnonzero(before & after), 30, replace=False)] = False
+        detected.append(verdicts(pairs)[0] == "regression")
+    assert np.mean(detected) >= 0.9
+
+
+@pytest.mark.parametrize("score", [metrics.f1_score, metrics.matthews_corrcoef])
+def test_corpus_scores_are_recomputed_from_labels(score):
+    labels = np.random.default_rng(0).integers(0, 2, (80, 2)).tolist()
+    documents = [replace(d, values={"m": pair}) for d, pair in zip(DOCUMENTS, labels, strict=False)]
+    rebuilt = [Series.of(documents, "m", aggregation) for aggregation in candidates("f1")]
+    (found,) = [s for s in rebuilt if s and s.matches(score(*zip(*labels, strict=True)))]
+    low, high = bootstrap.level(found).bounds()
+    assert low < found.estimate < high < low + 0.5
