@@ -1,0 +1,88 @@
+"""ihtox suite"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ihtox_eval._registration import MODEL_NAME
+from ihtox_eval.cli._output import JsonFlag, print_json
+from ihtox_eval.errors import InputError
+
+
+def command(
+    model: Annotated[str, typer.Argument(help="A model's name on the hub, or its folder.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="Folder for results; run again to resume.")
+    ],
+    variants: Annotated[
+        str | None,
+        typer.Option(
+            help="Comma-separated: baseline, log, linear, constant, random, or YAML files.",
+            show_default="baseline,log; with --backend, baseline",
+        ),
+    ] = None,
+    preset: Annotated[str, typer.Option(help="quick, standard or full.")] = "standard",
+    tasks: Annotated[
+        str | None, typer.Option(help="Comma-separated tasks.", show_default="the preset's")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Of the subsets and generated documents.")] = 0,
+    data_dir: Annotated[
+        Path | None, typer.Option(help="Local benchmark data.", show_default="$IHTOX_DATA_DIR")
+    ] = None,
+    backend: Annotated[str, typer.Option(help="Any lm-eval model type.")] = MODEL_NAME,
+    model_args: Annotated[
+        str, typer.Option(help="As for lm-eval, such as dtype=bfloat16,device=cuda,batch_size=8.")
+    ] = "",
+    confirm_run_unsafe_code: Annotated[
+        bool,
+        typer.Option(
+            "--confirm-run-unsafe-code", help="Run HumanEval+, which executes the model's code."
+        ),
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run variants of one model over the tasks, then report. Exits 1 if a task failed."""
+    from ihtox_eval.suite.progress import say
+    from ihtox_eval.suite.variants import read_variants
+
+    default = "baseline,log" if backend == MODEL_NAME else "baseline"
+    named = read_variants(_split(default if variants is None else variants))
+    arguments = _parse_model_args(model_args)
+
+    from ihtox_eval.suite.run import run_suite
+
+    result = run_suite(
+        model,
+        output,
+        named,
+        preset=preset,
+        tasks=None if tasks is None else _split(tasks),
+        seed=seed,
+        data_dir=data_dir,
+        backend=backend,
+        model_args=arguments,
+        confirm_run_unsafe_code=confirm_run_unsafe_code,
+    )
+    board = result.leaderboard
+    if as_json:
+        print_json(vars(result) | {"leaderboard": board.to_dict() if board else None})
+    elif board:
+        print(board.to_markdown())
+    for task, reason in result.left_out.items():
+        say(f"left out {task}: {reason}")
+    for step, cause in result.failed.items():
+        say(f"{step} failed: {cause}")
+    raise typer.Exit(1 if result.failed else 0)
+
+
+def _split(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()]
+
+
+def _parse_model_args(text: str) -> dict[str, Any]:
+    from lm_eval.utils import simple_parse_args_string
+
+    if not all("=" in pair for pair in _split(text)):
+        raise InputError("--model-args takes name=value pairs, separated by commas.")
+    return dict(simple_parse_args_string(",".join(_split(text))))

@@ -1,0 +1,171 @@
+"""The one loaded model, and what the suite must know about it on any lm-eval backend."""
+
+import hashlib
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from lm_eval.api.registry import get_model
+from lm_eval.models.huggingface import HFLM
+
+from ihtox_eval._registration import MODEL_NAME
+from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.errors import InputError
+from ihtox_eval.suite.presets import PERPLEXITY_WINDOW
+
+_SECRETS = {"token", "hf_token", "api_key", "auth_token", "header"}
+_DEFAULT_BATCH_SIZE = 16
+
+
+def check_backend(name: str, arguments: Mapping[str, Any], variants: Mapping[str, Variant]) -> None:
+    """Refuse settings that would be ignored or would mislabel a run, before the model loads."""
+    if clash := [key for key in arguments if key in Variant.model_fields]:
+        raise InputError(f"{clash[0]} belongs to a variant: set it in a YAML file for --variants.")
+    if clash := [key for key in arguments if key in ("pretrained", "model")]:
+        raise InputError(f"Remove {clash[0]} from --model-args: the model is the first argument.")
+    untouched = Variant(schedule="none")
+    if name != MODEL_NAME and (changed := [n for n, v in variants.items() if v != untouched]):
+        raise InputError(
+            f"The backend {name!r} cannot apply the variant {changed[0]!r}. "
+            "Use --variants baseline, or leave out --backend."
+        )
+
+
+class Backend:
+    def __init__(self, name: str, model: str, arguments: Mapping[str, Any]) -> None:
+        try:
+            model_class = get_model(name)
+        except (ValueError, KeyError, ImportError) as error:
+            raise InputError(f"Cannot use the backend {name!r}: {_first_line(error)}") from None
+        self.name = name
+        given = {_model_argument(model_class): model, **_defaults(model_class, arguments)}
+        given |= arguments
+        self.arguments = {key: value for key, value in given.items() if key not in _SECRETS}
+        # Starting as the baseline leaves head detection to the variants that need it.
+        self.lm = _load(model_class, given | ({"schedule": "none"} if name == MODEL_NAME else {}))
+        if self.lm.world_size > 1:
+            raise InputError("The suite runs in one process. Use --model-args parallelize=True.")
+        # These take nothing but messages, and cannot continue a prefilled answer.
+        self.is_chat_api = "chat" in name
+        template = getattr(getattr(self.lm, "tokenizer", None), "chat_template", None)
+        self.has_chat_template = self.is_chat_api or bool(template)
+
+    def identity(self) -> dict[str, Any]:
+        """Everything about the model that a result depends on."""
+        info = self.info()
+        identity = {"backend": self.name, **self.arguments}
+        identity["weights"] = info.get("ihtox", {}).get("fingerprint") or self._stock_weights(info)
+        identity["tokenizer_sha"] = self._tokenizer_digest()
+        if isinstance(self.lm, HFLM):
+            identity["device"] = self.lm.device.type
+            identity["dtype"] = str(self.lm.model.dtype).removeprefix("torch.")
+            if identity["dtype"] == "float32":  # in other types, batching flips near-ties
+                del identity["batch_size"]
+        return identity
+
+    def info(self) -> dict[str, Any]:
+        return dict(self.lm.get_model_info()) if hasattr(self.lm, "get_model_info") else {}
+
+    def switch(self, variant: Variant) -> None:
+        if self.name == MODEL_NAME:
+            self.lm.set_variant(variant)
+
+    def describe(self, variant: Variant) -> dict[str, Any]:
+        """A variant's settings and the heads they resolve to, since a head file can change."""
+        self.switch(variant)
+        return variant.model_dump(mode="json") | {
+            "resolved_heads": self.info().get("ihtox", {}).get("heads", [])
+        }
+
+    def untouched(self) -> Any:
+        """The same weights behind lm-eval's stock class, which attaches no hooks."""
+        if self.name != MODEL_NAME:
+            return self.lm
+        lm = self.lm
+        return HFLM(
+            pretrained=lm.model,
+            tokenizer=lm.tokenizer,
+            backend=lm.backend,
+            add_bos_token=lm.add_bos_token,
+            max_length=lm.max_length,
+        )
+
+    @contextmanager
+    def perplexity_window(self) -> Iterator[None]:
+        lm = self.lm
+        limit = "max_length" if "max_length" in vars(lm) else "_max_length"
+        if getattr(lm, "max_length", 0) < PERPLEXITY_WINDOW or limit not in vars(lm):
+            raise InputError(
+                f"Perplexity needs a window of {PERPLEXITY_WINDOW} tokens, which this model or "
+                "backend cannot give. Leave out wikitext with --tasks."
+            )
+        changes = {limit: PERPLEXITY_WINDOW}
+        if isinstance(lm, HFLM) and isinstance(lm.batch_size_per_gpu, int):
+            # A full batch of windows would need gigabytes for its logits.
+            changes["batch_size_per_gpu"] = max(1, lm.batch_size_per_gpu // 16)
+        before = {key: vars(lm)[key] for key in changes}
+        vars(lm).update(changes)
+        try:
+            yield
+        finally:
+            vars(lm).update(before)
+
+    def _stock_weights(self, info: Mapping[str, Any]) -> str:
+        """The hub's commit, or the sizes and times of local files. An API tells nothing."""
+        marks = [info.get("peft_sha"), info.get("model_sha")]
+        for key in ("pretrained", "model", "peft", "delta"):
+            if key in self.arguments and (path := Path(str(self.arguments[key]))).exists():
+                files = [path] if path.is_file() else sorted(filter(Path.is_file, path.iterdir()))
+                marks += [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files]
+        return _digest(marks)
+
+    def _tokenizer_digest(self) -> str:
+        tokenizer: Any = getattr(self.lm, "tokenizer", None)
+        vocabulary = (
+            sorted(tokenizer.get_vocab().items()) if hasattr(tokenizer, "get_vocab") else []
+        )
+        return _digest([vocabulary, getattr(tokenizer, "chat_template", None)])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def _model_argument(model_class: type) -> str:
+    """Local backends call the model `pretrained`, APIs call it `model`."""
+    for base in model_class.__mro__:
+        parameters = inspect.signature(vars(base).get("__init__", lambda: None)).parameters
+        for name in ("model", "pretrained"):
+            if name in parameters:
+                return name
+    return "model"
+
+
+def _defaults(model_class: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    if not issubclass(model_class, HFLM):
+        return {}
+    device = str(
+        arguments.get("device")
+        or torch.accelerator.current_accelerator(check_available=True)
+        or "cpu"
+    )
+    dtype = "float32" if device == "cpu" else "auto"
+    return {"device": device, "dtype": dtype, "batch_size": _DEFAULT_BATCH_SIZE}
+
+
+def _load(model_class: type, arguments: Mapping[str, Any]) -> Any:
+    try:
+        return model_class(**arguments)
+    except InputError:
+        raise
+    except Exception as error:  # each backend has its own ways to refuse a name or an argument
+        raise InputError(
+            f"Cannot load the model: {_first_line(error)} Check its name and the model options."
+        ) from error
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip().partition("\n")[0] or type(error).__name__).rstrip(".") + "."

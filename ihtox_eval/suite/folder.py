@@ -1,0 +1,136 @@
+"""A suite's output folder: which results it holds, and under which settings they were made."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from ihtox_eval.errors import InputError
+from ihtox_eval.files import write_atomic
+from ihtox_eval.text.reading import read_text
+
+_DRAFT = ".unfinished"
+
+
+class _Record(BaseModel):
+    format: Literal["ihtox-suite"]
+    version: Literal[1]
+    settings: dict[str, Any]
+    variants: dict[str, dict[str, Any]]
+    tasks: dict[str, dict[str, Any]]
+
+
+class SuiteFolder:
+    """DIR/suite.json, and one folder DIR/<variant>/<task> for each finished task."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file = path / "suite.json"
+        self._record = self._read()
+
+    def is_done(self, variant: str, task: str) -> bool:
+        return self.has_results(f"{variant}/{task}")
+
+    def check(self, settings: Mapping[str, Any], *, partial: bool = False) -> None:
+        """Refuse if results were made under other settings. `partial`: these are not yet all."""
+        if self.has_results():
+            old = {k: v for k, v in self._record.settings.items() if k in settings or not partial}
+            self._compare("other settings", old, settings, "Choose another folder with -o")
+
+    def claim(
+        self,
+        settings: Mapping[str, Any],
+        variants: Mapping[str, dict[str, Any]],
+        tasks: Mapping[str, dict[str, Any]],
+    ) -> None:
+        """Record what is about to run, unless it contradicts a result that is here."""
+        self.check(settings)
+        record = self._record
+        for name, new in variants.items():
+            for old_name in {name, *(n for n in record.variants if n.lower() == name.lower())}:
+                if self.has_results(f"{old_name}/*"):
+                    remedy = f"Rename the variant, or delete {self._path / old_name}"
+                    old = record.variants.get(old_name, {})
+                    self._compare(f"another variant {old_name!r}", old, new, remedy)
+        for name, new in tasks.items():
+            if self.has_results(f"*/{name}"):
+                remedy = f"Choose another folder with -o, or delete {self._path / '*' / name}"
+                self._compare(f"another form of {name}", record.tasks.get(name, {}), new, remedy)
+        record.settings = dict(settings)
+        record.variants |= variants
+        record.tasks |= tasks
+        write_atomic(self._file, record.model_dump_json(indent=2) + "\n")
+
+    @contextmanager
+    def saving(self, variant: str, task: str) -> Iterator[Path]:
+        """A hidden folder to write into, which becomes the result in one step."""
+        draft, target = self._path / _DRAFT, self._path / variant / task
+        shutil.rmtree(draft, ignore_errors=True)  # a killed run's
+        draft.mkdir()
+        try:
+            yield draft
+            for file in draft.iterdir():
+                with file.open("ab") as written:
+                    os.fsync(written.fileno())
+            target.parent.mkdir(exist_ok=True)
+            for stale in target.glob("samples_*.jsonl"):  # whose results file the user deleted
+                stale.unlink()
+            draft.replace(target)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def has_results(self, pattern: str = "*/*") -> bool:
+        return any(self._path.glob(f"{pattern}/results_*.json"))
+
+    def _compare(
+        self, what: str, old: Mapping[str, Any], new: Mapping[str, Any], remedy: str
+    ) -> None:
+        new = json.loads(json.dumps(new))
+        changes = [
+            f"{key} was {old.get(key)!r}, is now {new.get(key)!r}"
+            for key in {**old, **new}
+            if old.get(key) != new.get(key)
+        ]
+        if changes:
+            raise InputError(
+                f"{self._path} holds results of {what}: {'; '.join(changes)}. {remedy}."
+            )
+
+    def _read(self) -> _Record:
+        if not self._file.exists():
+            if self.has_results("**"):
+                raise InputError(
+                    f"{self._path} holds results but no suite.json, so their settings are "
+                    "unknown. Choose another folder with -o."
+                )
+            return _Record(format="ihtox-suite", version=1, settings={}, variants={}, tasks={})
+        try:
+            return _Record.model_validate_json(read_text(self._file))
+        except ValidationError as error:
+            complaint = InputError.from_validation(f"Cannot resume from {self._file}", error)
+            raise InputError(f"{complaint} Choose another folder with -o.") from None
+
+
+@contextmanager
+def open_folder(path: Path) -> Iterator[SuiteFolder]:
+    """The folder, for this process alone. The system frees the lock if the process is killed."""
+    lock = FileLock(path / ".lock", timeout=0)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"Another suite is writing to {path}. Wait for it, or choose another folder with -o."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {path}: {error.strerror}. Change -o.") from None
+    try:
+        yield SuiteFolder(path)
+    finally:
+        lock.release()

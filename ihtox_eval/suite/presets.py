@@ -1,0 +1,97 @@
+"""Which tasks the suite runs, and how much of each."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Any
+
+from ihtox_eval.errors import InputError
+
+PERPLEXITY_WINDOW = 1024
+CODE_TASK = "humaneval_plus_evalplus"
+
+
+@dataclass(frozen=True)
+class Unit:
+    """An lm-eval task or group: what is run, saved and resumed as one. None means as defined."""
+
+    name: str
+    # A document's stratum. The repetition tasks need none: any start of theirs is a fair subset.
+    stratum: Callable[[dict[str, Any]], Any] | None = None
+    chat: bool = True  # whether a chat template suits it
+    hub_id: str | None = None
+    stock: str | None = None  # the folder of its definition among lm-eval's tasks
+    documents: int | None = None
+    budget: int | None = None
+    shots: int | None = None
+
+
+def _exam(doc: dict[str, Any]) -> str:
+    """An ARC id starts with the name of the exam that the question comes from."""
+    return re.split(r"[_\d]", doc["id"])[0]
+
+
+_WIKITEXT = "EleutherAI/wikitext_document_level"
+_OTHER_UNITS = [
+    Unit("loops_open", itemgetter("kind")),
+    Unit("loops_wikitext", itemgetter("article"), chat=False, hub_id=_WIKITEXT),
+    Unit("copy_fidelity", itemgetter("kind")),
+    Unit("generated_text", itemgetter("kind")),
+    Unit("wikitext", lambda d: len(d["page"]), chat=False, hub_id=_WIKITEXT, stock="wikitext"),
+    Unit("arc_challenge", _exam, chat=False, hub_id="allenai/ai2_arc", stock="arc"),
+    Unit("mmlu_pro", itemgetter("src"), hub_id="TIGER-Lab/MMLU-Pro", stock="mmlu_pro"),
+    Unit(CODE_TASK, lambda doc: len(doc["prompt"])),
+]
+_LADDERS = ("repetition", "repetition_common", "repetition_rare")
+_RUNGS = tuple(2**power for power in range(1, 10))
+
+
+@dataclass(frozen=True)
+class _Preset:
+    ladders: tuple[str, ...]
+    rungs: tuple[int, ...]
+    cuts: dict[str, dict[str, Any]]  # by unit; "repetition" stands for every rung
+
+
+_PRESETS = {
+    "quick": _Preset(
+        _LADDERS[:1],
+        (4, 32, 512),
+        {
+            "repetition": {"documents": 4},
+            "loops_open": {"documents": 8, "budget": 128},
+            "loops_wikitext": {"documents": 8, "budget": 128},
+            "copy_fidelity": {"documents": 8},
+            "generated_text": {"documents": 6, "budget": 64},
+            "wikitext": {"documents": 2},
+            "arc_challenge": {"documents": 16},
+            "mmlu_pro": {"documents": 14, "budget": 96, "shots": 1},
+            CODE_TASK: {"documents": 4, "budget": 192},
+        },
+    ),
+    "standard": _Preset(_LADDERS[:1], _RUNGS, {"mmlu_pro": {"documents": 280}}),
+    "full": _Preset(_LADDERS, _RUNGS, {}),
+}
+
+
+def choose_units(preset: str, names: Sequence[str] | None = None) -> list[Unit]:
+    """The preset's units, or the named ones at the preset's sizes."""
+    if preset not in _PRESETS:
+        raise InputError(f"Unknown preset {preset!r}. Choose from {', '.join(_PRESETS)}.")
+    chosen = _PRESETS[preset]
+    known = {unit.name: [replace(unit, **chosen.cuts.get(unit.name, {}))] for unit in _OTHER_UNITS}
+    for ladder in _LADDERS:
+        for n in _RUNGS:
+            name = ladder.replace("repetition", f"repetition_{n}")
+            known[name] = [Unit(name, **chosen.cuts.get("repetition", {}))]
+            known.setdefault(ladder, []).extend(known[name] if n in chosen.rungs else [])
+    others = [unit.name for unit in _OTHER_UNITS]
+    names = [*chosen.ladders, *others] if names is None else names
+    if (unknown := [name for name in names if name not in known]) or not names:
+        cause = f"The suite has no task {unknown[0]!r}" if unknown else "No tasks given"
+        raise InputError(
+            f"{cause}. Choose from "
+            f"{', '.join([*_LADDERS, *others])}, or one rung such as repetition_512_rare."
+        )
+    return list(dict.fromkeys(unit for name in names for unit in known[name]))

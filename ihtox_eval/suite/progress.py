@@ -1,0 +1,52 @@
+"""Progress lines with the time left."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from statistics import fmean
+
+
+def say(message: str) -> None:
+    """Print to standard error, with any control characters in models' or users' text escaped."""
+    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
+    print(f"ihtox: {text}", file=sys.stderr, flush=True)
+
+
+class Progress:
+    """A task takes as long as it did for other variants; until then, as its `work` suggests."""
+
+    def __init__(
+        self,
+        steps: Sequence[str],
+        work: Mapping[str, float],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._left = list(steps)
+        self._total = len(steps)
+        self._work = work
+        self._clock = clock
+        self._start = clock()
+        self._seconds: dict[str, list[float]] = {}
+
+    def seconds_left(self) -> float | None:
+        if not self._seconds:
+            return None
+        seen = {task: fmean(seconds) for task, seconds in self._seconds.items()}
+        rate = sum(seen.values()) / sum(self._work[task] for task in seen)
+        return sum(seen.get(task, rate * self._work[task]) for task in self._left)
+
+    @contextmanager
+    def step(self, variant: str, task: str) -> Iterator[None]:
+        begun, left = self._clock(), self.seconds_left()
+        outlook = "time left unknown" if left is None else f"about {_duration(left)} left"
+        position = f"{self._total - len(self._left) + 1}/{self._total}"
+        say(f"[{position}] {variant}: {task} ({_duration(begun - self._start)} spent, {outlook})")
+        self._left.remove(task)
+        yield
+        self._seconds.setdefault(task, []).append(self._clock() - begun)  # unless it failed
+
+
+def _duration(seconds: float) -> timedelta:
+    return timedelta(seconds=round(seconds))

@@ -1,0 +1,155 @@
+"""One task or group of the suite: loaded and cut down once, then evaluated for each variant."""
+
+import contextlib
+import hashlib
+import json
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import lm_eval.tasks
+from lm_eval.defaults import DEFAULT_OTHER_SEED
+from lm_eval.evaluator import evaluate
+from lm_eval.loggers import EvaluationTracker
+from lm_eval.loggers.utils import add_tokenizer_info
+
+from ihtox_eval.data import dataset_source
+from ihtox_eval.suite.backend import Backend
+from ihtox_eval.suite.presets import CODE_TASK, Unit
+from ihtox_eval.suite.subsets import allocate, stratified
+
+# For the time estimate only.
+_CHARACTERS_PER_TOKEN = 4
+_COST_OF_A_NEW_TOKEN = 5
+
+
+class LoadedUnit:
+    def __init__(self, unit: Unit, backend: Backend, seed: int, data_dir: Path | None) -> None:
+        self.unit = unit
+        self._backend = backend
+        self._chat = backend.is_chat_api or (unit.chat and backend.has_chat_template)
+        self._loaded = _load(unit, backend, seed, data_dir)
+        self.tasks: dict[str, Any] = self._loaded["tasks"]
+        for task in self.tasks.values():
+            self._configure(task)
+        self._samples = _choose_samples(unit, self.tasks, seed)
+        self.work = 1.0
+        self.identity = {
+            "versions": {name: task.VERSION for name, task in self.tasks.items()},
+            "chat_template": self._chat,
+            "content_sha": self._survey(),
+        }
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether documents, budget or examples fall short of the task's definition."""
+        return (self._samples, self.unit.budget, self.unit.shots) != (None, None, None)
+
+    def evaluate(
+        self, folder: Path, label: Mapping[str, Any], environment: Mapping[str, Any]
+    ) -> None:
+        """Run the model as it is now, and write lm-eval's files into `folder`."""
+        backend, lm = self._backend, self._backend.lm
+        tracker = EvaluationTracker(output_path=str(folder / "results.json"))
+        template = lm.chat_template(True) if self._chat else None
+        tracker.general_config_tracker.log_experiment_args(
+            backend.name, backend.arguments, None, template, self._chat
+        )
+        started = time.time()
+        rolling = any(t.OUTPUT_TYPE == "loglikelihood_rolling" for t in self.tasks.values())
+        with backend.perplexity_window() if rolling else contextlib.nullcontext():
+            # Not simple_evaluate: it spends seconds of every call on listing the environment.
+            results = evaluate(
+                lm=lm,
+                task_dict=self._loaded,
+                samples=self._samples,
+                apply_chat_template=self._chat,
+                fewshot_as_multiturn=self._chat,
+                confirm_run_unsafe_code=self.unit.name == CODE_TASK,
+            )
+            add_tokenizer_info(results, lm)
+        results["config"] = {
+            "model": backend.name,
+            "model_args": backend.arguments,
+            **backend.info(),
+            "batch_size": backend.arguments.get("batch_size"),
+            "device": backend.arguments.get("device"),
+            "limit": None,
+            "gen_kwargs": None,
+            "fewshot_seed": DEFAULT_OTHER_SEED,
+            "ihtox_suite": {**label, "chat_template": self._chat},
+        }
+        _save(tracker, results | {"date": started, **environment}, folder)
+
+    def _configure(self, task: Any) -> None:
+        shots = task.get_config("num_fewshot") if self.unit.shots is None else self.unit.shots
+        task.set_config("num_fewshot", shots or 0)
+        task.set_fewshot_seed(DEFAULT_OTHER_SEED)
+        if self.unit.budget is not None:
+            task.set_config("generation_kwargs", {"max_gen_toks": self.unit.budget}, update=True)
+        if hasattr(task, "judge"):
+            task.judge = self._backend.untouched()
+
+    def _survey(self) -> str:
+        """Add up the work in the requests, and hash them: documents, prompts and budgets."""
+        digest = hashlib.sha256()
+        for name, task in self.tasks.items():
+            # The template has its own hash, and some write today's date into the prompt.
+            task.build_all_requests(
+                samples=(self._samples or {}).get(name),
+                apply_chat_template=self._chat,
+                fewshot_as_multiturn=self._chat,
+                chat_template=lambda messages, **_: json.dumps(messages),
+            )
+            for request in task.instances:
+                digest.update(json.dumps([request.doc, request.args], sort_keys=True).encode())
+                self.work += sum(map(_work, request.args))
+        return digest.hexdigest()[:16]
+
+
+def _work(argument: str | dict[str, Any]) -> float:
+    if isinstance(argument, str):
+        return len(argument) / _CHARACTERS_PER_TOKEN
+    return _COST_OF_A_NEW_TOKEN * float(argument.get("max_gen_toks", 0))
+
+
+def _load(unit: Unit, backend: Backend, seed: int, data_dir: Path | None) -> dict[str, Any]:
+    if unit.stock is None or unit.hub_id is None:
+        metadata = backend.arguments | {"seed": seed}
+        metadata |= {"data_dir": str(data_dir)} if data_dir else {}
+        metadata |= {"prefill": 0} if backend.is_chat_api else {}
+        manager = lm_eval.tasks.TaskManager(include_defaults=False, metadata=metadata)
+        return dict(manager.load([unit.name]))
+    # Indexing one folder saves seconds; loading from the data folder leaves the definition as is.
+    definitions = Path(lm_eval.tasks.__file__).with_name(unit.stock)
+    manager = lm_eval.tasks.TaskManager(include_defaults=False, include_path=definitions)
+    with contextlib.chdir(Path(dataset_source(unit.hub_id, data_dir)).parents[1]):
+        return dict(manager.load([unit.name]))
+
+
+def _choose_samples(unit: Unit, tasks: Mapping[str, Any], seed: int) -> dict[str, list[int]] | None:
+    if unit.documents is None:
+        return None
+    documents = {name: task.eval_docs for name, task in tasks.items()}
+    sizes = [len(docs) for docs in documents.values()]
+    if (shares := allocate(sizes, unit.documents)) == sizes:
+        return None
+    return {
+        name: stratified([unit.stratum(doc) for doc in docs], share, f"{name} {seed}")
+        if unit.stratum
+        else list(range(share))
+        for (name, docs), share in zip(documents.items(), shares, strict=True)
+    }
+
+
+def _save(tracker: EvaluationTracker, results: dict[str, Any], folder: Path) -> None:
+    samples = results.pop("samples")
+    tracker.save_results_aggregated(results, samples)
+    for name, rows in samples.items():
+        tracker.save_results_samples(name, rows)
+    # lm-eval only logs a failure to write, such as a full disk.
+    lines = sum(file.read_bytes().count(b"\n") for file in folder.glob("samples_*.jsonl"))
+    whole = [file.read_bytes().endswith(b"\n}") for file in folder.glob("results_*.json")]
+    if whole != [True] or lines != sum(map(len, samples.values())):
+        raise OSError(f"lm-eval could not write its files in {folder}. Is the disk full?")

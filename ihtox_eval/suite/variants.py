@@ -1,0 +1,97 @@
+"""Named variants: the built-in ones, and users' own from YAML files."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.errors import InputError
+from ihtox_eval.text.reading import read_text
+
+BUILT_IN: dict[str, dict[str, Any]] = {
+    "baseline": {"schedule": "none"},
+    "log": {"schedule": "log"},
+    "linear": {"schedule": "linear"},
+    "constant": {"schedule": "constant"},
+    "random": {"heads": "random"},
+}
+_EXAMPLE = "Write one variant a line, such as `gentle: {schedule: log, c: 4}`."
+
+
+def read_variants(entries: Iterable[str]) -> dict[str, Variant]:
+    """Each entry is a built-in name or the path of a YAML file that maps names to settings."""
+    named = [pair for entry in entries for pair in _expand(entry)]
+    check_names([name for name, _ in named])
+    return dict(named)
+
+
+def check_names(names: list[str]) -> None:
+    """A name becomes a folder beside the report's files, perhaps on a disk that ignores case."""
+    if not names:
+        raise InputError(f"No variants given. Choose from {', '.join(BUILT_IN)}, or a YAML file.")
+    for index, name in enumerate(names):
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
+            raise InputError(
+                f"{name!r} cannot name a variant. Use up to 64 ASCII letters, digits, - and _, "
+                "starting with a letter or digit."
+            )
+        if name.lower() in (earlier.lower() for earlier in names[:index]):
+            raise InputError(f"The variant {name!r} is given twice. Rename or remove one.")
+
+
+def _expand(entry: str) -> Iterator[tuple[str, Variant]]:
+    if entry in BUILT_IN:
+        yield entry, Variant.parse(BUILT_IN[entry])
+        return
+    if not entry.lower().endswith((".yaml", ".yml")) and not Path(entry).is_file():
+        raise InputError(
+            f"Unknown variant {entry!r}. Choose from {', '.join(BUILT_IN)}, or name a YAML file."
+        )
+    for name, settings in _read_mapping(Path(entry).expanduser()).items():
+        if not isinstance(settings, dict):
+            raise InputError(f"{entry}: {name!r} has no mapping of settings. {_EXAMPLE}")
+        try:
+            yield name, _parse(settings)
+        except InputError as error:
+            raise InputError(f"{entry}, variant {name!r}: {error}") from None
+
+
+def _parse(settings: dict[str, Any]) -> Variant:
+    """Refuses two slips that would quietly run something else under the variant's name."""
+    if blank := [key for key, value in settings.items() if value is None]:
+        raise InputError(f"{blank[0]} has no value. Give one, or remove the key.")
+    variant = Variant.parse(settings)
+    if "scale" in settings and "schedule" not in settings and variant.schedule != "constant":
+        raise InputError(f"the {variant.schedule} schedule ignores scale. Add schedule: constant.")
+    return variant
+
+
+class _Loader(yaml.SafeLoader):
+    """Keys stay as they were typed (`off`, `010`), and a repeated key is an error."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(None, None, f"{key.value!r} twice", key.start_mark)
+                seen.add(key.value)
+                key.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
+
+
+def _read_mapping(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        document = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: bad YAML ({error.problem}). {_EXAMPLE}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:  # ValueError: a bad date
+        raise InputError(f"{path}: bad YAML ({str(error).splitlines()[0]}). {_EXAMPLE}") from None
+    if not document or not isinstance(document, dict):
+        raise InputError(f"{path} holds no variants. {_EXAMPLE}")
+    return document
