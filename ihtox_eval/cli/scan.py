@@ -82,6 +82,8 @@ def _print_summary(result: "Scan") -> None:
         f"Near-repeats  {result.near_repeats:,} = {result.near_repeat_rate:.2%}",
         f"Wasted        {result.wasted_share:.2%} of an output, on average",
     ]
+    if result.empty:
+        lines.append(f"Empty         {result.empty:,} of the outputs")
     if result.without_output or result.broken:
         lines.append(
             f"Not counted   {result.without_output:,} without an output, {result.broken:,} broken"

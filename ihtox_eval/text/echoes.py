@@ -1,13 +1,16 @@
 """Finding stretches that mostly say again what came before, whatever the case and punctuation."""
 
+import hashlib
 import re
-import statistics
 import unicodedata
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 # CJK, Hangul and emoji: one of these says about as much as two letters, and needs no spaces.
 WIDE = "\u2e80-\ud7ff\uf900-\ufaff\uff66-\uff9f\U0001f000-\U0003ffff"
@@ -21,6 +24,8 @@ MAX_DROP = 120
 
 _WORD = re.compile(rf"[{WIDE}]|[0-9]+|[^ 0-9{WIDE}]+")
 _COUNTER_MEMORY = 4
+_BLOCK = 1 << 16
+_HASH_WEIGHTS = np.frombuffer(hashlib.shake_128(b"phrase").digest(8 * PHRASE), dtype="<u8")
 
 
 class Echo(NamedTuple):
@@ -57,7 +62,9 @@ def echoes(text: str, min_score: int, window: int) -> Iterator[Echo]:
     spans = [match.span() for match in _WORD.finditer(folded)]
     offsets = list(accumulate((len(word) + 1 for word in words), initial=0))
     for begin, end in stretches:
-        distance = statistics.median_low(filter(None, distances[begin : end - PHRASE + 1]))
+        inside = distances[begin : end - PHRASE + 1]
+        ordered = np.sort(inside[inside > 0])
+        distance = int(ordered[(len(ordered) - 1) // 2])
         first = bisect_left(offsets, begin - distance)
         again = bisect_left(offsets, begin)
         last = bisect_left(offsets, end) - 1
@@ -69,39 +76,51 @@ def echoes(text: str, min_score: int, window: int) -> Iterator[Echo]:
         yield Echo(start, spans[again][0], stop, max(period, 1))
 
 
-def recurrence_distances(skeleton: str, window: int) -> list[int]:
-    """For each phrase of `skeleton`, how far back it last occurred; 0 if not within `window`."""
-    seen: dict[str, int] = {}
-    distances = []
-    count = len(skeleton) - PHRASE + 1
-    for block in range(0, count, window):
-        # Forgetting what is out of reach keeps the table small for a text of any length.
-        seen = {phrase: at for phrase, at in seen.items() if block - at <= window}
-        for at in range(block, min(block + window, count)):
-            phrase = skeleton[at : at + PHRASE]
-            distance = at - seen.get(phrase, at)
-            distances.append(distance if distance <= window else 0)
-            seen[phrase] = at
+def recurrence_distances(skeleton: str, window: int) -> NDArray[np.int64]:
+    """For each phrase of `skeleton`, how far back it last occurred; 0 if not within `window`.
+
+    Phrases are compared by a fixed 48-bit hash, and sorted in overlapping blocks of bounded size.
+    """
+    codes = np.frombuffer(skeleton.encode("utf-32-le", "surrogatepass"), dtype="<u4")
+    distances = np.zeros(max(len(codes) - PHRASE + 1, 0), dtype=np.int64)
+    for block in range(0, len(distances), _BLOCK - window):
+        start = max(block - window, 0)
+        hashes = np.correlate(
+            codes[start : start + _BLOCK + PHRASE - 1].astype(np.uint64), _HASH_WEIGHTS
+        )
+        # With its position in the low bits, a phrase sorts right after its last occurrence.
+        keys = np.sort(hashes // _BLOCK * _BLOCK + np.arange(len(hashes), dtype=np.uint64))
+        positions = (keys % _BLOCK).astype(np.int64) + start
+        gaps = positions[1:] - positions[:-1]
+        again = (keys[1:] ^ keys[:-1] < _BLOCK) & (gaps <= window) & (positions[1:] >= block)
+        distances[positions[1:][again]] = gaps[again]
     return distances
 
 
-def repeated_stretches(distances: list[int], min_score: int) -> Iterator[tuple[int, int]]:
+def repeated_stretches(distances: NDArray[np.int64], min_score: int) -> Iterator[tuple[int, int]]:
     """Best-scoring stretches of the skeleton, by the drop-off rule of sequence alignment."""
     start = covered = best_end = score = best = 0
-    for at in (at for at, distance in enumerate(distances) if distance):
-        if at > covered:
-            score -= NOVELTY_COST * (at - covered)
-            if score <= 0 or best - score > MAX_DROP:
-                if best >= min_score:
-                    yield start, best_end
-                start, score, best = at, 0, 0
-            covered = at
-        score += at + PHRASE - covered
-        covered = at + PHRASE
+    for begin, end in _repeated_spans(distances):
+        score -= NOVELTY_COST * (begin - covered)
+        if score <= 0 or best - score > MAX_DROP:
+            if best >= min_score:
+                yield start, best_end
+            start, score, best = begin, 0, 0
+        score, covered = score + end - begin, end
         if score > best:
-            best, best_end = score, covered
+            best, best_end = score, end
     if best >= min_score:
         yield start, best_end
+
+
+def _repeated_spans(distances: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
+    """The union of the phrases that occurred before."""
+    starts = distances.nonzero()[0]
+    if starts.size:
+        breaks = (starts[1:] - starts[:-1] > PHRASE).nonzero()[0]
+        begins = [int(starts[0]), *starts[breaks + 1].tolist()]
+        ends = [*(starts[breaks] + PHRASE).tolist(), int(starts[-1]) + PHRASE]
+        yield from zip(begins, ends, strict=True)
 
 
 def _mask_counters(words: list[str]) -> list[str]:

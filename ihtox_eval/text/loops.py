@@ -20,7 +20,9 @@ MIN_WORDS_WIDTH = (150, 100)
 # Rules, padding and arrays of zeros are ordinary text for much longer than repeated words are.
 MIN_LAYOUT_WIDTH = (500, 200)
 MIN_NEAR_SCORE = 120
+# A near-repeat that was cut off before its third copy must have repeated this many characters.
 MIN_SECOND_COPY = 200
+# The cut may fall in the part that varies, up to this far after the last repeated phrase.
 END_SLACK = 40
 
 _WIDE = re.compile(f"[{WIDE}]")
@@ -90,7 +92,6 @@ def _near_loops(text: str, stop: int) -> Iterator[_Loop]:
     # A finished answer may end by restating something. One that stops in mid-sentence was cut.
     cut_off = text[stop - 1 : stop].isalnum() or text.endswith(",", 0, stop)
     for start, again, end, period in echoes(text, MIN_NEAR_SCORE, MAX_PERIOD):
-        # The cut may fall in the part that varies, a little after the last repeated phrase.
         at_end = stop - end < min(period, END_SLACK)
         copies = (end - start) / period
         enough = (
@@ -111,7 +112,7 @@ def _wide_enough(stretch: str, at_end: bool) -> bool:
 
 
 def _varies_in_case(unit: str) -> bool:
-    """ "Okay. okay, OKAY! " is one word said three ways, even if the ways come round in order."""
+    """Whether `unit` is one phrase said in several ways, as in: Okay. okay, OKAY!"""
     letters = "".join(filter(str.isalnum, unit))
     folded = letters.casefold()
     return smallest_period(folded) < len(folded) and smallest_period(letters) == len(letters)

@@ -1,7 +1,9 @@
 """The linear-time searches against the definition of a run, checked period by period."""
 
 import itertools
+import random
 
+import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -73,7 +75,17 @@ def test_recurrence_distances_match_a_backward_search(text, window):
     for at in range(len(text) - PHRASE + 1):
         last = text.rfind(text[at : at + PHRASE], max(at - window, 0), at + PHRASE - 1)
         expected.append(at - last if last >= 0 else 0)
-    assert recurrence_distances(text, window) == expected
+    assert recurrence_distances(text, window).tolist() == expected
+
+
+def test_recurrence_distances_hold_across_the_blocks_of_a_long_text():
+    text = "".join(random.Random(0).choices("ab", weights=[3, 1], k=140_000))
+    last, expected = {}, []
+    for at in range(len(text) - PHRASE + 1):
+        distance = at - last.get(text[at : at + PHRASE], at)
+        expected.append(distance if distance <= 10_000 else 0)
+        last[text[at : at + PHRASE]] = at
+    assert recurrence_distances(text, 10_000).tolist() == expected
 
 
 @given(st.lists(st.tuples(st.integers(0, 70), st.integers(1, 90)), max_size=8))
@@ -89,4 +101,4 @@ def test_repeated_stretches_match_scoring_one_character_at_a_time(pieces):
             if max(scores) >= 60:
                 expected.append((start, start + scores.index(max(scores)) + 1))
             scores = []
-    assert list(repeated_stretches(distances, 60)) == expected
+    assert list(repeated_stretches(np.array(distances), 60)) == expected

@@ -100,7 +100,7 @@ def test_gzipped_utf16_on_standard_input(ihtox, monkeypatch, shape):
 def test_the_report(run):
     report = json.loads(run("\n" + LOGS["field"], "--json")[1])
     assert (report["loop_rate"], report["near_repeat_rate"]) == (0.25, 0.25)
-    assert report["fields"] == ["response"]
+    assert (report["fields"], report["empty"]) == (["response"], 1)
     assert [(case["line"], case["analysis"]["kind"]) for case in report["worst"]] == [
         (5, "near"),
         (3, "exact"),

@@ -53,7 +53,7 @@ def read_log(
     path: Path, log_format: LogFormat = LogFormat.AUTO, field: str | None = None
 ) -> tuple[LogFormat, Iterator[Record]]:
     """The format that `path` is read as, and its records, one in memory at a time."""
-    name = source_name(path)
+    name, log_format = source_name(path), LogFormat(log_format)
     lines = read_lines(path, MAX_RECORD_CHARACTERS)
     if log_format is LogFormat.AUTO:
         suffix = Path(path.name.lower().removesuffix(".gz")).suffix
@@ -127,9 +127,9 @@ def _table_records(lines: Iterator[str], name: str, field: str | None) -> Iterat
 
     table = open_table(lines, name, MAX_RECORD_CHARACTERS, column)
     if table is None:
-        wanted = f"named {field!r}" if field else "with a usual name such as 'response'"
+        wanted = repr(field) if field else "'response', 'output', 'text' or the like"
         raise InputError(
-            f"{name} has no header row with a column {wanted}. Name the column that holds the "
+            f"{name} has no header row with a column named {wanted}. Name the column that holds the "
             "outputs with --field."
         )
     header = table.first[1]

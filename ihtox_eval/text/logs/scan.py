@@ -41,6 +41,8 @@ class Scan:
     near_repeat_rate: float
     wasted_share: float
     """The mean over outputs, as in the loop tasks."""
+    empty: int
+    """Empty outputs are part of `total`; records without an output and broken ones are not."""
     without_output: int
     broken: int
     worst: tuple[Case, ...]
@@ -68,7 +70,10 @@ def scan(
         if record.problem is not None:
             message = f"{name}, line {record.line}: {record.problem}."
             if on_broken is None:
-                raise InputError(f"{message} To go on without such lines, add --skip-broken.")
+                raise InputError(
+                    f"{message} To go on without such lines, add --skip-broken; "
+                    f"if the file is not {log_format.upper()}, set --format."
+                )
             on_broken(message)
             broken += 1
         elif not record.texts:
@@ -95,6 +100,7 @@ def scan(
         near_repeats=near,
         near_repeat_rate=near / total,
         wasted_share=tally.wasted / total,
+        empty=tally.empty,
         without_output=without_output,
         broken=broken,
         worst=tally.worst(),
@@ -116,6 +122,7 @@ class _Tally:
     def __init__(self, keep: int) -> None:
         self.kinds: Counter[str] = Counter()
         self.wasted = 0.0
+        self.empty = 0
         self._keep = keep
         self._heap: list[tuple[float, int, Case]] = []
 
@@ -123,6 +130,7 @@ class _Tally:
         analysis = analyze(text)
         self.kinds[analysis.kind] += 1
         self.wasted += analysis.wasted_share
+        self.empty += not text
         if analysis.onset is None:
             return
         excerpt = text[analysis.onset : analysis.onset + _EXCERPT_CHARACTERS]
