@@ -129,8 +129,8 @@ def _table_records(lines: Iterator[str], name: str, field: str | None) -> Iterat
     if table is None:
         wanted = repr(field) if field else "'response', 'output', 'text' or the like"
         raise InputError(
-            f"{name} has no header row with a column named {wanted}. Name the column that holds the "
-            "outputs with --field."
+            f"{name} has no header row with a column named {wanted}. Name the column that holds "
+            "the outputs with --field."
         )
     header = table.first[1]
     chosen = column(header)
