@@ -1,0 +1,1 @@
+"""Forward passes without padding, shared by head detection, scoring and decoding."""

@@ -1,0 +1,116 @@
+"""One forward pass over the tokens of many texts, laid end to end.
+
+Only attention relates tokens to each other, so we replace it and leave the rest of the model as
+it is. A `Layout` says which token sees which.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers import AttentionInterface
+
+from ihtox_eval.forward.matmul import quick_matmul
+from ihtox_eval.heads.anatomy import Anatomy
+
+_IMPLEMENTATION = "ihtox_packed"
+_MAX_LOGITS = 1 << 23  # logits held at a time
+
+
+class Rule(NamedTuple):
+    """How one layer attends."""
+
+    scaling: float | None
+    window: int | None
+    softcap: float | None
+
+
+class Layout(Protocol):
+    positions: Sequence[int]  # of each token, within its own text
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+        """Attention for this pass. All tensors are [tokens, heads, head size]."""
+
+
+def attention_bias(visible: Tensor, distance: Tensor, rule: Rule, query: Tensor) -> Tensor:
+    """The mask for `attention`, from [texts, queries, keys] of visibility and of distance."""
+    if rule.window is not None:
+        visible = visible & (distance < rule.window)
+    bias = torch.zeros_like(visible, dtype=query.dtype).masked_fill_(~visible, -torch.inf)
+    return bias.unsqueeze(1)
+
+
+def _for_each_query_head(shared: Tensor, query: Tensor) -> Tensor:
+    group = query.shape[1] // shared.shape[1]
+    return shared.repeat_interleave(group, 1) if group > 1 else shared
+
+
+def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None, rule: Rule) -> Tensor:
+    """The weights of `attention`, which its fused kernel never forms."""
+    scores = query @ _for_each_query_head(key, query).mT * (rule.scaling or key.shape[-1] ** -0.5)
+    if rule.softcap is not None:
+        scores = torch.tanh(scores / rule.softcap) * rule.softcap
+    if bias is None:
+        bias = scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
+    return (scores + bias).softmax(-1, dtype=torch.float32).to(query.dtype)
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rule: Rule) -> Tensor:
+    """Grouped-query attention over [texts, heads, tokens, head size]; causal without a bias."""
+    shape = query.shape
+    if bias is not None and shape[2] == 1:
+        # A group's heads as the queries of one head: the keys are read once and never copied.
+        query = query.reshape(*key.shape[:2], -1, shape[3])
+    key, value = _for_each_query_head(key, query), _for_each_query_head(value, query)
+    if rule.softcap is not None:
+        return (attention_weights(query, key, bias, rule) @ value).reshape(shape)
+    return functional.scaled_dot_product_attention(
+        query, key, value, bias, is_causal=bias is None, scale=rule.scaling
+    ).reshape(shape)
+
+
+def _attend_by_layout(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, **kwargs: Any
+) -> tuple[Tensor, None]:
+    rule = Rule(kwargs.get("scaling"), kwargs.get("sliding_window"), kwargs.get("softcap"))
+    # Under autocast the rotary embedding leaves queries and keys wider than values.
+    query, key, value = (part[0].transpose(0, 1).to(value.dtype) for part in (query, key, value))
+    layout: Layout = kwargs["layout"]
+    return layout.attend(module.layer_idx, query, key, value, rule).unsqueeze(0), None
+
+
+AttentionInterface.register(_IMPLEMENTATION, _attend_by_layout)
+
+
+@contextlib.contextmanager
+def packed_mode(anatomy: Anatomy, tokens: int) -> Iterator[None]:
+    """While this is open, the model's layers attend as their `layout` argument says."""
+    original = anatomy.config._attn_implementation
+    anatomy.config._attn_implementation = _IMPLEMENTATION
+    try:
+        with quick_matmul(anatomy.model, tokens):
+            yield
+    finally:
+        anatomy.config._attn_implementation = original
+
+
+def forward(anatomy: Anatomy, tokens: Sequence[int], layout: Layout) -> Tensor:
+    """The decoder's output for each token: [tokens, hidden size]."""
+    ids, positions = torch.tensor([[tokens], [layout.positions]], device=anatomy.device)
+    with packed_mode(anatomy, len(tokens)):
+        output = anatomy.decoder(
+            input_ids=ids, position_ids=positions, use_cache=False, layout=layout
+        )
+    hidden: Tensor = output.last_hidden_state[0]
+    return hidden
+
+
+def logits_in_chunks(anatomy: Anatomy, hidden: Tensor) -> Iterator[Tensor]:
+    """The logits for `hidden`, a few rows at a time: all at once could take gigabytes."""
+    for chunk in hidden.split(max(64, _MAX_LOGITS // anatomy.config.vocab_size)):
+        with quick_matmul(anatomy.model, len(chunk)):
+            logits = anatomy.logits(chunk)
+        yield logits

@@ -1,0 +1,138 @@
+"""Finding induction heads by their causal importance (arXiv:2505.13514, section 3.1)."""
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from ihtox_eval.errors import InputError
+from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.heads.headfile import HeadFile, HeadScores, ModelIdentity, Settings, head_count
+from ihtox_eval.heads.names import Head
+from ihtox_eval.heads.patching import Experiment
+from ihtox_eval.heads.prefix_matching import prefix_matching
+from ihtox_eval.heads.trials import make_trials
+
+logger = logging.getLogger(__name__)
+
+_BATCH_TOKENS = 512  # bounds the memory of the backward pass
+_SHORTLIST_MARGIN = 4  # the shortlist has twice the wanted heads, and this many more
+
+
+def identify(anatomy: Anatomy) -> ModelIdentity:
+    return ModelIdentity(
+        name=anatomy.config.name_or_path,
+        architecture=anatomy.config.model_type,
+        layers=anatomy.n_layers,
+        heads_per_layer=anatomy.n_heads,
+        hidden_size=anatomy.config.hidden_size,
+        dtype=anatomy.dtype_name,
+        fingerprint=anatomy.fingerprint,
+    )
+
+
+def ratio_of_sums(effects: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
+    """Eq. 1 over the last axis, and its standard error by the delta method.
+
+    A single trial's gap can be tiny or negative, so trials are not divided one by one.
+    """
+    ratio = effects.sum(-1) / gaps.sum()
+    residuals = effects - ratio[..., None] * gaps
+    return ratio, residuals.std(-1) / len(gaps) ** 0.5 / gaps.mean().abs()
+
+
+@contextlib.contextmanager
+def _frozen(model: torch.nn.Module) -> Iterator[None]:
+    """No gradients for weights: autograd would keep every layer's input for them."""
+    with contextlib.ExitStack() as stack:
+        for parameter in model.parameters():
+            stack.callback(parameter.requires_grad_, parameter.requires_grad)
+            parameter.requires_grad_(False)
+        with torch.inference_mode(False), torch.no_grad():
+            yield
+
+
+def _check_gaps(gaps: Tensor) -> tuple[float, float]:
+    mean, stderr = float(gaps.mean()), float(gaps.std()) / len(gaps) ** 0.5
+    if not gaps.isfinite().all() or mean == 0:
+        raise InputError(
+            f"The copy task gives this model a logit gap of {mean}, so heads can't be ranked. "
+            "Try dtype float32, or name the heads yourself."
+        )
+    if mean < 2 * stderr:
+        logger.warning(
+            "This model does not copy on the copy task (logit gap %.3g ± %.2g), "
+            "so the ranking of its heads is noise.",
+            mean,
+            stderr,
+        )
+    return mean, stderr
+
+
+def _patch_heads(
+    anatomy: Anatomy, experiments: list[Experiment], gaps: Tensor, settings: Settings
+) -> tuple[Tensor, set[Head]]:
+    """The effects [layer, head, trial], and the heads for which they are exact."""
+    heads = [Head(*h) for h in itertools.product(range(anatomy.n_layers), range(anatomy.n_heads))]
+    wanted = head_count(len(heads), settings.top_percent)
+    if settings.method == "exact":
+        effects, count = torch.zeros(anatomy.n_layers, anatomy.n_heads, len(gaps)), len(heads)
+    else:
+        effects = torch.cat([experiment.estimate() for experiment in experiments], -1)
+        count = 2 * wanted + _SHORTLIST_MARGIN
+
+    def best(count: int) -> list[Head]:
+        importance = ratio_of_sums(effects, gaps)[0].tolist()
+        return sorted(heads, key=lambda head: -importance[head.layer][head.head])[:count]
+
+    patched: set[Head] = set()
+    shortlist = best(count)
+    while shortlist:
+        for head in tqdm(shortlist, desc="Patching heads", leave=False):
+            effects[head] = torch.cat([experiment.patch(head) for experiment in experiments])
+        patched.update(shortlist)
+        # No head is selected on an estimate alone.
+        shortlist = [head for head in best(wanted) if head not in patched]
+    return effects, patched
+
+
+def detect(anatomy: Anatomy, tokenizer: Any, settings: Settings) -> HeadFile:
+    """Score every head of a loaded model."""
+    trials = make_trials(tokenizer, anatomy.config.vocab_size, settings)
+    longest = max(len(trials.copies[0].clean), len(trials.repeats[0]))
+    if longest > (window := anatomy.config.max_position_embeddings):
+        raise InputError(f"Detection needs {longest} positions, and the model has {window}.")
+    step = max(1, _BATCH_TOKENS // settings.length)
+    with _frozen(anatomy.model):
+        starts = tqdm(range(0, settings.trials, step), desc="Copy trials", leave=False)
+        experiments = [Experiment(anatomy, trials.copies[i : i + step]) for i in starts]
+        gaps = torch.cat([experiment.gap for experiment in experiments])
+        gap, gap_stderr = _check_gaps(gaps)
+        effects, patched = _patch_heads(anatomy, experiments, gaps, settings)
+        boosts = torch.cat([experiment.copy_boost() for experiment in experiments], -1).mean(-1)
+        matching = prefix_matching(anatomy, trials)
+    importance, stderr = ratio_of_sums(effects, gaps)
+    scores = [
+        HeadScores(
+            layer=layer,
+            head=head,
+            importance=float(importance[layer, head]),
+            importance_stderr=float(stderr[layer, head]),
+            estimated=(layer, head) not in patched,
+            prefix_matching=float(matching[layer, head]),
+            copy_boost=float(boosts[layer, head]),
+        )
+        for layer, head in itertools.product(range(anatomy.n_layers), range(anatomy.n_heads))
+    ]
+    return HeadFile(
+        model=identify(anatomy),
+        settings=settings,
+        logit_gap=gap,
+        logit_gap_stderr=gap_stderr,
+        heads=sorted(scores, key=lambda scores: -scores.importance),
+    )

@@ -1,0 +1,107 @@
+"""The head file: every head's scores, how they were measured, and on which model."""
+
+import math
+from fractions import Fraction
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from ihtox_eval.errors import InputError
+from ihtox_eval.files import write_atomic
+from ihtox_eval.heads.names import Head
+from ihtox_eval.text.reading import read_text
+
+FORMAT_VERSION = 1
+
+
+def head_count(total: int, top_percent: float) -> int:
+    """`top_percent` of `total`, rounded up. In floats, 7% of 100 would round up to 8."""
+    return math.ceil(Fraction(str(top_percent)) * total / 100)
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Settings(_Frozen):
+    method: Literal["shortlist", "exact"] = "shortlist"
+    top_percent: float = Field(default=2.0, gt=0, le=100)
+    trials: int = Field(default=32, ge=2)
+    length: int = Field(default=32, ge=5)
+    seed: int = Field(default=0, ge=0)
+
+
+class ModelIdentity(_Frozen):
+    name: str
+    architecture: str
+    layers: int = Field(ge=1)
+    heads_per_layer: int = Field(ge=1)
+    hidden_size: int
+    dtype: str
+    fingerprint: str
+
+    @property
+    def shape(self) -> str:
+        return (
+            f"{self.architecture} with {self.layers} layers of {self.heads_per_layer} heads "
+            f"and hidden size {self.hidden_size}"
+        )
+
+
+class HeadScores(_Frozen):
+    layer: int
+    head: int
+    importance: float  # Eq. 1, as a ratio of sums over the trials
+    importance_stderr: float = Field(ge=0)
+    estimated: bool  # by gradient attribution, not by patching
+    prefix_matching: float
+    copy_boost: float  # in logits
+
+    @property
+    def name(self) -> Head:
+        return Head(self.layer, self.head)
+
+
+class _Versioned(BaseModel):
+    format_version: int
+
+
+class HeadFile(_Frozen):
+    format_version: int = FORMAT_VERSION
+    model: ModelIdentity
+    settings: Settings
+    logit_gap: float  # the mean of Eq. 1's denominator
+    logit_gap_stderr: float
+    heads: list[HeadScores]
+
+    @model_validator(mode="after")
+    def _has_each_head_once(self) -> Self:
+        layers, width = self.model.layers, self.model.heads_per_layer
+        names = sorted(scores.name for scores in self.heads)
+        if len(names) != layers * width or any(n != divmod(i, width) for i, n in enumerate(names)):
+            raise ValueError(f"'heads' must list each of the {layers} x {width} heads once")
+        return self
+
+    def top(self, top_percent: float | None = None) -> list[HeadScores]:
+        """The most important heads, by signed importance. By default, the share of the settings."""
+        count = head_count(len(self.heads), top_percent or self.settings.top_percent)
+        return sorted(self.heads, key=lambda scores: (-scores.importance, scores.name))[:count]
+
+    def write(self, path: Path) -> None:
+        write_atomic(path, self.model_dump_json(indent=1) + "\n")
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        text = read_text(path)
+        try:
+            version = _Versioned.model_validate_json(text).format_version
+            if version != FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has head file format {version}, and this release reads format "
+                    f"{FORMAT_VERSION}. Upgrade ihtox-eval, or run `ihtox heads` again."
+                )
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            subject = f"{path} is not a head file as `ihtox heads` writes them"
+            raise InputError.from_validation(subject, error) from None

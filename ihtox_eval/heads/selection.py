@@ -1,0 +1,113 @@
+"""From the `heads` setting (auto, random, a list or a head file) to the heads themselves."""
+
+import hashlib
+import json
+import logging
+import os
+import random
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from ihtox_eval.errors import InputError
+from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.heads.detection import detect, identify
+from ihtox_eval.heads.headfile import FORMAT_VERSION, HeadFile, Settings
+from ihtox_eval.heads.names import Head, parse_heads
+
+logger = logging.getLogger(__name__)
+
+
+def _cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ihtox-eval"
+    return Path(os.environ.get("IHTOX_CACHE_DIR") or default).expanduser() / "heads"
+
+
+def detect_once(anatomy: Anatomy, tokenizer: Any, settings: Settings) -> HeadFile:
+    """`detect`, cached on disk. Of two processes that start together, the second waits."""
+    identity = [
+        FORMAT_VERSION,
+        anatomy.fingerprint,
+        anatomy.dtype_name,
+        anatomy.describe_config(),
+        [len(tokenizer), tokenizer.bos_token_id, sorted(tokenizer.all_special_ids)],
+        settings.model_dump(),
+    ]
+    key = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()
+    path = _cache_folder() / f"{key[:32]}.json"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path.with_suffix(".lock")).acquire()
+    except OSError as error:
+        logger.warning("Cannot cache heads (%s). Set IHTOX_CACHE_DIR to another folder.", error)
+        return detect(anatomy, tokenizer, settings)
+    with lock:
+        if path.exists():
+            try:
+                return HeadFile.read(path)
+            except InputError as error:
+                logger.warning("Ignoring a damaged cache entry: %s", error)
+        logger.info("Finding the induction heads, once for this model. They go to %s", path)
+        found = detect(anatomy, tokenizer, settings)
+        found.write(path)
+        return found
+
+
+def _from_file(path: Path, anatomy: Anatomy, top_percent: float) -> list[Head]:
+    if not path.exists():
+        raise InputError(
+            f"heads={path} is not 'auto', 'random', a list such as L5H5+L6H9, or an existing "
+            "head file. `ihtox heads MODEL -o FILE` writes one."
+        )
+    found, ours = HeadFile.read(path), identify(anatomy)
+    if found.model.shape != ours.shape:
+        raise InputError(
+            f"{path} is for {found.model.shape}, but this model is {ours.shape}. "
+            "Use heads=auto, or run `ihtox heads` on this model."
+        )
+    if found.model.fingerprint != ours.fingerprint:
+        logger.warning(
+            "%s was measured on other weights (%s). This model's induction heads may differ.",
+            path,
+            found.model.name,
+        )
+    top = found.top(top_percent)
+    if estimated := sum(scores.estimated for scores in top):
+        logger.warning(
+            "%d of the %d heads taken from %s are ranked on estimates. "
+            "`ihtox heads --top-percent %g` patches them.",
+            *(estimated, len(top), path, top_percent),
+        )
+    return [scores.name for scores in top]
+
+
+def random_control(induction: list[Head], heads_per_layer: int) -> list[Head]:
+    """As many other heads, from the same layers. Seeded, so every run has the same control."""
+    generator = random.Random(0)
+    control = []
+    for layer, count in sorted(Counter(head.layer for head in induction).items()):
+        others = [Head(layer, i) for i in range(heads_per_layer) if (layer, i) not in induction]
+        if len(others) < count:
+            raise InputError(
+                f"heads=random needs {count} other heads in layer {layer}, which has only "
+                f"{len(others)}. Lower top_percent, or list the control heads yourself."
+            )
+        control += generator.sample(others, count)
+    return control
+
+
+def select_heads(anatomy: Anatomy, tokenizer: Any, heads: str, top_percent: float) -> list[Head]:
+    if heads in ("auto", "random"):
+        found = detect_once(anatomy, tokenizer, Settings(top_percent=top_percent))
+        induction = [scores.name for scores in found.top()]
+        return induction if heads == "auto" else random_control(induction, anatomy.n_heads)
+    listed = parse_heads(heads)
+    if listed is None:
+        return _from_file(Path(heads).expanduser(), anatomy, top_percent)
+    for head in listed:
+        if head.layer >= anatomy.n_layers or head.head >= anatomy.n_heads:
+            last = Head(anatomy.n_layers - 1, anatomy.n_heads - 1)
+            raise InputError(f"This model has no head {head}. Its heads run from L0H0 to {last}.")
+    return listed

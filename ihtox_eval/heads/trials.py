@@ -1,0 +1,54 @@
+"""Seeded random token sequences for finding induction heads (arXiv:2505.13514, section 3.1)."""
+
+import random
+from typing import Any, NamedTuple
+
+from ihtox_eval.errors import InputError
+from ihtox_eval.heads.headfile import Settings
+
+_REPEATED_SEQUENCES = 4
+_REPEATED_LENGTH = 50
+
+
+class Trial(NamedTuple):
+    """... prefix copy ... prefix, where the model should predict `copy` once more."""
+
+    clean: list[int]
+    corrupt: list[int]  # the same with another token in the copy's place
+    place: int  # of the copy
+
+    @property
+    def answer(self) -> int:
+        return self.clean[self.place]
+
+
+class Trials(NamedTuple):
+    copies: list[Trial]
+    repeats: list[list[int]]  # random tokens given twice, for the prefix-matching score
+    period: int  # the length of one half of those
+
+
+def make_trials(tokenizer: Any, vocabulary_size: int, settings: Settings) -> Trials:
+    """Distinct ordinary tokens, after the tokenizer's start token if it has one."""
+    reserved = {*tokenizer.all_special_ids, *tokenizer.get_added_vocab().values()}
+    ordinary = [i for i in range(min(len(tokenizer), vocabulary_size)) if i not in reserved]
+    needed = max(settings.length, _REPEATED_LENGTH)
+    if len(ordinary) < needed:
+        raise InputError(
+            f"Detection needs {needed} distinct ordinary tokens, and the vocabulary has "
+            f"{len(ordinary)}. Check the tokenizer, or choose a shorter trial length."
+        )
+    start = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
+    generator = random.Random(settings.seed)
+    repeats = [
+        start + 2 * generator.sample(ordinary, _REPEATED_LENGTH) for _ in range(_REPEATED_SEQUENCES)
+    ]
+    copies = []
+    for _ in range(settings.trials):
+        *tokens, stranger = generator.sample(ordinary, settings.length)
+        # Noise on both sides of the pair, at a varying distance from the end.
+        prefix = generator.randrange(1, len(tokens) - 2)
+        clean = [*start, *tokens, tokens[prefix]]
+        place = len(start) + prefix + 1
+        copies.append(Trial(clean, [*clean[:place], stranger, *clean[place + 1 :]], place))
+    return Trials(copies, repeats, _REPEATED_LENGTH)
