@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -53,10 +53,11 @@ class Variant(BaseModel):
             case "none":
                 return 1.0
 
-    def factors(self, new_tokens: Sequence[int], start: int = 0) -> list[float]:
-        """A row's factors: at the prompt's last position, then at each of its new tokens.
+    def factors(self, prompt_length: int, start: int, stop: int) -> list[float]:
+        """The factors at the positions start..stop of a text whose prompt has that length.
 
-        Every path (scoring, `generate`, the fast path) gets its factors here. `start` leaves out
-        the first ones.
+        Scoring, `generate` and the fast path all get their factors here. The clock starts at the
+        prompt's last position.
         """
-        return [self.factor(t) for t in range(start + 1, len(new_tokens) + 2)]
+        times = range(start - prompt_length + 2, stop - prompt_length + 2)
+        return [self.factor(t) if t >= 1 else 1.0 for t in times]

@@ -1,0 +1,123 @@
+"""The fast path: greedy decoding that checks many guessed tokens in one pass.
+
+Rows advance at their own pace, a finished row's slot goes to the next prompt, and a prompt takes
+over the cached positions that it shares with another. None of this changes which tokens are chosen.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+
+from ihtox_eval.descaling.guessing import History
+from ihtox_eval.descaling.hooks import Descaled
+from ihtox_eval.forward.packed import forward, logits_in_chunks
+from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
+
+_MAX_SPAN = 512  # tokens of one row in one pass
+_MAX_PASS = 1024  # guesses and prompts stop being added here, which bounds memory
+_WORTH_WAITING = 64  # shared prompt tokens for which a row starts one pass later
+
+
+class Job(NamedTuple):
+    prompt: list[int]
+    budget: int
+    is_finished: Callable[[list[int]], bool]  # asked after each new token, with all new tokens
+
+
+class _Row:
+    def __init__(self, index: int, job: Job, cached: int) -> None:
+        self.index = index
+        self.job = job
+        self.cached = cached  # positions whose keys and values are in the slot
+        self.new: list[int] = []
+        self.done = False
+        self.history = History(job.prompt)
+
+    def next_tokens(self, room: int, speculate: bool) -> tuple[list[int], int]:
+        """The tokens for the next pass, and how many of their last positions predict new ones."""
+        unread = self.new[-1:] or self.job.prompt[self.cached :]
+        if len(unread) > room:
+            return unread[:room], 0
+        # A guess of the budget's last token would only predict one beyond it.
+        room = min(room - len(unread), self.job.budget - len(self.new) - 1)
+        guess = self.history.guess(room) if speculate else []
+        return unread + guess, 1 + len(guess)
+
+    def accept(self, fed: list[int], predicted: list[int]) -> None:
+        """Keep the predictions up to and including the first that differs from its guess."""
+        if not predicted:
+            self.cached += len(fed)
+            return
+        before = len(self.new)
+        guesses = fed[len(fed) - len(predicted) + 1 :]
+        for token, guess in zip(predicted, [*guesses, None], strict=True):
+            self.new.append(token)
+            self.done = len(self.new) >= self.job.budget or self.job.is_finished(self.new)
+            if self.done or token != guess:
+                break
+        self.history.extend(self.new[before:])
+        self.cached = len(self.job.prompt) + len(self.new) - 1
+
+    def shared_with(self, prompt: list[int]) -> int:
+        """Leading positions that are the same here and in `prompt`, and before both clocks."""
+        pairs = list(zip(self.job.prompt[:-1], prompt[:-1], strict=False))
+        return next((i for i, (ours, theirs) in enumerate(pairs) if ours != theirs), len(pairs))
+
+
+def _admit(waiting: deque[tuple[int, Job]], rows: dict[int, _Row], cache: SlotCache) -> None:
+    """Fill the free slots. A finished row stays in `rows` until then, as a source of prefixes."""
+    for slot in range(cache.slots):
+        if not waiting or (slot in rows and not rows[slot].done):
+            continue
+        index, job = waiting[0]
+        shared = {source: row.shared_with(job.prompt) for source, row in rows.items()}
+        ready = [(min(length, rows[source].cached), source) for source, length in shared.items()]
+        length, source = max(ready, default=(0, slot))
+        if max(shared.values(), default=0) >= length + _WORTH_WAITING:
+            return
+        cache.copy(source, slot, length)
+        rows[slot] = _Row(index, job, length)
+        waiting.popleft()
+
+
+def _advance(model: Descaled, rows: dict[int, _Row], cache: SlotCache, speculate: bool) -> None:
+    """One forward pass for all `rows`."""
+    tokens: list[int] = []
+    factors: list[float] = []
+    predictors: list[int] = []
+    spans, plans = [], []
+    for slot, row in sorted(rows.items()):
+        room = max(1, min(_MAX_SPAN, _MAX_PASS - len(tokens)))
+        fed, predictions = row.next_tokens(room, speculate)
+        span = Span(slot, row.cached, row.cached + len(fed))
+        tokens += fed
+        factors += model.variant.factors(len(row.job.prompt), span.start, span.stop)
+        predictors += range(len(tokens) - predictions, len(tokens))
+        spans.append(span)
+        plans.append((row, fed, predictions))
+    model.set_factors(factors)
+    hidden = forward(model.anatomy, tokens, SlotLayout(cache, spans))
+    chosen = [logits.argmax(-1) for logits in logits_in_chunks(model.anatomy, hidden[predictors])]
+    predicted = iter(torch.cat(chosen).tolist())
+    for row, fed, predictions in plans:
+        row.accept(fed, [next(predicted) for _ in range(predictions)])
+
+
+@torch.inference_mode()
+def decode(
+    model: Descaled, jobs: Sequence[Job], batch_size: int, speculate: bool
+) -> Iterator[tuple[int, list[int]]]:
+    """Decode greedily, `batch_size` rows at a time. Yields (index, new tokens) as rows finish."""
+    # Sorted prompts are next to those that they share the most with.
+    waiting = deque(sorted(enumerate(jobs), key=lambda pair: pair[1].prompt))
+    cache = SlotCache(min(batch_size, len(jobs)))
+    rows: dict[int, _Row] = {}
+    while True:
+        _admit(waiting, rows, cache)
+        running = {slot: row for slot, row in rows.items() if not row.done}
+        if not running:
+            return
+        _advance(model, running, cache, speculate)
+        yield from ((row.index, row.new) for row in running.values() if row.done)

@@ -1,0 +1,19 @@
+"""Keeping `--use_cache` from mixing models: lm-eval's keys hold only the request."""
+
+import hashlib
+import json
+from typing import Any
+
+
+def use_own_table(database: Any, identity: object) -> None:
+    """Point lm-eval's SqliteDict at a table for `identity` alone.
+
+    Stock models read the default table, so they never see our answers, nor we theirs.
+    """
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()
+    table = f"ihtox_{digest[:32]}"
+    database.conn.execute(
+        f'CREATE TABLE IF NOT EXISTS "{table}" (key TEXT PRIMARY KEY, value BLOB)'
+    )
+    database.conn.commit()
+    database.tablename = table

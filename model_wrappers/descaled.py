@@ -1,0 +1,246 @@
+"""`--model ihtox-descaled`: lm-eval's `hf` model with descaled induction heads."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any
+
+import torch
+from lm_eval.api.instance import Instance
+from lm_eval.models.huggingface import HFLM
+from lm_eval.models.utils import (
+    handle_stop_sequences,
+    normalize_gen_kwargs,
+    postprocess_generated_text,
+)
+from tqdm import tqdm
+
+from ihtox_eval.descaling.decoding import Job, decode
+from ihtox_eval.descaling.hooks import Descaled, descale
+from ihtox_eval.descaling.scoring import Score, score
+from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.errors import InputError
+from ihtox_eval.heads.anatomy import Anatomy, check_supported
+from ihtox_eval.heads.names import Head
+from ihtox_eval.heads.selection import select_heads
+from ihtox_eval.model_wrappers import generation
+from ihtox_eval.model_wrappers.cache import use_own_table
+from ihtox_eval.model_wrappers.devices import resolve_device
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_PLACEMENT = {"batch_size", "max_batch_size", "device"}  # arguments that no answer depends on
+
+
+class DescaledLM(HFLM):  # type: ignore[misc]
+    """Takes every argument of `hf`, the fields of `Variant`, and `speculate`."""
+
+    def __init__(self, pretrained: Any = None, speculate: bool = True, **kwargs: Any) -> None:
+        variant = Variant.parse({k: kwargs.pop(k) for k in Variant.model_fields if k in kwargs})
+        if not isinstance(speculate, int):
+            raise InputError(f"speculate must be true or false, not {speculate!r}.")
+        if kwargs.get("tp_plan") is not None:
+            raise InputError("tp_plan splits a layer's heads across ranks. Use parallelize=True.")
+        if pretrained is None:
+            pretrained = DEFAULT_MODEL
+            logger.warning("No `pretrained` in --model_args: using %s.", DEFAULT_MODEL)
+        self.speculate = bool(speculate)
+        self._arguments = {k: v for k, v in kwargs.items() if k not in _PLACEMENT}
+        kwargs["device"] = resolve_device(kwargs.get("device"))
+        super().__init__(pretrained, **kwargs)
+        if hasattr(self, "accelerator"):
+            # HFLM shards only over several GPUs, and by the rank within one machine.
+            self._rank = self.accelerator.process_index
+            self._world_size = self.accelerator.num_processes
+        self._anatomy = Anatomy(self.model)
+        self.set_variant(variant)
+
+    def _get_config(self, *args: Any, **kwargs: Any) -> None:
+        super()._get_config(*args, **kwargs)
+        check_supported(self.config)  # before the weights are downloaded
+
+    def set_variant(self, variant: Variant) -> None:
+        """Switch the loaded model to another variant."""
+        self._heads: list[Head] = [] if variant.schedule == "none" else self._select(variant)
+        self.variant = variant
+        self._decoding: list[dict[str, Any]] = []
+        self.set_cache_hook(self.cache_hook)
+        heads = "+".join(map(str, self._heads)) or "no heads"
+        logger.info("Descaling %s on %s with %s", heads, self.device, variant)
+
+    def _select(self, variant: Variant) -> list[Head]:
+        """Rank 0 chooses for all: other machines have another cache and may round differently."""
+        outcome: list[Any] = [None]
+        if self.rank == 0:
+            try:
+                outcome[0] = select_heads(
+                    self._anatomy, self.tokenizer, variant.heads, variant.top_percent
+                )
+            except InputError as error:
+                outcome[0] = error
+        if self.world_size > 1:
+            torch.distributed.broadcast_object_list(outcome)
+        if isinstance(outcome[0], InputError):
+            raise outcome[0]
+        return list(outcome[0])
+
+    def set_cache_hook(self, cache_hook: Any) -> None:
+        super().set_cache_hook(cache_hook)
+        if cache_hook.dbdict is not None:
+            identity = [
+                version("ihtox-eval"),
+                self._describe() | {"decoding": self.speculate},
+                self._anatomy.describe_config(),
+                self._anatomy.model.generation_config.eos_token_id,
+                self._adapter_settings(),
+                self._arguments,
+                self.max_length,
+            ]
+            use_own_table(cache_hook.dbdict, identity)
+
+    def _adapter_settings(self) -> object:
+        """What scales an adapter beside its weights."""
+        adapters = getattr(self.model, "peft_config", {}).values()
+        return [(a.lora_alpha, a.use_rslora, a.alpha_pattern) for a in adapters]
+
+    def _describe(self) -> dict[str, Any]:
+        name = self.pretrained if isinstance(self.pretrained, str) else self.config.name_or_path
+        return {
+            "model": "+".join(filter(None, [name, self.peft, self.delta])),
+            "fingerprint": self._anatomy.fingerprint,
+            "variant": self.variant.model_dump(),
+            "heads": [str(head) for head in self._heads],
+            "device": str(self.device),
+            "dtype": self._anatomy.dtype_name,
+            "decoding": list(self._decoding),
+        }
+
+    def get_model_info(self) -> dict[str, Any]:
+        return {**super().get_model_info(), "ihtox": self._describe()}
+
+    @contextlib.contextmanager
+    def _descaled(self) -> Iterator[Descaled]:
+        precision = self.mixed_precision_dtype
+        with (
+            torch.autocast(self.device.type, precision, enabled=precision is not None),
+            descale(self._anatomy, self.variant, self._heads) as model,
+        ):
+            yield model
+
+    def _rows_at_once(self) -> int:
+        return int(self._largest_batch if self.batch_size == "auto" else self.batch_size)
+
+    @functools.cached_property
+    def _largest_batch(self) -> int:
+        # lm-eval probes until memory runs out, which a CPU process does not survive.
+        return min(16, self.max_batch_size) if self.device.type == "cpu" else self._probe()
+
+    def _probe(self) -> int:
+        return int(super()._detect_batch_size())
+
+    def _detect_batch_size(self, requests: Any = None, pos: int = 0) -> int:
+        return self._largest_batch
+
+    def _progress(self, total: int, kind: str, disable: bool) -> "tqdm[Any]":
+        return tqdm(total=total, desc=f"Running {kind} requests", disable=disable or self.rank != 0)
+
+    def _loglikelihood_tokens(
+        self,
+        requests: list[tuple[Any, list[int], list[int]]],
+        disable_tqdm: bool = False,
+        override_bs: int | None = None,
+    ) -> list[Score]:
+        pairs = [self._fit_window(context, continuation) for _, context, continuation in requests]
+        scores = {}
+        # Rolling perplexity sets override_bs and calls once a batch: no bar for each call.
+        bar = self._progress(len(pairs), "loglikelihood", disable_tqdm or bool(override_bs))
+        with bar, self._descaled() as model:
+            batch_size = override_bs or self._rows_at_once()
+            for index, result in score(model, pairs, batch_size, self.softmax_dtype):
+                scores[index] = tuple(result)
+                if (key := requests[index][0]) is not None:
+                    self.cache_hook.add_partial("loglikelihood", key, scores[index])
+                bar.update()
+        return [scores[index] for index in range(len(pairs))]
+
+    def _fit_window(self, context: list[int], scored: list[int]) -> tuple[list[int], list[int]]:
+        room = self.max_length + 1 - len(scored)
+        if not (context and scored and room > 0):
+            raise InputError(
+                f"Cannot score {len(scored)} tokens after a context of {len(context)}: both need "
+                f"at least one, and the context window is {self.max_length}."
+            )
+        return self._cut_left(context, room), scored
+
+    def _cut_left(self, context: list[int], room: int) -> list[int]:
+        if len(context) > room:
+            logger.warning("A prompt of %d tokens is cut to its last %d.", len(context), room)
+        return context[-room:]
+
+    def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
+        jobs, others, texts = {}, {}, {}
+        for index, request in enumerate(requests):
+            if hasattr(request, "fitted_to"):
+                request = request.fitted_to(self.tokenizer, self.max_length)
+            settings = normalize_gen_kwargs(request.args[1], self.max_gen_toks)
+            effective = generation.effective_settings(settings)
+            job = self._job(request.args[0], settings)
+            exact = len(job.prompt) + job.budget <= self._anatomy.stable_length
+            if exact and effective == generation.PLAIN_GREEDY:
+                jobs[index], path = job, "speculative" if self.speculate else "greedy"
+            else:
+                others[index], path = request, "generate"
+            if (record := {"path": path, "settings": effective}) not in self._decoding:
+                self._decoding.append(record)
+
+        indices = list(jobs)
+        with self._progress(len(jobs), "generate_until", disable_tqdm) as bar:
+            rows = self._rows_at_once()
+            with self._descaled() as model:
+                for place, tokens in decode(model, list(jobs.values()), rows, self.speculate):
+                    arguments = requests[indices[place]].args
+                    texts[indices[place]] = text = self._text(tokens, arguments[1])
+                    self.cache_hook.add_partial("generate_until", arguments, text)
+                    bar.update()
+        if others:
+            generated = super().generate_until(list(others.values()), disable_tqdm)
+            texts.update(zip(others, generated, strict=True))
+        return [texts[index] for index in range(len(requests))]
+
+    def _stops(self, settings: dict[str, Any]) -> list[str]:
+        until = normalize_gen_kwargs(settings)["until"]
+        end = self.tok_decode(self.eot_token_id, skip_special_tokens=False)
+        return list(handle_stop_sequences(until, eos=end))
+
+    def _job(self, context: str, settings: dict[str, Any]) -> Job:
+        budget = settings["max_gen_toks"]
+        if not 0 < budget < self.max_length:
+            raise InputError(
+                f"The budget of {budget} new tokens must be above 0 and below the context window "
+                f"of {self.max_length}. Change max_gen_toks, or max_length."
+            )
+        ids, _ = self.tok_batch_encode([context], truncation=self.truncation)
+        prompt = self._cut_left(ids[0].tolist() or [self.prefix_token_id], self.max_length - budget)
+        stops = self._stops(settings)
+        return Job(prompt, budget, generation.stop_rule(self._anatomy.model, self.tokenizer, stops))
+
+    def _text(self, tokens: list[int], settings: dict[str, Any]) -> str:
+        """The response, trimmed as `hf` trims it."""
+        marker = self.think_end_token
+        if isinstance(marker, int):
+            start = len(tokens) - tokens[::-1].index(marker) if marker in tokens else 0
+            text, marker = self.tok_decode(tokens[start:]).lstrip(), None
+        else:
+            text = self.tok_decode(tokens)
+        return str(postprocess_generated_text(text, self._stops(settings), marker))
+
+    def _model_generate(self, context: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        with (
+            generation.without_checkpoint_settings(self._anatomy.model),
+            self._descaled() as model,
+            model.following_generate(context.shape[1]),
+        ):
+            return super()._model_generate(context, *args, **kwargs)

@@ -1,0 +1,46 @@
+"""Shortcuts for driving lm-eval models in tests."""
+
+from lm_eval.api.instance import Instance
+from lm_eval.models.huggingface import HFLM
+
+from ihtox_eval.model_wrappers.descaled import DescaledLM
+
+HEADS = "L0H1+L1H0+L1H3+L2H2"  # of a tiny model
+# Of mixed length, past the sliding window, some of them repeating and sharing their start.
+PROMPTS = [
+    "a",
+    "Hello there",
+    "ab ab ab ab ab ab ab ab ab ab ab ab",
+    "The quick brown fox jumps over the lazy dog.",
+    "The quick brown fox jumps over the fence",
+    "x" * 30,
+]
+PAIRS = [
+    ("Question: which?\nAnswer:", " this one"),
+    ("Question: which?\nAnswer:", " that other one, a long way past the window"),
+    ("Question: which?\nAnswer:", "A"),
+    ("Question: which?\nAnswer: this", " one"),  # the first text, with a later clock
+    ("", "No context"),
+]
+
+
+def ours(path, **arguments):
+    return DescaledLM(path, **{"dtype": "float32", "heads": HEADS} | arguments)
+
+
+def stock(path, **arguments):
+    return HFLM(path, **{"dtype": "float32", "device": "cpu"} | arguments)
+
+
+def generate(lm, prompts=PROMPTS, **settings):
+    settings = {"until": [], "max_gen_toks": 40} | settings
+    return lm.generate_until([Instance("generate_until", {}, (p, settings), 0) for p in prompts])
+
+
+def likelihoods(lm, pairs=PAIRS):
+    scores = lm.loglikelihood([Instance("loglikelihood", {}, pair, 0) for pair in pairs])
+    return [value for value, _ in scores]
+
+
+def rolling(lm, texts):
+    return lm.loglikelihood_rolling([Instance("loglikelihood_rolling", {}, (t,), 0) for t in texts])
