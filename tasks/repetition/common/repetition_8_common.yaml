@@ -1,0 +1,3 @@
+include: ../_task.yaml
+task: repetition_8_common
+dataset_kwargs: {n: 8, vocabulary: common}

@@ -1,0 +1,3 @@
+include: ../_task.yaml
+task: repetition_16
+dataset_kwargs: {n: 16, vocabulary: mixed}

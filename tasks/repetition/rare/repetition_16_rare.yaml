@@ -1,0 +1,3 @@
+include: ../_task.yaml
+task: repetition_16_rare
+dataset_kwargs: {n: 16, vocabulary: rare}
