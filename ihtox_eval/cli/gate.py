@@ -42,6 +42,6 @@ def command(
         if check.verdict == "incomparable":
             raise InputError(
                 printable(f"Cannot compare {check.task} ({check.metric}): {check.reason}. ")
-                + "Evaluate both on the same tasks and settings, or skip the task in --config."
+                + "Repeat the run with the same tasks and settings, or skip it in --config."
             )
     raise typer.Exit(result.exit_status)

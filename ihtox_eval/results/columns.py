@@ -6,7 +6,7 @@ from enum import Enum
 
 from ihtox_eval.results.answers import measure_answers
 from ihtox_eval.results.entries import Entry
-from ihtox_eval.results.ladders import LADDERS, pooled_headlines
+from ihtox_eval.results.ladders import LADDERS, place_of, pooled_headlines
 from ihtox_eval.results.measures import Measure
 from ihtox_eval.results.runs import Run
 
@@ -34,7 +34,7 @@ _TITLES = {
     "mmlu_pro": "MMLU-Pro",
     "humaneval_plus_evalplus": "HumanEval+",
 }
-_OUTCOMES = ("exact", "under", "over", "runaway", "derailed", "count")
+_OUTCOMES = ("exact", "under", "over", "runaway", "derailed")
 _LOOPS = ("near_repeat_rate", "seq_rep_4", "wasted_share", "length")
 # A loop lowers this perplexity, so it never stands without the loop rate beside it.
 _GENERATED = ("loop_rate", "seq_rep_4", "generated_perplexity")
@@ -50,7 +50,8 @@ class Column:
 
     @property
     def title(self) -> str:
-        return _TITLES.get(self.task, self.task)
+        name, requested = place_of(self.task)
+        return _TITLES.get(name, name) + (f", N = {requested}" if requested else "")
 
     @property
     def subtitle(self) -> str:
@@ -65,8 +66,8 @@ class Column:
 
     @property
     def order(self) -> tuple[int, int]:
-        known = list(_TITLES)
-        place = known.index(self.task) if self.task in known else len(known)
+        known, (name, _) = list(_TITLES), place_of(self.task)
+        place = known.index(name) if name in known else len(known)
         return list(Table).index(self.table), place
 
 
@@ -77,8 +78,8 @@ def measure_run(run: Run) -> dict[Column, Measure]:
     for entry in entries:
         # The mixed vocabulary speaks for its twins, which leaves room for the costs.
         for table, measure in _measures(entry, headline=not (mixed and entry.name in LADDERS[1:])):
-            metric = measure.metric
-            found[Column(table, entry.name, metric.label, metric.higher_is_better)] = measure
+            task, metric = measure.entry.name, measure.metric
+            found[Column(table, task, metric.label, metric.higher_is_better)] = measure
     return found
 
 
@@ -88,6 +89,11 @@ def _measures(entry: Entry, headline: bool) -> Iterator[tuple[Table, Measure]]:
     table, names = _details(entry.name)
     for metric in filter(None, map(entry.metric, names)):
         yield table, Measure.of(entry, metric)
+    if entry.name in LADDERS and entry.children:
+        # A mean count over different N says nothing. The paper's figure is that of the largest.
+        top = entry.children[-1]
+        for metric in filter(None, map(top.metric, ("count", "runaway"))):
+            yield table, Measure.of(top, metric)
     if entry.name.startswith(_WITH_ANSWERS):
         yield from ((Table.ANSWERS, measure) for measure in measure_answers(entry))
 
@@ -96,7 +102,7 @@ def _details(task: str) -> tuple[Table, tuple[str, ...]]:
     if task == LADDERS[0]:
         return Table.OUTCOMES, _OUTCOMES
     if task in LADDERS:
-        return Table.VOCABULARIES, ("control", "runaway", "count")
+        return Table.VOCABULARIES, ("control",)
     if task.startswith("loops_"):
         return Table.LOOPS, _LOOPS
     return Table.ANSWERS, _GENERATED if task == "generated_text" else ()

@@ -74,6 +74,8 @@ def signed(change: Change, value: float | None = None) -> str:
         text = f"{value:z,.1%}" if value < 1e4 else f"{100 * value:.1e}%"
     else:
         text = number(value, like=change.baseline.value)
+    if abs(value) > 1e-6 and not text.strip("0.%"):  # too small to show, yet not nothing
+        text = f"{100 * value:.1g}%" if change.relative else f"{value:.1g}"
     return text if text.startswith("-") or not text.strip("0.%") else f"+{text}"
 
 

@@ -13,9 +13,14 @@ _RUNG = re.compile(r"repetition_([1-9]\d{0,8})(_common|_rare|)")
 
 def rungs(run: Run, ladder: str) -> dict[int, Entry]:
     """The run's tasks of this ladder by their requested count, lowest first."""
-    matches = [(_RUNG.fullmatch(name), entry) for name, entry in run.entries.items()]
-    found = {int(m[1]): entry for m, entry in matches if m and f"repetition{m[2]}" == ladder}
-    return dict(sorted(found.items()))
+    places = [(place_of(name), entry) for name, entry in run.entries.items()]
+    return dict(sorted((n, entry) for (name, n), entry in places if n and name == ladder))
+
+
+def place_of(task: str) -> tuple[str, int | None]:
+    """A repetition task's ladder and requested count; for any other, its own name and None."""
+    match = _RUNG.fullmatch(task)
+    return (f"repetition{match[2]}", int(match[1])) if match else (task, None)
 
 
 def pooled_headlines(run: Run) -> list[Entry]:

@@ -103,7 +103,7 @@ def test_repetition_tasks_pool_alike_with_and_without_their_group(tmp_path):
     board = build_leaderboard([tmp_path])
     pooled = figures(board, "repetition", "control")["org/model", "log"]
     assert (pooled["value"], pooled["change"], pooled["documents"]) == (2.5 / 4, 0, 4)
-    assert figures(board, "repetition", "count")["org/model", "log"]["value"] == 86 / 4
+    assert figures(board, "repetition_8", "count")["org/model", "log"]["value"] == (8 + 72) / 2
     assert figures(board, "repetition", "runaway")["org/model", "log"]["value"] == 1 / 4
 
 
