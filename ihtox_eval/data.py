@@ -1,5 +1,7 @@
 """Where benchmark data comes from: a local folder laid out by hub id, or the Hugging Face hub."""
 
+import contextlib
+import hashlib
 import os
 from pathlib import Path
 
@@ -35,9 +37,10 @@ def dataset_source(hub_id: str, data_dir: Path | None = None) -> str:
     Raises InputError at once if the hub cannot serve the data set and it is not cached.
     """
     if (folder := local_data(hub_id, data_dir)) is not None:
-        return str(folder)
-    # `datasets` itself prefers a folder of that name in the working directory.
-    if Path(hub_id).is_dir() or _is_cached(hub_id):
+        return str(_link_named_by_content(folder))
+    if Path(hub_id).is_dir():  # `datasets` itself prefers this to the hub
+        return str(_link_named_by_content(Path(hub_id)))
+    if _is_cached(hub_id):
         return hub_id
     from huggingface_hub import HfApi
 
@@ -49,6 +52,31 @@ def dataset_source(hub_id: str, data_dir: Path | None = None) -> str:
             f"Cannot get {hub_id} from the Hugging Face hub ({cause}). {DATA_DIR_REMEDY}"
         ) from None
     return hub_id
+
+
+def _link_named_by_content(folder: Path) -> Path:
+    """A link to `folder` whose name changes whenever its place or its files do.
+
+    `datasets` caches a folder under its name and README alone. Given the folder itself, it would
+    serve the rows of an earlier version, or of another folder with the same name.
+    """
+    from datasets import config
+
+    target = folder.resolve()
+    try:
+        files = [(file, file.stat()) for file in sorted(target.rglob("*")) if file.is_file()]
+        state = [target, *((file, stat.st_size, stat.st_mtime_ns) for file, stat in files)]
+        name = f"{folder.name}-{hashlib.sha256(repr(state).encode()).hexdigest()[:16]}"
+        link = Path(config.HF_DATASETS_CACHE, "ihtox-links", name).absolute()
+        link.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            link.symlink_to(target, target_is_directory=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot link to {folder} from the cache ({error}). "
+            "Check its permissions, or set HF_DATASETS_CACHE to a folder you can write to."
+        ) from None
+    return link
 
 
 def _is_cached(hub_id: str) -> bool:

@@ -121,11 +121,16 @@ def _load(unit: Unit, backend: Backend, seed: int, data_dir: Path | None) -> dic
         metadata |= {"prefill": 0} if backend.is_chat_api else {}
         manager = lm_eval.tasks.TaskManager(include_defaults=False, metadata=metadata)
         return dict(manager.load([unit.name]))
-    # Indexing one folder saves seconds; loading from the data folder leaves the definition as is.
+    # Indexing one folder of the stock tasks, not all of them, saves seconds.
     definitions = Path(lm_eval.tasks.__file__).with_name(unit.stock)
     manager = lm_eval.tasks.TaskManager(include_defaults=False, include_path=definitions)
-    with contextlib.chdir(Path(dataset_source(unit.hub_id, data_dir)).parents[1]):
-        return dict(manager.load([unit.name]))
+    index, source = manager.task_index, {"dataset_path": dataset_source(unit.hub_id, data_dir)}
+    loaded = manager.load(
+        manager._factory.build(index[unit.name], overrides=source, registry=index)
+    )
+    for task in loaded["tasks"].values():
+        task.set_config("dataset_path", unit.hub_id)  # results name the data as stock runs do
+    return dict(loaded)
 
 
 def _choose_samples(unit: Unit, tasks: Mapping[str, Any], seed: int) -> dict[str, list[int]] | None:

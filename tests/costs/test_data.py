@@ -2,9 +2,11 @@ import json
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import datasets
 import pytest
+from benchmark_data import arc_row, write_rows, write_tiny_data
 from huggingface_hub import constants
 
 from ihtox_eval.data import dataset_source
@@ -29,8 +31,20 @@ def test_the_option_goes_before_the_environment(tmp_path, monkeypatch):
     for name in "ab":
         (tmp_path / name / ID).mkdir(parents=True)
     monkeypatch.setenv("IHTOX_DATA_DIR", "a")
-    assert dataset_source(ID) == str(tmp_path / "a" / ID)
-    assert dataset_source(ID, tmp_path / "b") == str(tmp_path / "b" / ID)
+    assert Path(dataset_source(ID)).samefile(tmp_path / "a" / ID)
+    assert Path(dataset_source(ID, tmp_path / "b")).samefile(tmp_path / "b" / ID)
+
+
+def test_another_folder_or_an_edited_file_never_gets_stale_rows(tmp_path):
+    def first_id(name):
+        source = dataset_source("allenai/ai2_arc", tmp_path / name)
+        return datasets.load_dataset(source, "ARC-Challenge", split="test")[0]["id"]
+
+    for name, number in [("a", 1), ("b", 2), ("b", 33)]:
+        if not (tmp_path / name).exists():
+            write_tiny_data(tmp_path / name)
+        write_rows(tmp_path / name / "allenai/ai2_arc/test.jsonl", [arc_row(number)])
+        assert first_id(name) == f"North_{number}"
 
 
 def test_a_named_folder_must_hold_the_data(tmp_path):
@@ -47,7 +61,7 @@ def test_an_unreachable_hub_names_the_option():
 
 def test_a_copy_in_the_working_directory_needs_no_hub(tmp_path):
     (tmp_path / ID).mkdir(parents=True)
-    assert dataset_source(ID) == ID
+    assert Path(dataset_source(ID)).samefile(tmp_path / ID)
 
 
 def test_a_cached_copy_needs_no_hub(tmp_path):
