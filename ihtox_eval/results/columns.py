@@ -56,7 +56,11 @@ class Column:
     @property
     def subtitle(self) -> str:
         arrow = {True: " ↑", False: " ↓", None: ""}[self.higher_is_better]
-        return self.metric.partition(",")[0].replace("_", " ") + arrow
+        return self.quantity + arrow
+
+    @property
+    def quantity(self) -> str:
+        return self.metric.partition(",")[0].replace("_", " ")
 
     @property
     def is_cost(self) -> bool:

@@ -43,6 +43,7 @@ class Side:
 class Example:
     document: Document
     prompt: str
+    target: str
     baseline: Side | None
     candidate: Side
 
@@ -103,6 +104,7 @@ def _gallery(row: Row, column: Column, cell: Cell) -> Gallery | None:
         Example(
             series.documents[index],
             _shortened(transcript.prompt, 1200),
+            _shortened(transcript.target, 1200),
             baselines[place] if baselines else None,
             side,
         )

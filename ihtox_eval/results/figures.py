@@ -162,7 +162,7 @@ def _trade_off(rows: Sequence[Row], gain: Column, cost: Column) -> Panel:
 
 
 def _axis_label(role: str, column: Column, move: str) -> str:
-    return printable(excerpt(f"{role}: {move} in {column.subtitle.rstrip(' ↑↓')}", 42))
+    return printable(excerpt(f"{role}: {move} in {column.quantity}", 42))
 
 
 def _change(row: Row, column: Column) -> Change | None:

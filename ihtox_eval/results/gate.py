@@ -163,7 +163,7 @@ def _warnings(baseline: Run, candidate: Run, checks: Sequence[Check]) -> list[st
         if entry.primary is None:
             tasks.setdefault("not gated, since no metric has a direction", []).append(entry.name)
     warnings = [f"{', '.join(dict.fromkeys(names))}: {text}" for text, names in tasks.items()]
-    if baseline.source.path.samefile(candidate.source.path):
+    if baseline.source.path.resolve() == candidate.source.path.resolve():
         warnings.append("The baseline and the candidate are the same file")
     return warnings
 

@@ -93,6 +93,7 @@ class Moved:
 
     index: int
     """Its place in the series of both runs."""
+    baseline: Document
     candidate: Document
     before: float
     after: float
@@ -145,7 +146,10 @@ class Change:
         losses = np.nan_to_num(self._sign * (after.scores - before.scores))
         order = np.flatnonzero(losses > 1e-9).tolist()
         order.sort(key=lambda i: (-losses[i], after.documents[i].task, after.documents[i].row))
-        return [Moved(i, after.documents[i], before.score(i), after.score(i)) for i in order]
+        return [
+            Moved(i, before.documents[i], after.documents[i], before.score(i), after.score(i))
+            for i in order
+        ]
 
     @property
     def _sign(self) -> int:

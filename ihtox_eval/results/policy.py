@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.results.display import printable
 from ihtox_eval.results.entries import Entry, Metric
 from ihtox_eval.results.runs import Run
 from ihtox_eval.text.reading import read_text
@@ -58,7 +59,7 @@ def select_rules(policy: Policy, baseline: Run) -> list[Rule]:
         if name not in headlines or name in policy.tasks:
             raise InputError(
                 f"The gate's settings skip {name!r}. Only these can be skipped, and only if no "
-                f"[tasks] table names them: {', '.join(headlines)}."
+                f"[tasks] table names them: {printable(', '.join(headlines))}."
             )
     rules = []
     for name in {**headlines, **policy.tasks}:
@@ -80,7 +81,7 @@ def _entry(baseline: Run, name: str) -> Entry:
         nearest = get_close_matches(name, baseline.entries, n=3, cutoff=0)
         raise InputError(
             f"The gate's settings name the task {name!r}, which is not in {baseline.path}. "
-            f"The nearest names there: {', '.join(nearest)}."
+            f"The nearest names there: {printable(', '.join(nearest))}."
         )
     return baseline.entries[name]
 
@@ -92,6 +93,6 @@ def _metric(entry: Entry, key: str) -> Metric:
         cause = "is descriptive and never gated" if metric else f"is not in {entry.source.path}"
         raise InputError(
             f"The gate's settings name the metric {key!r} of {entry.name}, which {cause}. "
-            f"Choose from: {'; '.join(gateable) or 'the metrics of its tasks'}."
+            f"Choose from: {printable('; '.join(gateable)) or 'the metrics of its tasks'}."
         )
     return metric

@@ -13,6 +13,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.results.aggregations import BY_NAME, MEAN, Aggregation, Floats, candidates, safe_exp
 from ihtox_eval.results.entries import Entry, Metric
 from ihtox_eval.results.samples import Document
+from ihtox_eval.text.counting import count_limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,8 @@ class Series:
     parts: Floats
     """One row a document; all zero where the document has no value."""
     aggregation: Aggregation
+    cap: int | None = None
+    """For a repetition task's count: the limit at which counting stopped."""
 
     @classmethod
     def of(cls, documents: Sequence[Document], key: str, aggregation: Aggregation) -> Self | None:
@@ -63,6 +66,8 @@ class Series:
     @property
     def bounds(self) -> tuple[float, float] | None:
         """The metric's range, where it has one. A mean of values in [0, 1] is taken to."""
+        if self.cap:
+            return 0.0, max(float(self.cap), float(np.nanmax(self.scores)))
         if self.aggregation.bounds or self.aggregation.logarithmic:
             return self.aggregation.bounds
         shares = np.nanmin(self.scores) >= 0 and np.nanmax(self.scores) <= 1
@@ -73,6 +78,7 @@ class Series:
         """Whether these are independent yes-or-no trials, as the exact methods assume."""
         return bool(
             self.aggregation is MEAN
+            and not self.cap
             and (self.parts[:, 1] == 1).all()
             and np.isin(self.parts[:, 0], (0, 1)).all()
             and self.clusters.max() + 1 == len(self.documents)
@@ -110,7 +116,9 @@ def _task_series(task: Entry, metric: Metric) -> Series | None:
     for aggregation in candidates(metric.aggregation):
         series = Series.of(task.documents, metric.key, aggregation)
         if series and series.matches(metric.value):
-            return series
+            counts = metric.name == "count"
+            most = max(document.requested or 0 for document in task.documents) if counts else 0
+            return replace(series, cap=count_limit(most)) if most else series
         if series and metric.aggregation in BY_NAME:
             raise InputError(
                 f"{task.samples_path} does not add up to the {metric.label} of {metric.value:.6g} "

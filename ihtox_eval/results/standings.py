@@ -144,11 +144,12 @@ def _from_baseline(run: Run, measures: Measures) -> tuple[Change | None, list[st
 
 
 def _same_model(one: Run, other: Run) -> bool:
-    if one.source.model_arguments.get("revision") != other.source.model_arguments.get("revision"):
-        return False
     descalings = [run.source.content.config.ihtox for run in (one, other)]
     prints = [descaling and descaling.fingerprint for descaling in descalings]
-    return prints[0] == prints[1] if all(prints) else one.model == other.model
+    if all(prints):
+        return prints[0] == prints[1]
+    revisions = {str(run.source.model_arguments.get("revision", "main")) for run in (one, other)}
+    return one.model == other.model and len(revisions) == 1
 
 
 def _ranked(rows: Sequence[Row], column: Column) -> list[Row]:

@@ -14,6 +14,7 @@ class Transcript:
     answer: str
     generated: bool
     """False where `answer` lists the log-likelihoods of given continuations."""
+    target: str = ""
 
 
 def read_transcripts(entry: Entry, documents: Sequence[Document]) -> list[Transcript]:
@@ -31,7 +32,7 @@ def read_transcripts(entry: Entry, documents: Sequence[Document]) -> list[Transc
     return [found[document.task, document.row] for document in documents]
 
 
-def is_generated(task: Entry, row: Row) -> bool:
+def _is_generated(task: Entry, row: Row) -> bool:
     if task.config.output_type:
         return task.config.output_type == "generate_until"
     return any(isinstance(value, dict) for request in arguments(row) for value in request[1:])
@@ -40,14 +41,21 @@ def is_generated(task: Entry, row: Row) -> bool:
 def _transcript(task: Entry, row: Row) -> Transcript:
     requests = arguments(row)
     prompt = str(requests[0][0]) if requests and requests[0] else ""
-    if is_generated(task, row):
-        return Transcript(prompt, response(row), generated=True)
+    target = str(row.get("target", ""))
+    if _is_generated(task, row):
+        return Transcript(prompt, response(row), generated=True, target=target)
     replies = row["resps"] if isinstance(row.get("resps"), list) else []
     scored = [
         (_log_likelihood(reply), str(request[1]).strip() if len(request) > 1 else "the whole text")
         for request, reply in zip(requests, replies, strict=False)
     ]
     lines = [f"{score:9.2f}  {text}" for score, text in scored]
+    # Of several choices, the target is the right one's number, or its text.
+    by_number = [place for place in range(len(scored)) if str(place) == target]
+    by_text = [place for place, (_, text) in enumerate(scored) if text == target.strip()]
+    # Where the choices are numbers themselves the two readings can disagree: mark neither.
+    if len(scored) > 1 and len(right := {*by_number, *by_text}) == 1:
+        lines[right.pop()] += "  (target)"
     return Transcript(prompt, "\n".join(["log-likelihood of", *lines]), generated=False)
 
 

@@ -1,6 +1,8 @@
 """The gate's result as Markdown for a pull request, as JSON, and as JUnit XML."""
 
+import operator
 from collections import Counter
+from itertools import takewhile
 from typing import Any
 from xml.etree import ElementTree
 
@@ -102,16 +104,24 @@ def _worse_section(check: Check, change: Change) -> list[str]:
     if not worse:
         return []
     shown = worse[:_NAMED_IN_MARKDOWN]
-    transcripts = read_transcripts(change.candidate.entry, [moved.candidate for moved in shown])
+    before = read_transcripts(change.baseline.entry, [moved.baseline for moved in shown])
+    after = read_transcripts(change.candidate.entry, [moved.candidate for moved in shown])
     title = f"Worse in {check.task} ({check.metric}): {len(worse):,} of {change.baseline.size:,}"
     lines = ["", f"### {markdown_text(title)}", ""]
-    for moved, transcript in zip(shown, transcripts, strict=True):
-        answer = display.excerpt(" ".join(transcript.answer.split()), 100)
-        quote = f'. Now answers "{answer}"' if transcript.generated else ""
+    for moved, old, new in zip(shown, before, after, strict=True):
+        quote = _divergence(old.answer, new.answer) if new.generated else ""
         lines.append(markdown_item(_name(moved) + quote))
     if len(worse) > len(shown):
         lines.append(f"- and {len(worse) - len(shown):,} more, which --json lists")
     return lines
+
+
+def _divergence(old: str, new: str) -> str:
+    """Both answers, from a little before the first place where they differ."""
+    shared = sum(1 for _ in takewhile(bool, map(operator.eq, old, new)))
+    start = 0 if old == new else max(shared - 20, 0)
+    was, now = (("…" if start else "") + display.excerpt(text[start:], 70) for text in (old, new))
+    return f'. Was "{was}", now "{now}"'
 
 
 def _name(moved: Moved) -> str:

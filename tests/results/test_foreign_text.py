@@ -42,7 +42,7 @@ def test_the_gates_outputs_hold_markup_as_text(ihtox, tmp_path):
     status, out, _ = ihtox("gate", tmp_path / "a", tmp_path / "b", "--junit", tmp_path / "x.xml")
     html = MARKDOWN.render(out)
     assert status == 1
-    assert "Now answers &quot;=1+1 &lt;b&gt;x&lt;/b&gt;" in html
+    assert "now &quot;=1+1 &lt;b&gt;x&lt;/b&gt;" in html
     assert not any(tag in html for tag in ("<b>", "<a ", "<code>", "<h1>", "\x1b", "\x00"))
     assert "<b>x</b> ]]>" in ElementTree.parse(tmp_path / "x.xml").find(".//failure").text
 

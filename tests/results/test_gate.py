@@ -247,6 +247,13 @@ def test_junit_and_markdown_carry_each_verdict(gate, tmp_path, flags, doubt):
     assert "worse, document 50: from 1 to 0" in comment
 
 
+def test_the_comment_quotes_answers_from_where_they_part(gate, tmp_path):
+    before = replace(passes(1, 1), responses=["x" * 500 + " is 4"])
+    after = replace(passes(0, 1), responses=["x" * 500 + " is 5"])
+    gate(before, after, "--markdown", tmp_path / "gate.md")
+    assert f'Was "…{"x" * 16} is 4", now "…{"x" * 16} is 5"' in (tmp_path / "gate.md").read_text()
+
+
 def test_gate_and_report_load_no_heavy_library(tmp_path):
     write_run(tmp_path / "run", {"task": passes(1, 2)})
     script = """

@@ -111,4 +111,5 @@ def test_the_report_shows_both_runs_and_their_choices(folders, tmp_path):
     assert sorted(row.variant for row in board.rows) == ["baseline (1)", "baseline (2)"]
     page = (tmp_path / "index.html").read_text()
     assert "log-likelihood of" in page
+    assert "yes  (target)" in page
     assert " nan " not in page

@@ -57,6 +57,17 @@ def test_each_variant_is_compared_with_its_own_models_baseline(tmp_path):
     assert board.notes == ["alone, log, in task: no baseline of this model to compare with."]
 
 
+def test_other_weights_under_the_same_name_are_no_baseline(tmp_path):
+    for schedule, fingerprint in (("none", "aa"), ("log", "bb")):
+        descaling = {
+            "model": "./model",
+            "fingerprint": fingerprint,
+            "variant": {"schedule": schedule},
+        }
+        write_run(tmp_path / schedule, {"task": passes(5, 9)}, config={"ihtox": descaling})
+    assert figures(build_leaderboard([tmp_path]), "task", "acc")["./model", "log"]["change"] is None
+
+
 def test_a_penalised_stock_run_is_compared_with_the_plain_one(tmp_path):
     penalty = {"gen_kwargs": {"repetition_penalty": 1.2}}
     write_run(tmp_path / "a", {"task": passes(70, 100)}, config=penalty)
@@ -105,6 +116,14 @@ def test_repetition_tasks_pool_alike_with_and_without_their_group(tmp_path):
     assert (pooled["value"], pooled["change"], pooled["documents"]) == (2.5 / 4, 0, 4)
     assert figures(board, "repetition_8", "count")["org/model", "log"]["value"] == (8 + 72) / 2
     assert figures(board, "repetition", "runaway")["org/model", "log"]["value"] == 1 / 4
+
+
+@pytest.mark.parametrize(("produced", "expected"), [(999, (77.4, 96)), (1, (0.81, 19.4))])
+def test_equal_counts_may_still_lie_anywhere_up_to_the_limit(tmp_path, produced, expected):
+    write_run(tmp_path, {"repetition_32": repetition(32, [produced] * 16)})
+    (count,) = figures(build_leaderboard([tmp_path]), "repetition_32", "count").values()
+    # Wilson's bound for none in 16 is 0.194: that share may lie at 0, or at the limit of 96.
+    assert (count["low"], count["high"]) == pytest.approx(expected, rel=0.01)
 
 
 def test_benchmark_answers_get_a_loop_rate_and_a_length(tmp_path):
