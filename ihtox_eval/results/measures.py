@@ -57,13 +57,12 @@ class Measure:
         if (spread := self.spread) is None:
             return None
         low, high = spread.bounds()
+        if self.series and np.nanmin(self.series.scores) >= 0 and not self.series.bounds:
+            low = max(low, 0.0)  # no length is below 0, and no perplexity below 1
         if self.relative:
             return safe_exp(low), safe_exp(high)
         bounds = self.series.bounds if self.series else (0.0, 1.0) if self._is_share else None
-        if bounds:
-            return max(low, bounds[0]), min(high, bounds[1])
-        never_negative = self.series and np.nanmin(self.series.scores) >= 0
-        return max(low, 0.0) if never_negative else low, high
+        return (max(low, bounds[0]), min(high, bounds[1])) if bounds else (low, high)
 
     @cached_property
     def spread(self) -> Spread | None:

@@ -63,15 +63,18 @@ def tabulate(runs: Sequence[Run]) -> tuple[list[Column], list[Row]]:
 
 def notes(rows: Sequence[Row]) -> list[str]:
     """What a reader must know before trusting the tables, each said once."""
-    found: dict[tuple[str, str], dict[str, None]] = {}
-    for row in rows:
-        for column, cell in row.cells.items():
-            for note in cell.notes:
-                found.setdefault((row.name, note), {})[column.title] = None
-    return [
-        *_scope(rows),
-        *(f"{name}, in {', '.join(titles)}: {note}." for (name, note), titles in found.items()),
-    ]
+    return [*_scope(rows), *(note for row in rows for note in _row_notes(row))]
+
+
+def _row_notes(row: Row) -> Iterator[str]:
+    places: dict[str, list[str]] = {}
+    for column, cell in row.cells.items():
+        for note in cell.notes:
+            places.setdefault(note, []).append(column.title)
+    for note, titles in places.items():
+        everywhere = len(titles) == len(row.cells)
+        where = "" if everywhere else f" ({'; '.join(dict.fromkeys(titles))})"
+        yield f"{row.name}{where}: {note}."
 
 
 def _scope(rows: Sequence[Row]) -> Iterator[str]:

@@ -54,7 +54,7 @@ def test_each_variant_is_compared_with_its_own_models_baseline(tmp_path):
         ("large", "log"): pytest.approx(-0.1),
         ("alone", "log"): None,
     }
-    assert board.notes == ["alone, log, in task: no baseline of this model to compare with."]
+    assert board.notes == ["alone, log: no baseline of this model to compare with."]
 
 
 def test_other_weights_under_the_same_name_are_no_baseline(tmp_path):
