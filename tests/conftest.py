@@ -2,6 +2,7 @@ import functools
 
 import pytest
 from hypothesis import settings
+from tiny import ARCHITECTURES, save_adapter, save_checkpoint, tiny_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -17,7 +18,6 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
     """checkpoint("llama") is the folder of a tiny model with a tokenizer and a chat template."""
-    from tiny import save_checkpoint, tiny_model
 
     @functools.cache
     def build(model_type="llama", **overrides):
@@ -25,6 +25,16 @@ def checkpoint(tmp_path_factory):
         return save_checkpoint(folder, tiny_model(model_type, **overrides))
 
     return build
+
+
+@pytest.fixture(scope="session", params=[*ARCHITECTURES, "llama+lora", "gpt2+lora"])
+def any_model(request, checkpoint, tmp_path_factory):
+    """The arguments that load a tiny model of each supported kind."""
+    model_type, _, adapted = request.param.partition("+")
+    arguments = {"path": checkpoint(model_type)}
+    if adapted:
+        arguments["peft"] = save_adapter(tmp_path_factory.mktemp("lora"), tiny_model(model_type))
+    return arguments
 
 
 @pytest.fixture

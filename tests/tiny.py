@@ -59,3 +59,18 @@ def save_checkpoint(folder, model):
     model.save_pretrained(folder)
     byte_tokenizer().save_pretrained(folder)
     return str(folder)
+
+
+def save_adapter(folder, model):
+    """A LoRA adapter on every linear layer, with weights that do change the model."""
+    from peft import LoraConfig, get_peft_model
+
+    config = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=4,
+        target_modules="all-linear",
+        init_lora_weights=False,
+        fan_in_fan_out=model.config.model_type == "gpt2",
+    )
+    get_peft_model(model, config).save_pretrained(folder)
+    return str(folder)

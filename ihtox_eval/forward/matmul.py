@@ -49,11 +49,13 @@ class _Widen(TorchFunctionMode):
     ) -> Any:
         if not kwargs and func in (functional.linear, torch.addmm):
             # GPT-2 stores its weights transposed and calls addmm.
-            operands = (args[1], args[2].T, args[0]) if func is torch.addmm else (*args, None)[:3]
-            inputs, weight, _ = operands
+            operands: Any = (
+                (args[1], args[2].T, args[0]) if func is torch.addmm else (*args, None)[:3]
+            )
+            inputs, weight = operands[:2]
             plain = type(weight) in (Tensor, torch.nn.Parameter)  # not a quantized subclass
             if plain and inputs.dtype == weight.dtype and _is_slow(weight.device, weight.dtype):
-                return _WideLinear.apply(*operands)
+                return _WideLinear.apply(*operands)  # type: ignore[no-untyped-call]
         return func(*args, **(kwargs or {}))
 
 

@@ -105,7 +105,7 @@ class Anatomy:
 
     def by_head(self, projection_input: Tensor) -> Tensor:
         """View [..., width] as [..., query heads, head size]; width need not be the hidden size."""
-        return projection_input.unflatten(-1, (self.n_heads, -1))
+        return torch.unflatten(projection_input, -1, (self.n_heads, -1))
 
     def write_to_residual(self, layer: int, projection_input: Tensor) -> Tensor:
         """What a layer's attention adds to the residual stream."""

@@ -37,7 +37,7 @@ def _recording(modules: Sequence[nn.Module]) -> Iterator[list[_Call]]:
 
 
 class Experiment:
-    """Every result is a change of the answer's logit, one for each trial. Call under no_grad."""
+    """Every result is a change of the answer's mean-centred logit, by trial. Use under no_grad."""
 
     def __init__(self, anatomy: Anatomy, trials: Sequence[Trial]) -> None:
         self._anatomy = anatomy
@@ -66,8 +66,10 @@ class Experiment:
 
     def _logit_at_ends(self, ends: Tensor) -> Tensor:
         with quick_matmul(self._anatomy.model, len(ends)):
-            logits = self._anatomy.logits(ends)
-        return logits.gather(1, self._answers.to(logits.device)[:, None])[:, 0].float()
+            logits = self._anatomy.logits(ends).float()
+        # A shift of all logits changes no probability, but on GPT-2 it drowns the answer's own.
+        logits = logits - logits.mean(-1, keepdim=True)
+        return logits.gather(1, self._answers.to(logits.device)[:, None])[:, 0]
 
     def _rerun(self, first_layer: int, edit: Callable[[Tensor], Tensor]) -> Tensor:
         """The corrupted pass from `first_layer` up, with that layer's head outputs edited."""
