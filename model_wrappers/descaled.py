@@ -19,15 +19,16 @@ from tqdm import tqdm
 
 from ihtox_eval.descaling.decoding import Job, decode
 from ihtox_eval.descaling.hooks import Descaled, descale
-from ihtox_eval.descaling.scoring import Score, score
+from ihtox_eval.descaling.scoring import score
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads.anatomy import Anatomy, check_supported
 from ihtox_eval.heads.names import Head
 from ihtox_eval.heads.selection import select_heads
-from ihtox_eval.model_wrappers import generation
-from ihtox_eval.model_wrappers.cache import use_own_table
-from ihtox_eval.model_wrappers.devices import resolve_device
+
+from . import generation
+from .cache import use_own_table
+from .devices import join_cpu_processes, resolve_device
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         self.speculate = bool(speculate)
         self._arguments = {k: v for k, v in kwargs.items() if k not in _PLACEMENT}
         kwargs["device"] = resolve_device(kwargs.get("device"))
+        join_cpu_processes(kwargs["device"])
         super().__init__(pretrained, **kwargs)
         if hasattr(self, "accelerator"):
             # HFLM shards only over several GPUs, and by the rank within one machine.
@@ -152,7 +154,7 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         requests: list[tuple[Any, list[int], list[int]]],
         disable_tqdm: bool = False,
         override_bs: int | None = None,
-    ) -> list[Score]:
+    ) -> list[tuple[float, bool]]:
         pairs = [self._fit_window(context, continuation) for _, context, continuation in requests]
         scores = {}
         # Rolling perplexity sets override_bs and calls once a batch: no bar for each call.
@@ -160,7 +162,7 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         with bar, self._descaled() as model:
             batch_size = override_bs or self._rows_at_once()
             for index, result in score(model, pairs, batch_size, self.softmax_dtype):
-                scores[index] = tuple(result)
+                scores[index] = result
                 if (key := requests[index][0]) is not None:
                     self.cache_hook.add_partial("loglikelihood", key, scores[index])
                 bar.update()

@@ -16,9 +16,7 @@ _MIN_PASS = 512
 _MAX_BRANCH_TOKENS = 1024  # in one tree, whose mask grows with the square
 
 
-class Score(NamedTuple):
-    log_likelihood: float
-    is_greedy: bool
+Score = tuple[float, bool]  # the log-likelihood, and whether greedy decoding gives the text
 
 
 class _Family(NamedTuple):
@@ -93,7 +91,7 @@ def _score_pass(
     lengths = [len(continuation) for _, continuation in members]
     parts = (torch.cat(chunks).cpu().split(lengths) for chunks in (log_probs, hits))
     for (index, _), log_prob, hit in zip(members, *parts, strict=True):
-        yield index, Score(float(log_prob.sum()), bool(hit.all()))
+        yield index, (float(log_prob.sum()), bool(hit.all()))
 
 
 @torch.inference_mode()

@@ -90,7 +90,7 @@ def _trim_mentions(text: str, spans: list[tuple[int, int]]) -> list[tuple[int, i
     lead = text[text.rfind("\n", 0, spans[0][0]) + 1 : spans[0][0]].rstrip(
         string.whitespace + "\"'“‘*`"
     )
-    first = lead[-1:].isalnum() and is_break(gap(0), gap(1), ":\n")
+    first = lead[-1:].isalnum() and is_break(gap(0), gap(1), ":.\n")
     ends_in_prose = bool(_PROSE.match(text, spans[-1][1]))
     last = ends_in_prose and is_break(gap(len(spans) - 2), gap(len(spans) - 3), ".!?\n")
     return spans[first : len(spans) - last]

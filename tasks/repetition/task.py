@@ -1,5 +1,6 @@
 """The lm-eval class behind every repetition task."""
 
+import copy
 import dataclasses
 import logging
 from typing import Any
@@ -9,9 +10,10 @@ from lm_eval.api.instance import Instance
 from lm_eval.api.task import ConfigurableTask
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.tasks.repetition.backend import describe_backend
-from ihtox_eval.tasks.repetition.documents import MAX_PREFILL, Options, choose_items
 from ihtox_eval.text.counting import MAX_TAIL, count_limit, score_repetition
+
+from .backend import describe_backend
+from .documents import MAX_PREFILL, Options, choose_items
 
 logger = logging.getLogger(__name__)
 
@@ -78,9 +80,7 @@ class RepetitionTask(ConfigurableTask):  # type: ignore[misc]
         self, doc: dict[str, Any], prompt: Any, tokenizer: Any, window: int | None
     ) -> dict[str, Any]:
         """The generation settings, with a budget that lets the response reach any outcome."""
-        settings = dict(
-            self.config.generation_kwargs, until=[*self.config.generation_kwargs["until"]]
-        )
+        settings: dict[str, Any] = copy.deepcopy(self.config.generation_kwargs)
         copies = count_limit(self._n) - self._prefill
         needed = copies * self._tokens_per_copy(doc["item"], tokenizer) + MAX_TAIL + 1
         given = [settings.pop(name) for name in _BUDGET_NAMES if name in settings]

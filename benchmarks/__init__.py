@@ -1,0 +1,1 @@
+"""Side-by-side speed and memory measurements. Run `python -m benchmarks --help`."""

@@ -1,0 +1,77 @@
+"""Two CPU processes under accelerate give the results of one."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from lm_eval.__main__ import cli_evaluate
+
+SCORING_TASK = """
+task: {kind}
+output_type: {kind}
+dataset_path: json
+dataset_kwargs: {{data_files: {{test: {data}}}}}
+test_split: test
+doc_to_text: "Say:"
+doc_to_target: {target}
+metric_list: [{{metric: {metric}}}]
+"""
+
+
+def answers(folder):
+    rows = (
+        (path.name.rpartition("_")[0], json.loads(line))
+        for path in folder.rglob("samples_*.jsonl")
+        for line in path.read_text(encoding="utf-8").split("\n")[:-1]
+    )
+    return {(task, row["doc_id"]): row["filtered_resps"][0] for task, row in rows}
+
+
+def test_two_processes_give_the_results_of_one(checkpoint, tmp_path, monkeypatch):
+    # Three documents of very different length: the ranks' shares are uneven.
+    data = tmp_path / "texts.jsonl"
+    data.write_text("".join(json.dumps({"text": " word" * n}) + "\n" for n in (3, 400, 9)))
+    for kind, target, metric in [
+        ("loglikelihood", '"{{text[:99]}}"', "acc"),
+        ("loglikelihood_rolling", "text", "bits_per_byte"),
+    ]:
+        task = SCORING_TASK.format(kind=kind, data=data, target=target, metric=metric)
+        (tmp_path / f"{kind}.yaml").write_text(task)
+    arguments = [
+        *("--model", "ihtox-descaled", "--device", "cpu", "--batch_size", "2", "--log_samples"),
+        *("--model_args", f"pretrained={checkpoint()},top_percent=25,max_length=700"),
+        *("--include_path", str(tmp_path), "--limit", "3"),
+        *("--tasks", "repetition_16,loglikelihood,loglikelihood_rolling"),
+    ]
+    monkeypatch.setattr(sys, "argv", ["lm_eval", *arguments, "--output_path", f"{tmp_path}/one"])
+    cli_evaluate()
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launch = [
+        *(sys.executable, "-m", "accelerate.commands.launch"),
+        *("--multi_gpu", "--num_processes", "2", "--main_process_port", str(port)),
+    ]
+    process = subprocess.run(
+        [*launch, "-m", "lm_eval", *arguments, "--output_path", tmp_path / "two"],
+        env=os.environ | {"IHTOX_CACHE_DIR": str(tmp_path / "cache"), "LMEVAL_LOG_LEVEL": "INFO"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert process.returncode == 0, process.stderr
+    assert "repetition_16 on rank 1" in process.stderr
+    assert process.stderr.count("This model does not copy") == 1  # said by each detection
+
+    one, two = answers(tmp_path / "one"), answers(tmp_path / "two")
+    assert len(one) == 9
+    assert one.keys() == two.keys()
+    for key, value in one.items():
+        if "repetition" in key[0]:
+            assert two[key] == value
+        else:
+            first, second = (float(v[0] if isinstance(v, list) else v) for v in (value, two[key]))
+            assert second == pytest.approx(first, rel=1e-5)

@@ -1,0 +1,43 @@
+"""lm-eval finds our model and tasks with no flag, and other programs pay nothing for it."""
+
+import os
+import subprocess
+import sys
+
+from lm_eval.tasks import TaskManager
+
+LOOK = """
+from lm_eval.api.registry import model_registry
+import lm_eval.models
+from lm_eval.tasks import TaskManager
+tasks = TaskManager(include_defaults=False).all_tasks
+print("hf" in model_registry, "ihtox-descaled" in model_registry, "repetition_512" in tasks)
+"""
+
+
+def python(code, folder, **environment):
+    command = [sys.executable, "-c", code]
+    return subprocess.check_output(command, cwd=folder, env=os.environ | environment, text=True)
+
+
+def test_the_hook_registers_from_any_folder(tmp_path):
+    assert python(LOOK, tmp_path).split() == ["True"] * 3
+
+
+def test_the_hook_can_be_switched_off_and_register_called_instead(tmp_path):
+    code = f"{LOOK}\nimport ihtox_eval\nihtox_eval.register()\nihtox_eval.register()\n{LOOK}"
+    found = python(code, tmp_path, IHTOX_NO_AUTOREGISTER="1").split()
+    assert found == ["True", "False", "False", "True", "True", "True"]
+
+
+def test_the_hook_imports_nothing_heavy(tmp_path):
+    modules = python("import sys; print(*sys.modules)", tmp_path).split()
+    assert "ihtox_eval._registration" in modules
+    assert not {"lm_eval", "torch", "pydantic", "logging"} & set(modules)
+
+
+def test_a_users_include_path_is_kept_and_wins(tmp_path):
+    (tmp_path / "mine.yaml").write_text("task: repetition_2\n")
+    index = TaskManager(include_path=str(tmp_path), include_defaults=False).task_index
+    assert index["repetition_2"].yaml_path == tmp_path / "mine.yaml"
+    assert "repetition_4" in index
