@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: run test lint bench
+
+run: $(READY)
+	$(BIN)/lm_eval --model ihtox-descaled --tasks repetition_512 --apply_chat_template --limit 12
+
+test: $(READY)
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# BENCH takes the options of `python -m benchmarks --help`.
+bench: $(READY) .venv-lens/ready
+	$(BIN)/python -m benchmarks $(BENCH)
+
+$(READY): pyproject.toml setup.py constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[code,vocab,dev]"
+	touch $@
+
+# TransformerLens has pins of its own.
+.venv-lens/ready: benchmarks/lens-requirements.txt
+	$(PYTHON) -m venv .venv-lens
+	.venv-lens/bin/pip install --quiet -r $<
+	touch $@
