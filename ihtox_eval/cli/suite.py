@@ -26,14 +26,12 @@ def command(
     tasks: Annotated[
         str | None, typer.Option(help="Comma-separated tasks.", show_default="the preset's")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Of the subsets and generated documents.")] = 0,
+    seed: Annotated[int, typer.Option(help="Of the subsets and generated documents.")] = 0,
     data_dir: Annotated[
         Path | None, typer.Option(help="Local benchmark data.", show_default="$IHTOX_DATA_DIR")
     ] = None,
     backend: Annotated[str, typer.Option(help="Any lm-eval model type.")] = MODEL_NAME,
-    model_args: Annotated[
-        str, typer.Option(help="As for lm-eval, such as dtype=bfloat16,device=cuda,batch_size=8.")
-    ] = "",
+    model_args: Annotated[str, typer.Option(help="As for lm-eval, such as dtype=bfloat16.")] = "",
     confirm_run_unsafe_code: Annotated[
         bool,
         typer.Option(

@@ -35,7 +35,7 @@ def _exam(doc: dict[str, Any]) -> str:
 _WIKITEXT = "EleutherAI/wikitext_document_level"
 _OTHER_UNITS = [
     Unit("loops_open", itemgetter("kind")),
-    Unit("loops_wikitext", itemgetter("article"), chat=False, hub_id=_WIKITEXT),
+    Unit("loops_wikitext", itemgetter("article"), hub_id=_WIKITEXT),
     Unit("copy_fidelity", itemgetter("kind")),
     Unit("generated_text", itemgetter("kind")),
     Unit("wikitext", lambda d: len(d["page"]), chat=False, hub_id=_WIKITEXT, stock="wikitext"),

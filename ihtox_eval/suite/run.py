@@ -26,6 +26,7 @@ from ihtox_eval.suite.variants import check_names
 
 logger = logging.getLogger(__name__)
 _PACKAGES = ("ihtox-eval", "lm-eval", "transformers", "torch")
+_NOISE = ("`--metadata`", "is defined, but", "not of type `str`", "already-initialized model")
 
 
 @dataclass
@@ -94,6 +95,8 @@ class _Run:
                 self.units[unit.name] = LoadedUnit(unit, self.backend, seed, data_dir)
 
     def claim(self, settings: Mapping[str, Any]) -> None:
+        if any(variant.schedule != "none" for variant in self.variants.values()):
+            say("choosing the heads (detection runs once for a model, then it is cached)")
         variants = {name: self.backend.describe(v) for name, v in self.variants.items()}
         self.folder.claim(settings, variants, {n: unit.identity for n, unit in self.units.items()})
 
@@ -154,15 +157,14 @@ def _check_data(units: Sequence[Unit], data_dir: Path | None) -> None:
 
 @contextlib.contextmanager
 def _quiet_libraries() -> Iterator[None]:
-    """Keep standard output for the result, and drop lm-eval's advice on a flag the suite lacks."""
+    """Keep standard output for the result, and drop lm-eval's warnings that users can't act on."""
 
     def is_relevant(record: logging.LogRecord) -> bool:
-        return "--metadata" not in record.getMessage()
+        return not any(phrase in record.getMessage() for phrase in _NOISE)
 
-    task_logger = logging.getLogger("lm_eval.api.task")
-    task_logger.addFilter(is_relevant)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        task_logger.removeFilter(is_relevant)
+    with contextlib.ExitStack() as stack:
+        for name in ("lm_eval.api.task", "lm_eval.models.huggingface"):
+            logging.getLogger(name).addFilter(is_relevant)
+            stack.callback(logging.getLogger(name).removeFilter, is_relevant)
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+        yield

@@ -19,9 +19,9 @@ from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import CODE_TASK, Unit
 from ihtox_eval.suite.subsets import allocate, stratified
 
-# For the time estimate only.
-_CHARACTERS_PER_TOKEN = 4
-_COST_OF_A_NEW_TOKEN = 5
+# For the time estimate only: a token of the budget costs as much as this many prompt characters.
+_FREE_TOKEN_WORK = 48
+_REPEATED_TOKEN_WORK = 16
 
 
 class LoadedUnit:
@@ -34,7 +34,7 @@ class LoadedUnit:
         for task in self.tasks.values():
             self._configure(task)
         self._samples = _choose_samples(unit, self.tasks, seed)
-        self.work = 1.0
+        self.work = 1
         self.identity = {
             "versions": {name: task.VERSION for name, task in self.tasks.items()},
             "chat_template": self._chat,
@@ -104,14 +104,15 @@ class LoadedUnit:
             )
             for request in task.instances:
                 digest.update(json.dumps([request.doc, request.args], sort_keys=True).encode())
-                self.work += sum(map(_work, request.args))
+                self.work += sum(_work(name, argument) for argument in request.args)
         return digest.hexdigest()[:16]
 
 
-def _work(argument: str | dict[str, Any]) -> float:
+def _work(task: str, argument: str | dict[str, Any]) -> int:
     if isinstance(argument, str):
-        return len(argument) / _CHARACTERS_PER_TOKEN
-    return _COST_OF_A_NEW_TOKEN * float(argument.get("max_gen_toks", 0))
+        return len(argument)
+    per_token = _REPEATED_TOKEN_WORK if task.startswith("repetition") else _FREE_TOKEN_WORK
+    return per_token * int(argument.get("max_gen_toks", 0))
 
 
 def _load(unit: Unit, backend: Backend, seed: int, data_dir: Path | None) -> dict[str, Any]:

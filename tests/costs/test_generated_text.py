@@ -15,9 +15,10 @@ REPLIES = {
 }
 
 
-def test_perplexity_is_the_judges_and_stands_beside_the_repetition_figures(checkpoint):
+@pytest.mark.parametrize("key", ["judge", "pretrained"])
+def test_perplexity_is_the_judges_and_stands_beside_the_repetition_figures(key, checkpoint):
     lm = Scripted(lambda doc: REPLIES[doc["kind"]])
-    results = run_task(lm, TASK, {"judge": checkpoint()}, limit=3)
+    results = run_task(lm, TASK, {key: checkpoint(), "schedule": "linear"}, limit=3)
 
     tokenizer, model, total, count = byte_tokenizer(), tiny_model(), 0.0, 0
     for sample, reply in zip(results["samples"][TASK], REPLIES.values(), strict=True):

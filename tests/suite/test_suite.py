@@ -18,9 +18,10 @@ from ihtox_eval.suite import run as suite_run
 from ihtox_eval.suite.run import run_suite
 from ihtox_eval.suite.variants import read_variants
 
-CHAT_TASKS = ["repetition_4", "loops_open", "copy_fidelity", "generated_text", "mmlu_pro"]
+CHAT_TASKS = ["repetition_4", "loops_open", "loops_wikitext", "copy_fidelity", "generated_text"]
+CHAT_TASKS += ["mmlu_pro"]
 CODE_TASK = "humaneval_plus_evalplus"
-PLAIN_TASKS = ["loops_wikitext", "wikitext", "arc_challenge"]
+PLAIN_TASKS = ["wikitext", "arc_challenge"]
 VARIANTS = "baseline: {schedule: none}\nstrong: {schedule: linear, heads: L0H1+L1H2}\n"
 
 
@@ -190,6 +191,28 @@ def test_changed_settings_are_never_mixed_in(suite, data, tmp_path):
     assert refused("tokenizer_sha was")
     save_checkpoint(tmp_path / "model", tiny_model(seed=1))
     assert refused("weights was")
+
+
+@pytest.mark.usefixtures("_no_report")
+def test_an_edited_head_file_is_another_variant(suite, ihtox, checkpoint, tmp_path):
+    heads, variants = tmp_path / "heads.json", tmp_path / "v.yaml"
+    ihtox("heads", checkpoint(), "-o", heads)
+    variants.write_text(json.dumps({"mine": {"heads": str(heads)}}))
+    assert suite("--variants", variants)[0] == 0
+    edited = json.loads(heads.read_text())
+    for scores in edited["heads"]:
+        scores["head"] = (scores["head"] + 1) % 4
+    heads.write_text(json.dumps(edited))
+    status, _, errors = suite("--variants", variants)
+    assert (status, "resolved_heads was" in errors) == (2, True)
+
+
+@pytest.mark.usefixtures("_no_report")
+def test_new_weights_are_noticed_on_a_stock_backend_too(suite, tmp_path):
+    for seed, expected in enumerate([0, 2]):
+        model = save_checkpoint(tmp_path / "model", tiny_model(seed=seed))
+        status, _, errors = suite("--backend", "hf", model=model)
+        assert (status, "weights was" in errors) == (expected, expected == 2)
 
 
 @pytest.mark.usefixtures("_no_report")
