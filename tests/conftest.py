@@ -12,6 +12,9 @@ settings.load_profile("seeded")
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("IHTOX_CACHE_DIR", str(tmp_path_factory.mktemp("ihtox-cache")))
+        rows = tmp_path_factory.mktemp("datasets-cache")
+        patch.setenv("HF_DATASETS_CACHE", str(rows))
+        patch.setattr("datasets.config.HF_DATASETS_CACHE", rows)
         yield
 
 
