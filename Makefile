@@ -5,7 +5,7 @@ READY := .venv/ready
 .PHONY: run test lint bench
 
 run: $(READY)
-	$(BIN)/lm_eval --model ihtox-descaled --tasks repetition_512 --apply_chat_template --limit 12
+	$(BIN)/lm_eval --model ihtox-descaled --tasks repetition_512 --apply_chat_template --limit 8
 
 test: $(READY)
 	$(BIN)/pytest

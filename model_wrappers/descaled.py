@@ -30,7 +30,7 @@ from . import generation
 from .cache import use_own_table
 from .devices import join_cpu_processes, resolve_device
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _PLACEMENT = {"batch_size", "max_batch_size", "device"}  # arguments that no answer depends on
@@ -47,7 +47,7 @@ class DescaledLM(HFLM):  # type: ignore[misc]
             raise InputError("tp_plan splits a layer's heads across ranks. Use parallelize=True.")
         if pretrained is None:
             pretrained = DEFAULT_MODEL
-            logger.warning("No `pretrained` in --model_args: using %s.", DEFAULT_MODEL)
+            logger.warning("No `pretrained` in --model_args: using %s", DEFAULT_MODEL)
         self.speculate = bool(speculate)
         self._arguments = {k: v for k, v in kwargs.items() if k not in _PLACEMENT}
         kwargs["device"] = resolve_device(kwargs.get("device"))
@@ -66,6 +66,8 @@ class DescaledLM(HFLM):  # type: ignore[misc]
 
     def set_variant(self, variant: Variant) -> None:
         """Switch the loaded model to another variant."""
+        if variant == Variant():
+            logger.info("These settings are the method of arXiv:2505.13514.")
         self._heads: list[Head] = [] if variant.schedule == "none" else self._select(variant)
         self.variant = variant
         self._decoding: list[dict[str, Any]] = []
@@ -137,10 +139,9 @@ class DescaledLM(HFLM):  # type: ignore[misc]
 
     @functools.cached_property
     def _largest_batch(self) -> int:
-        # lm-eval probes until memory runs out, which a CPU process does not survive.
-        return min(16, self.max_batch_size) if self.device.type == "cpu" else self._probe()
-
-    def _probe(self) -> int:
+        if self.device.type == "cpu":
+            # lm-eval probes until memory runs out, which a CPU process does not survive.
+            return int(min(16, self.max_batch_size))
         return int(super()._detect_batch_size())
 
     def _detect_batch_size(self, requests: Any = None, pos: int = 0) -> int:

@@ -37,7 +37,7 @@ def require_evalplus() -> None:
     except ImportError as error:
         raise InputError(
             f"HumanEval+ is scored by evalplus, which cannot be imported ({error}). "
-            "Install it with: pip install 'ihtox-eval[code]'"
+            "In a clone of ihtox-eval, run: pip install '.[code]'"
         ) from None
 
 

@@ -28,7 +28,7 @@ def wordfreq_frequencies(language: str) -> dict[str, float]:
         import wordfreq
     except ImportError as error:
         raise InputError(
-            "wordfreq is not installed. Run: pip install 'ihtox-eval[vocab]'"
+            "wordfreq is not installed. In a clone of ihtox-eval, run: pip install '.[vocab]'"
         ) from error
     if language not in (known := wordfreq.available_languages()):
         raise InputError(f"wordfreq has no language {language!r}. Use: {', '.join(sorted(known))}.")

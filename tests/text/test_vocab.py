@@ -97,7 +97,7 @@ def test_the_command_writes_lists_that_read_back(ihtox, tmp_path):
     [
         ([], "one source"),
         (["--counts", "c.csv", "--wordfreq", "en"], "one source"),
-        (["--wordfreq", "en"], "ihtox-eval[vocab]"),
+        (["--wordfreq", "en"], "pip install '.[vocab]'"),
     ],
 )
 def test_bad_arguments_exit_2(ihtox, tmp_path, monkeypatch, arguments, cause):
