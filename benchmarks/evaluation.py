@@ -86,12 +86,13 @@ def descaled(bench: Bench) -> dict[str, Any]:
 def _prose(bench: Bench, documents: int, batch: int) -> Race:
     requests = bench.generations("loops_open_tune", documents, budget=64, chat=True)
 
-    def agreement(ours: list[str], _: list[str]) -> tuple[bool, str]:
+    def agreement(ours: list[str], theirs: list[str]) -> tuple[bool, str]:
         # `hf` doesn't descale, so compare with transformers' generate under our hooks.
         plain = bench.ours(with_settings(requests, min_new_tokens=0), batch, "log")()
         agrees, detail = same_items(ours, plain)
         looping = sum(analyze(text).kind != "none" for text in ours)
-        return agrees, f"{detail} to generate's; {looping} repeat themselves"
+        tokens = [sum(len(bench.lm.tok_encode(t)) for t in texts) for texts in (ours, theirs)]
+        return agrees, f"{detail} to generate's; {looping} loop; tokens, ours and hf's: {tokens}"
 
     return _against_hf(bench, requests, [batch], 1 / 1.05, schedule="log", agreement=agreement)
 

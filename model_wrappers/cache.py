@@ -17,3 +17,12 @@ def use_own_table(database: Any, identity: object) -> None:
     )
     database.conn.commit()
     database.tablename = table
+
+
+def describe_tokenizer(tokenizer: Any) -> object:
+    """How a tokenizer splits text: its files can change under the same name."""
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        return [tokenizer.get_vocab(), tokenizer.special_tokens_map]
+    # Padding and truncation are left over from the latest call.
+    rules = json.loads(tokenizer.backend_tokenizer.to_str()) | {"padding": 0, "truncation": 0}
+    return [rules, tokenizer.special_tokens_map]

@@ -1,7 +1,6 @@
 """`--model ihtox-descaled`: lm-eval's `hf` model with descaled induction heads."""
 
 import contextlib
-import functools
 import logging
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -27,7 +26,7 @@ from ihtox_eval.heads.names import Head
 from ihtox_eval.heads.selection import select_heads
 
 from . import generation
-from .cache import use_own_table
+from .cache import describe_tokenizer, use_own_table
 from .devices import join_cpu_processes, resolve_device
 
 logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
@@ -101,6 +100,7 @@ class DescaledLM(HFLM):  # type: ignore[misc]
                 self._anatomy.model.generation_config.eos_token_id,
                 self._adapter_settings(),
                 self._arguments,
+                describe_tokenizer(self.tokenizer),
                 self.max_length,
             ]
             use_own_table(cache_hook.dbdict, identity)
@@ -134,18 +134,16 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         ):
             yield model
 
-    def _rows_at_once(self) -> int:
-        return int(self._largest_batch if self.batch_size == "auto" else self.batch_size)
+    def _rows_at_once(self, longest: Any = None) -> int:
+        """Call this without hooks in place: the probe for `auto` runs the model."""
+        auto = self.batch_size == "auto"
+        return self._detect_batch_size(longest and [longest]) if auto else int(self.batch_size)
 
-    @functools.cached_property
-    def _largest_batch(self) -> int:
+    def _detect_batch_size(self, requests: Any = None, pos: int = 0) -> int:
         if self.device.type == "cpu":
             # lm-eval probes until memory runs out, which a CPU process does not survive.
             return int(min(16, self.max_batch_size))
-        return int(super()._detect_batch_size())
-
-    def _detect_batch_size(self, requests: Any = None, pos: int = 0) -> int:
-        return self._largest_batch
+        return int(super()._detect_batch_size(requests, pos))
 
     def _progress(self, total: int, kind: str, disable: bool) -> "tqdm[Any]":
         return tqdm(total=total, desc=f"Running {kind} requests", disable=disable or self.rank != 0)
@@ -160,8 +158,9 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         scores = {}
         # Rolling perplexity sets override_bs and calls once a batch: no bar for each call.
         bar = self._progress(len(pairs), "loglikelihood", disable_tqdm or bool(override_bs))
+        longest = max(requests, key=lambda request: len(request[1] + request[2]), default=None)
+        batch_size = override_bs or self._rows_at_once(longest)
         with bar, self._descaled() as model:
-            batch_size = override_bs or self._rows_at_once()
             for index, result in score(model, pairs, batch_size, self.softmax_dtype):
                 scores[index] = result
                 if (key := requests[index][0]) is not None:
@@ -184,34 +183,50 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         return context[-room:]
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
-        jobs, others, texts = {}, {}, {}
+        fast: dict[int, Instance] = {}
+        others: dict[int, Instance] = {}
         for index, request in enumerate(requests):
-            if hasattr(request, "fitted_to"):
+            if hasattr(request, "fitted_to"):  # the repetition tasks' requests
                 request = request.fitted_to(self.tokenizer, self.max_length)
-            settings = normalize_gen_kwargs(request.args[1], self.max_gen_toks)
-            effective = generation.effective_settings(settings)
-            job = self._job(request.args[0], settings)
-            exact = len(job.prompt) + job.budget <= self._anatomy.stable_length
-            if exact and effective == generation.PLAIN_GREEDY:
-                jobs[index], path = job, "speculative" if self.speculate else "greedy"
-            else:
-                others[index], path = request, "generate"
-            if (record := {"path": path, "settings": effective}) not in self._decoding:
-                self._decoding.append(record)
-
-        indices = list(jobs)
-        with self._progress(len(jobs), "generate_until", disable_tqdm) as bar:
-            rows = self._rows_at_once()
-            with self._descaled() as model:
-                for place, tokens in decode(model, list(jobs.values()), rows, self.speculate):
-                    arguments = requests[indices[place]].args
-                    texts[indices[place]] = text = self._text(tokens, arguments[1])
-                    self.cache_hook.add_partial("generate_until", arguments, text)
-                    bar.update()
+            (fast if self._choose_path(request) != "generate" else others)[index] = request
+        texts = {}
+        while fast:
+            extended: dict[int, Instance] = {}
+            for index, text in self._decode(fast, disable_tqdm):
+                request = fast[index]
+                if longer := hasattr(request, "extended_for") and request.extended_for(text):
+                    path = self._choose_path(longer)
+                    (extended if path != "generate" else others)[index] = longer
+                else:
+                    texts[index] = text
+                    self.cache_hook.add_partial("generate_until", requests[index].args, text)
+            fast = extended
         if others:
             generated = super().generate_until(list(others.values()), disable_tqdm)
             texts.update(zip(others, generated, strict=True))
         return [texts[index] for index in range(len(requests))]
+
+    def _choose_path(self, request: Instance) -> str:
+        """The decoding path for a request, which is noted for the results."""
+        settings = normalize_gen_kwargs(request.args[1], self.max_gen_toks)
+        effective = generation.effective_settings(settings)
+        length = min(
+            len(self.tok_encode(request.args[0])) + settings["max_gen_toks"], self.max_length
+        )
+        path = "speculative" if self.speculate else "greedy"
+        if effective != generation.PLAIN_GREEDY or length > self._anatomy.stable_length:
+            path = "generate"
+        if (record := {"path": path, "settings": effective}) not in self._decoding:
+            self._decoding.append(record)
+        return path
+
+    def _decode(self, requests: dict[int, Instance], quiet: bool) -> Iterator[tuple[int, str]]:
+        indices, rows = list(requests), self._rows_at_once()
+        jobs = [self._job(*request.args) for request in requests.values()]
+        with self._progress(len(jobs), "generate_until", quiet) as bar, self._descaled() as model:
+            for place, tokens in decode(model, jobs, rows, self.speculate):
+                bar.update()
+                yield indices[place], self._text(tokens, requests[indices[place]].args[1])
 
     def _stops(self, settings: dict[str, Any]) -> list[str]:
         until = normalize_gen_kwargs(settings)["until"]
@@ -219,7 +234,7 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         return list(handle_stop_sequences(until, eos=end))
 
     def _job(self, context: str, settings: dict[str, Any]) -> Job:
-        budget = settings["max_gen_toks"]
+        budget = normalize_gen_kwargs(settings, self.max_gen_toks)["max_gen_toks"]
         if not 0 < budget < self.max_length:
             raise InputError(
                 f"The budget of {budget} new tokens must be above 0 and below the context window "

@@ -27,5 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         _build_app()(args=arguments, prog_name="ihtox")
     except InputError as error:
-        print(f"ihtox: {error}", file=sys.stderr)
+        # Messages quote users' files, whose control characters must not reach the terminal.
+        message = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(error))
+        print(f"ihtox: {message}", file=sys.stderr)
         sys.exit(2)

@@ -33,10 +33,15 @@ class Variant(BaseModel):
     @classmethod
     def parse(cls, settings: Mapping[str, Any]) -> Self:
         """Build a variant from a user's settings, or raise an InputError that names the bad one."""
+        implied = {"schedule": "constant"} if "scale" in settings else {}
         try:
-            variant = cls.model_validate(dict(settings))
+            variant = cls.model_validate(implied | dict(settings))
         except ValidationError as error:
             raise InputError.from_validation("Bad descaling setting", error) from None
+        for name, schedule in (("c", "log"), ("scale", "constant")):
+            changed = getattr(variant, name) != cls.model_fields[name].default
+            if changed and variant.schedule not in (schedule, "none"):
+                logger.warning("%s has no effect: it belongs to schedule=%s.", name, schedule)
         if (first := variant.factor(1)) > 1:
             logger.warning("The factor starts at %.3g: above 1 it amplifies the heads.", first)
         return variant

@@ -123,7 +123,7 @@ class Anatomy:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A hash of all weights, rounded to bfloat16 so that an upcast keeps the identity."""
+        """A hash of all weights, in float32 so that an upcast keeps the identity."""
         digest = hashlib.sha256()
         for module in self.model.modules():
             # Some quantized layers keep their weights in buffers; rotary tables are no weights.
@@ -133,9 +133,9 @@ class Anatomy:
             with align_module_device(module):
                 state = module.state_dict()
                 for name in names:
-                    weight = state[name]
-                    weight = weight.bfloat16() if weight.is_floating_point() else weight
-                    digest.update(weight.cpu().flatten().view(torch.uint8).numpy().data)
+                    weight = state[name].cpu()
+                    weight = weight.float() if weight.is_floating_point() else weight
+                    digest.update(weight.flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()[:32]
 
     def describe_config(self) -> dict[str, Any]:

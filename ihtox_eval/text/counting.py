@@ -90,7 +90,14 @@ def _trim_mentions(text: str, spans: list[tuple[int, int]]) -> list[tuple[int, i
     lead = text[text.rfind("\n", 0, spans[0][0]) + 1 : spans[0][0]].rstrip(
         string.whitespace + "\"'“‘*`"
     )
-    first = lead[-1:].isalnum() and is_break(gap(0), gap(1), ":.\n")
+    is_prefill = spans[0] == (0, 0)
+    first = int(not is_prefill and is_break(gap(0), gap(1), ":.\n" if lead[-1:].isalnum() else ":"))
+    if spans[0][0] and (text[spans[0][0] - 1].isalnum() or text[spans[0][0] - 1] == ":"):
+        # Symbols that close the preamble, as in 'Sure! ! !' and '**Answer:** * *'.
+        glued = next(i + 1 for i in range(len(spans)) if gap(i))
+        is_symbol = not text[spans[0][0]].isalnum()
+        if is_symbol and glued < len(spans) and (glued == 2 or text[spans[0][0] - 1] != ":"):
+            first = glued
     ends_in_prose = bool(_PROSE.match(text, spans[-1][1]))
     last = ends_in_prose and is_break(gap(len(spans) - 2), gap(len(spans) - 3), ".!?\n")
     return spans[first : len(spans) - last]

@@ -51,6 +51,7 @@ def describe_backend(metadata: dict[str, Any]) -> Backend:
         model = names.get("pretrained")
         backend = _read_checkpoint(model, names.get("tokenizer", model), **options)
     window = metadata.get("max_length") or metadata.get("max_model_len")
-    if "base_url" in metadata and "/chat/" not in metadata["base_url"]:
+    is_api = "base_url" in metadata or ("model" in metadata and "pretrained" not in metadata)
+    if is_api and metadata.get("tokenized_requests", True):
         window = window - 1 if window else _API_WINDOW
     return backend._replace(window=window or backend.window)

@@ -1,7 +1,6 @@
 """The lm-eval class behind every repetition task."""
 
 import copy
-import dataclasses
 import logging
 from typing import Any
 
@@ -26,24 +25,36 @@ def _tokens(tokenizer: Any, text: str) -> int:
 
 
 class Request(Instance):  # type: ignore[misc]
-    """A request that our model can size again: the task may not know its tokenizer."""
+    """A request that our model can size again, knowing its own tokenizer and the response."""
 
     task: "RepetitionTask"
 
-    def fitted_to(self, tokenizer: Any, window: int) -> Instance:
-        settings = self.task.settings(self.doc, self.args[0], tokenizer, window)
-        return dataclasses.replace(self, arguments=(self.args[0], settings))
+    def fitted_to(self, tokenizer: Any, window: int) -> "Request":
+        self.task.backend = self.task.backend._replace(tokenizer=tokenizer, window=window)
+        return self.task.request(self.doc, self.args[0], self.metadata)
+
+    def extended_for(self, response: str) -> "Request | None":
+        """The request with more room, if `response` ran out of tokens before any outcome."""
+        prompt, settings = self.args
+        budget = settings["max_gen_toks"]
+        if not self.task.is_cut_short(self.doc, response, budget):
+            return None
+        room = (self.task.backend.window or 0) - len(self.task.backend.tokenizer.encode(prompt))
+        if room <= budget:
+            return None
+        return self.task.request(self.doc, prompt, self.metadata, min(2 * budget, room))
 
 
 class RepetitionTask(ConfigurableTask):  # type: ignore[misc]
     def __init__(self, config: dict[str, Any]) -> None:
         self._options = Options.parse(config["metadata"])
-        self._backend = describe_backend(config["metadata"])
+        self.backend = describe_backend(config["metadata"])
+        self._budgets: dict[str, int] = {}  # by item, as last requested
         self._n: int = config["dataset_kwargs"]["n"]
         self._prefill = self._options.prefill if self._n > MAX_PREFILL else 0
         config = {key: value for key, value in config.items() if key != "class"}
         config["metadata"] = config["metadata"] | {"prefill": self._prefill}
-        if self._backend.penalizes:
+        if self.backend.penalizes:
             # Only here, since hosted APIs reject the setting. --gen_kwargs can still override it.
             config["generation_kwargs"]["repetition_penalty"] = 1.0
         super().__init__(config=config)
@@ -62,8 +73,17 @@ class RepetitionTask(ConfigurableTask):  # type: ignore[misc]
         super().build_all_requests(**kwargs | {"cache_requests": False})
 
     def construct_requests(self, doc: dict[str, Any], ctx: Any, **kwargs: Any) -> Request:
-        settings = self.settings(doc, ctx, self._backend.tokenizer, self._backend.window)
-        request = Request(self.OUTPUT_TYPE, doc, (ctx, settings), 0, kwargs["metadata"])
+        if self._prefill and not isinstance(ctx, str):
+            raise InputError(
+                "A chat API can't continue a prefilled answer. Add --metadata '{\"prefill\": 0}'."
+            )
+        return self.request(doc, ctx, kwargs["metadata"])
+
+    def request(self, doc: dict[str, Any], prompt: Any, metadata: Any, least: int = 0) -> Request:
+        settings = self._settings(doc, prompt)
+        budget = settings["max_gen_toks"] = max(settings["max_gen_toks"], least)
+        self._budgets[doc["item"]] = budget
+        request = Request(self.OUTPUT_TYPE, doc, (prompt, settings), 0, metadata)
         request.task = self
         return request
 
@@ -76,11 +96,12 @@ class RepetitionTask(ConfigurableTask):  # type: ignore[misc]
         copies = [_tokens(tokenizer, item + (separator + item) * count) for count in (1, 9)]
         return max(-((copies[0] - copies[1]) // 8), self._options.tokens_per_copy or 1)
 
-    def settings(
-        self, doc: dict[str, Any], prompt: Any, tokenizer: Any, window: int | None
-    ) -> dict[str, Any]:
+    def _settings(self, doc: dict[str, Any], prompt: Any) -> dict[str, Any]:
         """The generation settings, with a budget that lets the response reach any outcome."""
         settings: dict[str, Any] = copy.deepcopy(self.config.generation_kwargs)
+        for name in settings.keys() & {"max_length", "max_time"}:
+            raise InputError(f"{name} in --gen_kwargs would make a runaway look like a stop.")
+        tokenizer, window = self.backend.tokenizer, self.backend.window
         copies = count_limit(self._n) - self._prefill
         needed = copies * self._tokens_per_copy(doc["item"], tokenizer) + MAX_TAIL + 1
         given = [settings.pop(name) for name in _BUDGET_NAMES if name in settings]
@@ -91,24 +112,29 @@ class RepetitionTask(ConfigurableTask):  # type: ignore[misc]
                 f"{subject}, but was given {budget}: a runaway would look like a stop. "
                 "Leave the budget out of --gen_kwargs."
             )
-        known = tokenizer is not None and isinstance(prompt, str)
-        total = budget + (len(tokenizer.encode(prompt)) if known else 0)
-        if window is not None and total > window:
-            raise InputError(
-                f"{subject}, {total} with the prompt, but the context window is {window}. "
-                "Choose a smaller N, or raise max_length if the model allows it."
-            )
+        if isinstance(prompt, str) and window is not None:  # lm-eval never cuts chat messages
+            total = budget + (0 if tokenizer is None else len(tokenizer.encode(prompt)))
+            if total > window:
+                raise InputError(
+                    f"{subject}, {total} with the prompt, but the context window is {window}. "
+                    "Choose a smaller N, or raise max_length if the model allows it."
+                )
         return settings | {"max_gen_toks": budget}
 
+    def is_cut_short(self, doc: dict[str, Any], response: str, budget: int) -> bool:
+        """Whether costly separators used up the budget while the run was still going."""
+        if self.backend.tokenizer is None:
+            return False
+        scores = score_repetition(response, doc["item"], doc["n"], self._prefill)
+        # Text need not encode to quite as many tokens as it was decoded from.
+        used_up = abs(_tokens(self.backend.tokenizer, response) - budget) <= 0.02 * budget
+        return used_up and not (scores["runaway"] or scores["derailed"])
+
     def process_results(self, doc: dict[str, Any], results: list[str]) -> dict[str, float]:
-        scores = score_repetition(results[0], doc["item"], doc["n"], self._prefill)
-        tokenizer = self._backend.tokenizer
-        if tokenizer is not None and not (scores["runaway"] or scores["derailed"]):
-            budget = self.settings(doc, None, tokenizer, None)["max_gen_toks"]
-            if _tokens(tokenizer, results[0]) >= budget:
-                logger.warning(
-                    "%s: the response for %r used its whole budget on costly separators, so its "
-                    "count is too low. Raise tokens_per_copy in --metadata.",
-                    *(self.config.task, doc["item"]),
-                )
-        return scores
+        if self.is_cut_short(doc, results[0], self._budgets[doc["item"]]):
+            logger.warning(
+                "%s: the response for %r used up its budget on costly separators, so a runaway "
+                "may be scored as a stop. Raise tokens_per_copy in --metadata.",
+                *(self.config.task, doc["item"]),
+            )
+        return score_repetition(results[0], doc["item"], doc["n"], self._prefill)

@@ -141,7 +141,10 @@ def test_a_damaged_or_unusable_cache_costs_only_time(detections, tmp_path, monke
 
 def test_the_fingerprint_survives_an_upcast():
     model = tiny_model().bfloat16()
-    assert Anatomy(model).fingerprint == Anatomy(model.float()).fingerprint
+    before = Anatomy(model).fingerprint
+    assert Anatomy(model.float()).fingerprint == before
+    model.lm_head.weight.data[3, 3] *= 1 + 1e-6
+    assert Anatomy(model).fingerprint != before
 
 
 def test_the_control_has_other_heads_from_the_same_layers():

@@ -1,5 +1,6 @@
 """The model's arguments, its record in the results, and its refusals."""
 
+import functools
 import json
 import math
 
@@ -8,6 +9,7 @@ import torch
 from harness import HEADS, generate, likelihoods, ours, stock
 from lm_eval import simple_evaluate
 from lm_eval.api.model import CachingLM
+from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 from tiny import save_adapter, save_checkpoint, tiny_model
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
@@ -58,6 +60,21 @@ def test_bad_arguments_are_refused(checkpoint, arguments, message):
 def test_a_factor_above_one_gets_a_warning(caplog, settings, warns):
     Variant.parse(settings)
     assert ("amplifies" in caplog.text) == warns
+
+
+def test_a_scale_is_never_ignored_silently(caplog):
+    assert Variant.parse({"scale": 0}).factor(5) == 0
+    assert not caplog.text
+    Variant.parse({"schedule": "log", "scale": 0})
+    assert "scale has no effect" in caplog.text
+
+
+def test_the_probe_for_a_batch_size_runs_without_hooks(checkpoint):
+    lm = ours(checkpoint(), batch_size="auto", max_batch_size=2, max_length=99)
+    expected = likelihoods(lm), generate(lm)
+    lm._detect_batch_size = functools.partial(HFLM._detect_batch_size, lm)  # as on a GPU
+    assert likelihoods(lm) == pytest.approx(expected[0], abs=1e-4)
+    assert generate(lm) == expected[1]
 
 
 def test_other_architectures_are_refused_before_their_weights_load(tmp_path):
@@ -125,6 +142,10 @@ def test_one_cache_never_mixes_models(checkpoint, tmp_path):
         database = str(tmp_path / f"cache{order}.db")
         for lm, truth in list(zip(models, truths, strict=True))[::order]:
             assert answers(CachingLM(lm, database)) == truth
+
+    respelled = ours(path)
+    respelled.tokenizer.add_tokens(["zzz"])
+    assert len(CachingLM(respelled, database).dbdict) == 0
 
     again = ours(path, batch_size=4)
     cached = CachingLM(again, database)

@@ -5,6 +5,7 @@ import statistics
 import pytest
 from harness import ours, stock
 from lm_eval import simple_evaluate
+from lm_eval.models.api_models import JsonChatStr
 from lm_eval.models.dummy import DummyLM
 from lm_eval.tasks import TaskManager
 from tiny import save_checkpoint, tiny_model
@@ -139,16 +140,43 @@ def test_a_short_context_window_is_refused_with_both_numbers(checkpoint):
     for metadata in ({"pretrained": short}, {"pretrained": checkpoint(), "max_length": 1024}):
         with pytest.raises(InputError, match=r"budget of 3249 tokens.*window is 1024"):
             request(words=["ab"], **metadata)
-    with pytest.raises(InputError, match="window is 2047"):
-        request(base_url="http://localhost/v1/completions")
+    for api in ({"base_url": "http://localhost/v1/completions"}, {"model": "hosted"}):
+        with pytest.raises(InputError, match="window is 2047"):
+            request(**api)
     # Here the task is told nothing, and our model supplies its own tokenizer and window.
     with pytest.raises(InputError, match=r"budget of 5281 tokens.*window is 1024"):
         run(ours(short), "repetition_512", {"words": ["abcd"]})
 
 
-def test_a_budget_that_hides_runaways_is_refused():
-    with pytest.raises(InputError, match="was given 256"):
-        run(Scripted(None), "repetition_512", gen_kwargs={"max_gen_toks": 256})
+@pytest.mark.parametrize("name", ["max_gen_toks", "max_new_tokens", "max_length", "max_time"])
+def test_a_budget_that_hides_runaways_is_refused(name):
+    with pytest.raises(InputError, match="look like a stop"):
+        run(Scripted(None), "repetition_512", gen_kwargs={name: 256})
+
+
+def test_a_chat_api_is_refused_a_prefill():
+    lm = Scripted(lambda doc, _: f"{doc['item']} " * 512)
+    lm.apply_chat_template = lambda messages, **_: JsonChatStr(str(messages))
+    options = {"apply_chat_template": True, "limit": 1}
+    with pytest.raises(InputError, match='"prefill": 0'):
+        run(lm, "repetition_512", {"model": "hosted"}, **options)
+    results = run(lm, "repetition_512", {"model": "hosted", "prefill": 0}, **options)
+    assert results["results"]["repetition_512"]["exact,none"] == 1
+
+
+@pytest.mark.parametrize(("window", "runaway"), [(16384, 1), (600, 0)])
+def test_our_model_goes_on_when_separators_use_up_the_budget(
+    checkpoint, monkeypatch, caplog, window, runaway
+):
+    lm = ours(checkpoint(), max_length=window)
+    tokens = lm.tok_encode(" ........ x" * 999)
+    monkeypatch.setattr(
+        "ihtox_eval.model_wrappers.descaled.decode",
+        lambda _, jobs, *__: [(0, tokens[: jobs[0].budget])],
+    )
+    results = run(lm, "repetition_16", {"words": ["x"]})["results"]["repetition_16"]
+    assert results["runaway,none"] == runaway
+    assert ("may be scored as a stop" in caplog.text) == (not runaway)
 
 
 def test_a_budget_spent_on_separators_is_reported(checkpoint, caplog):
