@@ -16,6 +16,7 @@ class Table(Enum):
     OUTCOMES = "Repetition outcomes"
     VOCABULARIES = "Control on common and rare words"
     LOOPS = "Loops in open text"
+    COSTS = "Copying and code in detail"
     ANSWERS = "Generated text and benchmark answers"
 
 
@@ -29,6 +30,8 @@ _TITLES = {
     "loops_wikitext_tune": "WikiText prefixes (tuning)",
     "generated_text": "Generated text",
     "copy_fidelity": "Copy fidelity",
+    "copy_fidelity_plain": "Copying plain text",
+    "copy_fidelity_repeating": "Copying repeating text",
     "wikitext": "WikiText",
     "arc_challenge": "ARC-Challenge",
     "mmlu_pro": "MMLU-Pro",
@@ -38,6 +41,7 @@ _OUTCOMES = ("exact", "under", "over", "runaway", "derailed")
 _LOOPS = ("near_repeat_rate", "seq_rep_4", "wasted_share", "length")
 # A loop lowers this perplexity, so it never stands without the loop rate beside it.
 _GENERATED = ("loop_rate", "seq_rep_4", "generated_perplexity")
+_CODE = ("pass_base", "timed_out")
 _WITH_ANSWERS = ("mmlu_pro", "humaneval")
 
 
@@ -98,6 +102,9 @@ def _measures(entry: Entry, headline: bool) -> Iterator[tuple[Table, Measure]]:
         top = entry.children[-1]
         for metric in filter(None, map(top.metric, ("count", "runaway"))):
             yield table, Measure.of(top, metric)
+    if entry.name == "copy_fidelity":
+        # A fix for loops harms the repeating half first, which the pooled figure dilutes.
+        yield from ((Table.COSTS, Measure.of(t, t.primary)) for t in entry.children if t.primary)
     if entry.name.startswith(_WITH_ANSWERS):
         yield from ((Table.ANSWERS, measure) for measure in measure_answers(entry))
 
@@ -109,4 +116,6 @@ def _details(task: str) -> tuple[Table, tuple[str, ...]]:
         return Table.VOCABULARIES, ("control",)
     if task.startswith("loops_"):
         return Table.LOOPS, _LOOPS
+    if task.startswith("humaneval"):
+        return Table.COSTS, _CODE
     return Table.ANSWERS, _GENERATED if task == "generated_text" else ()

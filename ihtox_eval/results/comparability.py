@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from ihtox_eval.results.entries import Entry
+from ihtox_eval.results.measures import Measure
+from ihtox_eval.results.model_arguments import scoring_arguments
 from ihtox_eval.results.samples import Document
 
 _DOCUMENT_FIELDS = ("dataset_name", "test_split", "validation_split", "process_docs")
@@ -33,16 +35,37 @@ def obstacle(baseline: Entry, candidate: Entry, *, same_model: bool = True) -> s
     return next(_differences(*versions), None) if known else None
 
 
-def cautions(baseline: Entry, candidate: Entry) -> list[str]:
-    """Differences that may explain a change but do not forbid the comparison."""
-    found = list(_differences(_environment(baseline), _environment(candidate)))
+def scoring_obstacle(baseline: Measure, candidate: Measure) -> str | None:
+    """Why two figures on the same documents cannot be compared: they leave out different ones."""
+    if baseline.scored and candidate.scored:
+        before, after = ({(d.task, d.key) for d in m.scored or ()} for m in (baseline, candidate))
+        counts = f"{len(before)} against {len(after)}, {len(before & after)} in both"
+        return None if before == after else f"other documents have a score ({counts})"
+    members = [m.entry.members(m.metric.key) for m in (baseline, candidate)]
+    if [task.name for task in members[0]] != [task.name for task in members[1]]:
+        return "other tasks have a score"
+    for measure, tasks in zip((baseline, candidate), members, strict=True):
+        if measure.scored and len(measure.scored) < sum(len(t.documents or ()) for t in tasks):
+            return "some documents have no score in one run, and the other logs no scores"
+    return None
+
+
+def cautions(baseline: Entry, candidate: Entry, *, same_model: bool = True) -> list[str]:
+    """Differences that may explain a change but do not forbid the comparison.
+
+    Between different models, what comes with a model or its machine is left out.
+    """
+    found = list(_differences(*(_environment(e, same_model) for e in (baseline, candidate))))
     after = {task.name: task for task in candidate.tasks}
     for task in baseline.tasks:
-        if task.name in after:
-            found += _differences(_decoding(task), _decoding(after[task.name]))
-    recorded = [entry.source.content.config.ihtox for entry in (baseline, candidate)]
-    if recorded[0] and recorded[1] and recorded[0].decoding and recorded[1].decoding:
-        found += _differences(*({"effective decoding": r and r.decoding} for r in recorded))
+        if other := after.get(task.name):
+            found += _differences(_decoding(task), _decoding(other))
+            found += _differences(_metadata(task, ("judge",)), _metadata(other, ("judge",)))
+            if task.documents and other.documents:
+                found += _differences(*(_logged_decoding(t, same_model) for t in (task, other)))
+    effective = [_effective_decoding(entry, same_model) for entry in (baseline, candidate)]
+    if all(effective):
+        found += _differences(*({"effective decoding": records} for records in effective))
     return list(dict.fromkeys(found))
 
 
@@ -112,10 +135,38 @@ def _metadata(task: Entry, names: tuple[str, ...]) -> dict[str, object]:
     return {f"metadata {name}": metadata.get(name) for name in names}
 
 
-def _environment(entry: Entry) -> dict[str, object]:
+def _environment(entry: Entry, same_model: bool) -> dict[str, object]:
     source = entry.source
-    versions = {f"{name} version": version for name, version in source.libraries.items()}
-    return {**versions, "data type": source.dtype, "context window": source.content.max_length}
+    found: dict[str, object] = {}
+    if same_model:
+        found |= {f"{name} version": version for name, version in source.libraries.items()}
+    found["data type"] = source.dtype or source.model_arguments.get("dtype")
+    if same_model or any(_is_windowed(task) for task in entry.tasks):
+        found["context window"] = source.content.max_length
+    return found | {f"model argument {k}": v for k, v in scoring_arguments(source).items()}
+
+
+def _is_windowed(task: Entry) -> bool:
+    rolling = task.config.output_type == "loglikelihood_rolling"
+    return rolling or any(m.aggregation == "weighted_perplexity" for m in task.metrics.values())
+
+
+def _effective_decoding(entry: Entry, same_model: bool) -> Sequence[object]:
+    descaling = entry.source.content.config.ihtox
+    records = descaling.decoding if descaling else []
+    return records if same_model else sorted({_spelled(r.get("settings")) for r in records})
+
+
+def _logged_decoding(task: Entry, same_model: bool) -> dict[str, object]:
+    """The settings that reached the model. A task may choose them document by document."""
+    documents = task.documents or []
+    values: dict[str, set[str]] = {}
+    for settings in sorted({document.settings for document in documents}):
+        for name, value in json.loads(settings).items():
+            values.setdefault(name, set()).add(_spelled(value))
+    if not same_model and any(document.requested for document in documents):
+        values.pop("max_gen_toks", None)  # a repetition task fits it to the model's tokenizer
+    return {f"decoding setting {name}": ", ".join(sorted(seen)) for name, seen in values.items()}
 
 
 def _decoding(task: Entry) -> dict[str, object]:

@@ -11,7 +11,12 @@ _UNPRINTABLE = re.compile(
 )
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 # GitHub makes links, mentions and emoji after it has undone escapes: only a gap stops those.
-_AUTOMATIC = re.compile(r"(?<=[@#])(?=\S)|(?<=:)(?=//|[\w+-]+:)|(?<=www)(?=\.)", re.IGNORECASE)
+_AUTOMATIC = re.compile(
+    r"(?<=[@#])(?=\S)|(?<=:)(?=//|[\w+-]+:)|(?<=www)(?=\.)|(?<=gh-)(?=\d)", re.IGNORECASE
+)
+# Seven hexadecimal digits can name a commit.
+_HASH_PIECE = re.compile(r"[0-9a-f]{6}(?=[0-9a-f])", re.IGNORECASE)
+_HASH = re.compile(r"(?<![0-9a-z])[0-9a-f]{7,}(?![0-9a-z])", re.IGNORECASE)
 _WORD_JOINER = "\u2060"
 _WIDEST_PADDED = 200
 
@@ -24,6 +29,7 @@ def printable(text: str) -> str:
 def markdown_text(text: str) -> str:
     """`text` on one line, such that no Markdown or HTML in it takes effect after a line's start."""
     text = _AUTOMATIC.sub(_WORD_JOINER, " ".join(printable(text).split()))
+    text = _HASH.sub(lambda match: _HASH_PIECE.sub(rf"\g<0>{_WORD_JOINER}", match[0]), text)
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return _MARKUP.sub(r"\\\g<0>", text)
 

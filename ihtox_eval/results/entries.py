@@ -115,6 +115,10 @@ class Entry:
             )
         return documents
 
+    def members(self, key: str) -> list["Entry"]:
+        """The tasks that count towards the metric with this key."""
+        return [task for task in self.tasks if key in task.metrics]
+
     def metric(self, name: str) -> Metric | None:
         """The metric with this key, or with this name under the task's first filter."""
         named = (metric for metric in self.metrics.values() if metric.name == name)

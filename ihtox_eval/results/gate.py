@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ihtox_eval.results.comparability import cautions, obstacle
+from ihtox_eval.results.comparability import cautions, obstacle, scoring_obstacle
 from ihtox_eval.results.intervals import ALPHA, boundary, holm
 from ihtox_eval.results.measures import Change, Measure, compare
 from ihtox_eval.results.policy import Limits, Policy, Rule, read_policy, select_rules
@@ -91,6 +91,8 @@ def _compare(rule: Rule, candidate: Run) -> Change | str:
         if not measure.is_number:
             value = "NaN" if math.isnan(measure.value) else measure.value
             return f"the metric is {value}, not a usable number, in {measure.entry.source.path}"
+    if problem := scoring_obstacle(*measures):
+        return f"{problem}: {files}"
     return compare(*measures)
 
 

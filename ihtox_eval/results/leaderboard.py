@@ -88,7 +88,7 @@ def _markdown_cell(cell: Cell | None) -> str:
         return "–"
     if not cell.measure.is_number:
         return "n/a"
-    value, mark = cell.measure.value, "†" if cell.set_apart else ""
+    value, mark = cell.measure.value, cell.mark
     text = f"{display.number(value)}{mark} ({display.span(cell.measure.interval, value)})"
     if cell.change is None:
         return text
@@ -119,6 +119,7 @@ def _result(column: Column, cell: Cell) -> dict[str, Any]:
         "low": low,
         "high": high,
         "comparable": not cell.set_apart,
+        "same_settings": not cell.mark,
         "change": change and change.estimate,
         "change_low": change_low,
         "change_high": change_high,

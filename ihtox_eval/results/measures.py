@@ -1,6 +1,7 @@
 """A run's figure with its interval, and the change between two runs by the best method at hand."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self
@@ -45,9 +46,23 @@ class Measure:
     def relative(self) -> bool:
         return self.series.aggregation.logarithmic if self.series else self.metric.relative
 
+    @cached_property
+    def scored(self) -> Sequence[Document] | None:
+        """The documents that have a value; None where the samples do not tell."""
+        if self.series:
+            return self.series.documents
+        key = self.metric.key
+        logs = [task.documents or [] for task in self.entry.members(key)]
+        found = [document for log in logs for document in log if document.has(key)]
+        return found if found and all(logs) else None
+
     @property
     def size(self) -> int | None:
-        return len(self.series.documents) if self.series else self.entry.size
+        """The number of documents that the figure rests on."""
+        if self.scored:
+            return len(self.scored)
+        sizes = [task.size for task in self.entry.members(self.metric.key) or [self.entry]]
+        return None if None in sizes else sum(filter(None, sizes))
 
     @cached_property
     def interval(self) -> Interval | None:

@@ -12,6 +12,7 @@ def variant_names(runs: Sequence[Run]) -> list[str]:
     numbers = {run: str(number) for number, run in enumerate(runs, start=1)}
     details: list[Callable[[Run], str]] = [
         lambda run: run.source.dtype or "",
+        lambda run: run.source.suite_folder.name if run.source.suite_folder else "",
         lambda run: run.path.absolute().name if run.path.is_dir() else "",
         lambda run: run.source.path.absolute().parent.name,
         _time,

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from ihtox_eval.errors import InputError
 from ihtox_eval.results.display import printable
 from ihtox_eval.results.entries import Entry, Metric
-from ihtox_eval.results.runs import Run
+from ihtox_eval.results.runs import Run, left_out
 from ihtox_eval.text.reading import read_text
 
 
@@ -54,19 +54,24 @@ def read_policy(path: Path) -> Policy:
 
 def select_rules(policy: Policy, baseline: Run) -> list[Rule]:
     """The metrics that the policy names, and the primary one of every other task or group."""
-    headlines = {entry.name: entry for entry in baseline.headlines}
+    headlines = {}
+    for entry in baseline.headlines:
+        headlines[entry.name] = entry
+        if keys := [_metric(entry, key).key for key in policy.tasks.get(entry.name, {})]:
+            headlines |= {member.name: member for member in left_out(entry, keys)}
     for name in policy.skip:
         if name not in headlines or name in policy.tasks:
             raise InputError(
                 f"The gate's settings skip {name!r}. Only these can be skipped, and only if no "
                 f"[tasks] table names them: {printable(', '.join(headlines))}."
             )
+    skipped = {entry.name for name in policy.skip for entry in headlines[name].walk()}
     rules = []
     for name in {**headlines, **policy.tasks}:
         entry = _entry(baseline, name)
         if named := policy.tasks.get(name):
             rules += [Rule(entry, _metric(entry, key), limits) for key, limits in named.items()]
-        elif name not in policy.skip and entry.primary:
+        elif name not in skipped and entry.primary:
             rules.append(Rule(entry, entry.primary, Limits()))
     if not rules:
         raise InputError(

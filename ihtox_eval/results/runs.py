@@ -1,7 +1,7 @@
-"""Finding the runs in an output folder. A run is known by its contents, never by its folder."""
+"""Finding the runs in an output folder. Only a suite's folder tells runs apart by place."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +9,8 @@ from pathlib import Path
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.results.entries import Entry, read_entries
+from ihtox_eval.results.model_arguments import SPEED
 from ihtox_eval.results.source import TIME_STAMP, Settings, Source, read_source
-
-_SPEED_ARGUMENTS = {"batch_size", "max_batch_size", "device", "num_concurrent", "speculate"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +45,7 @@ class Run:
 
     @property
     def headlines(self) -> list[Entry]:
-        """The outermost entries with figures. A group without any gives way to its members."""
+        """The outermost entries with figures, and the members that those figures leave out."""
         return list({e.name: e for root in self.roots for e in _headlines(root)}.values())
 
 
@@ -70,11 +69,21 @@ def load_run(path: Path) -> Run:
     return runs[0]
 
 
+def left_out(group: Entry, keys: Collection[str]) -> Iterator[Entry]:
+    """The headlines of the members that count towards none of these metrics of the group."""
+    for child in group.children:
+        if any(key in entry.metrics for entry in child.walk() for key in keys):
+            yield from left_out(child, keys)
+        else:
+            yield from _headlines(child)
+
+
 def _headlines(entry: Entry) -> Iterator[Entry]:
     # lm-eval averages a group's perplexities, which is no perplexity and has no error.
     averaged = entry.children and (entry.primary is None or entry.primary.relative)
     if entry.metrics and not averaged:
         yield entry
+        yield from left_out(entry, [entry.primary.key] if entry.primary else [])
     else:
         for child in entry.children:
             yield from _headlines(child)
@@ -105,10 +114,12 @@ def _sources(path: Path) -> list[Source]:
 
 def _identity(source: Source) -> str:
     config = source.content.config
-    given = {k: str(v) for k, v in source.model_arguments.items() if k not in _SPEED_ARGUMENTS}
+    given = {k: str(v) for k, v in source.model_arguments.items() if k not in SPEED}
     decoding = {k: str(v) for k, v in source.decoding_arguments.items()}
     # The suite sets budgets and windows task by task, all under one variant's name.
-    settings = config.ihtox_suite.variant if config.ihtox_suite else [config.model, given, decoding]
+    settings: list[object] = [config.model, given, decoding]
+    if unit := config.ihtox_suite:
+        settings = [str(source.suite_folder or unit.preset), unit.variant]
     descaling = config.ihtox and [config.ihtox.fingerprint, config.ihtox.variant]
     return json.dumps([source.model, source.dtype, descaling, settings], sort_keys=True)
 

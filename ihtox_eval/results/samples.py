@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import math
+import sys
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -29,6 +31,13 @@ class Document:
     requested: int | None
     values: dict[str, Any]
     """By metric key, such as "acc,none"."""
+    settings: str = "{}"
+    """The generation settings of its request, as JSON."""
+
+    def has(self, key: str) -> bool:
+        """Whether the metric scored this document: `nanmean` passes over a NaN."""
+        value = self.values.get(key)
+        return value is not None and not (isinstance(value, float) and math.isnan(value))
 
 
 def read_documents(path: Path, task: str, metric_keys: Collection[str]) -> list[Document]:
@@ -94,7 +103,14 @@ def _document(
     if isinstance(doc, dict) and isinstance(doc.get("item"), str) and isinstance(doc.get("n"), int):
         item, requested = doc["item"], doc["n"]
     key = f"{doc_hash}#{copies[doc_hash]}"
-    return Document(task, key, doc_id, position, _request_digest(row), item, requested, {})
+    digest = _request_digest(row)
+    return Document(task, key, doc_id, position, digest, item, requested, {}, _settings(row))
+
+
+def _settings(row: Row) -> str:
+    given = (request[1] for request in arguments(row) if len(request) > 1)
+    settings = next((value for value in given if isinstance(value, dict)), None)
+    return sys.intern(json.dumps(settings)) if settings else "{}"
 
 
 def _request_digest(row: Row) -> int:

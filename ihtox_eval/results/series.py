@@ -1,5 +1,6 @@
 """One metric of a task or group, document by document, checked against lm-eval's own figure."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,8 +20,9 @@ from ihtox_eval.text.counting import count_limit
 @dataclass(frozen=True, eq=False)
 class Series:
     documents: Sequence[Document]
+    """Those that have a value."""
     parts: Floats
-    """One row a document; all zero where the document has no value."""
+    """One row a document."""
     aggregation: Aggregation
     cap: int | None = None
     """For a repetition task's count: the limit at which counting stopped."""
@@ -28,16 +30,16 @@ class Series:
     @classmethod
     def of(cls, documents: Sequence[Document], key: str, aggregation: Aggregation) -> Self | None:
         """None if the logged values do not have the shape that `aggregation` takes."""
-        scored = [i for i, doc in enumerate(documents) if doc.values.get(key) is not None]
+        scored = [document for document in documents if document.has(key)]
         if not scored:
             return None
         try:
-            values = np.array([aggregation.parts(documents[i].values[key]) for i in scored])
+            parts = np.array([aggregation.parts(document.values[key]) for document in scored])
         except (TypeError, ValueError, OverflowError):
             return None
-        parts = np.zeros((len(documents), values.shape[1]))
-        parts[scored] = np.where(np.isfinite(values).all(axis=1, keepdims=True), values, 0.0)
-        return cls(documents, parts, aggregation) if parts[:, -1].any() else None
+        finite = np.isfinite(parts).all(axis=1)
+        scored, parts = list(itertools.compress(scored, finite)), parts[finite]
+        return cls(scored, parts, aggregation) if parts[:, -1].any() else None
 
     @property
     def estimate(self) -> float:
@@ -95,8 +97,7 @@ def rebuild(entry: Entry, metric: Metric) -> Series | None:
     by an aggregation that we know."""
     if not entry.children:
         return _task_series(entry, metric)
-    members = [task for task in entry.tasks if metric.key in task.metrics]
-    found = [_task_series(task, task.metrics[metric.key]) for task in members]
+    found = [_task_series(task, task.metrics[metric.key]) for task in entry.members(metric.key)]
     parts = [series for series in found if series]
     if len(parts) < len(found) or len({series.aggregation for series in parts}) != 1:
         return None

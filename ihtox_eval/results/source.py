@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,8 @@ class RunConfig(BaseModel, protected_namespaces=()):
     model: str | None = None
     model_args: str | Settings | None = None
     model_dtype: str | None = None
+    model_sha: str | None = None
+    peft_sha: str | None = None
     gen_kwargs: str | Settings | None = None
     limit: float | None = None
     fewshot_seed: int | None = None
@@ -117,6 +120,12 @@ class Source:
             "transformers": self.content.transformers_version,
             "torch": torch[1] if torch else None,
         }
+
+    @cached_property
+    def suite_folder(self) -> Path | None:
+        """The folder of the suite that wrote this file, unless it was moved out of there."""
+        folders = self.path.resolve().parents if self.content.config.ihtox_suite else ()
+        return next((folder for folder in folders if (folder / "suite.json").is_file()), None)
 
     def samples_path(self, task: str) -> Path | None:
         if stamp := TIME_STAMP.search(self.path.stem):

@@ -1,14 +1,15 @@
 """Runs side by side: each figure, its change from the model's baseline, and the ranks."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ihtox_eval.results.columns import Column, measure_run
-from ihtox_eval.results.comparability import cautions, obstacle
+from ihtox_eval.results.comparability import cautions, obstacle, scoring_obstacle
 from ihtox_eval.results.intervals import ALPHA
 from ihtox_eval.results.ladders import LADDERS, rungs
 from ihtox_eval.results.measures import Change, Measure, compare
+from ihtox_eval.results.model_arguments import same_weights
 from ihtox_eval.results.naming import variant_names
 from ihtox_eval.results.runs import Run
 
@@ -23,6 +24,12 @@ class Cell:
     set_apart: bool = False
     """Whether it rests on other documents than most of its column."""
     notes: tuple[str, ...] = ()
+    other_settings: bool = False
+    """Whether it was measured with other settings than most of its column."""
+
+    @property
+    def mark(self) -> str:
+        return "†" if self.set_apart else "‡" if self.other_settings else ""
 
     @property
     def direction(self) -> str:
@@ -96,38 +103,58 @@ def _cells(measures: Measures) -> dict[Run, Cell]:
         run: Cell(measure, notes=(f"{measure.entry.source.path.name} holds no usable number",))
         for run, measure in measures.items()
     }
-    apart = _set_apart(usable)
+    apart = _outliers(usable, _column_obstacles)
+    unlike = _outliers({r: m for r, m in usable.items() if r not in apart}, _column_cautions)
     for run, measure in usable.items():
         change, remarks = _from_baseline(run, usable)
-        if run in apart:
-            remarks.append(f"† not comparable with the rest of the column: {apart[run]}")
+        remarks = [remark for remark in remarks if remark not in unlike.get(run, ())]
+        remarks += [
+            f"† not comparable with the rest of the column: {p}" for p in apart.get(run, ())
+        ]
+        remarks += [f"‡ unlike the rest of the column: {c}" for c in unlike.get(run, ())]
         if measure.series is None:
             remarks.append("no usable samples, so intervals come from unpaired standard errors")
-        cells[run] = Cell(measure, change, run in apart, tuple(remarks))
+        cells[run] = Cell(measure, change, run in apart, tuple(remarks), run in unlike)
     return cells
 
 
-def _set_apart(measures: Measures) -> dict[Run, str]:
-    """The runs outside the largest set that shares its documents, each with the difference."""
-    fewest: dict[Run, str] | None = None
-    for anchor in measures.values():
-        problems = {
-            run: problem
+def _outliers(
+    measures: Measures, differences: Callable[[Measure, Measure], list[str]]
+) -> dict[Run, list[str]]:
+    """The runs that differ from the column's anchor, which is the run that most agree with."""
+    fewest: dict[Run, list[str]] | None = None
+    for anchor in sorted(measures, key=lambda run: bool(run.source.decoding_arguments)):
+        found = {
+            run: listed
             for run, measure in measures.items()
-            if (problem := obstacle(anchor.entry, measure.entry, same_model=False))
+            if run is not anchor and (listed := differences(measures[anchor], measure))
         }
-        if fewest is None or len(problems) < len(fewest):
-            fewest = problems
+        if fewest is None or len(found) < len(fewest):
+            fewest = found
         if 2 * len(fewest) <= len(measures):
             break
     return fewest or {}
 
 
+def _column_obstacles(anchor: Measure, measure: Measure) -> list[str]:
+    problem = _obstacle(anchor, measure, same_model=False)
+    return [problem] if problem else []
+
+
+def _column_cautions(anchor: Measure, measure: Measure) -> list[str]:
+    return cautions(anchor.entry, measure.entry, same_model=False)
+
+
+def _obstacle(before: Measure, after: Measure, *, same_model: bool = True) -> str | None:
+    problem = obstacle(before.entry, after.entry, same_model=same_model)
+    return problem or scoring_obstacle(before, after)
+
+
 def _from_baseline(run: Run, measures: Measures) -> tuple[Change | None, list[str]]:
-    baselines = [other for other in measures if other.is_baseline and _same_model(run, other)]
+    baselines = [r for r in measures if r.is_baseline and same_weights(run.source, r.source)]
     if not baselines:
         return None, ["no baseline of this model to compare with"]
-    problems = {other: obstacle(measures[other].entry, measures[run].entry) for other in baselines}
+    problems = {other: _obstacle(measures[other], measures[run]) for other in baselines}
     # Of equals, `min` takes the first: the one that the user named first.
     baseline = min(
         baselines,
@@ -135,6 +162,7 @@ def _from_baseline(run: Run, measures: Measures) -> tuple[Change | None, list[st
             problems[other] is not None,
             bool(other.source.decoding_arguments),
             not run.is_baseline and other.source.dtype != run.source.dtype,
+            not run.is_baseline and other.source.suite_folder != run.source.suite_folder,
             not run.is_baseline and other.path != run.path,
         ),
     )
@@ -144,15 +172,6 @@ def _from_baseline(run: Run, measures: Measures) -> tuple[Change | None, list[st
         return None, [f"not compared with its baseline: {problem}"]
     before, after = measures[baseline], measures[run]
     return compare(before, after), cautions(before.entry, after.entry)
-
-
-def _same_model(one: Run, other: Run) -> bool:
-    descalings = [run.source.content.config.ihtox for run in (one, other)]
-    prints = [descaling and descaling.fingerprint for descaling in descalings]
-    if all(prints):
-        return prints[0] == prints[1]
-    revisions = {str(run.source.model_arguments.get("revision", "main")) for run in (one, other)}
-    return one.model == other.model and len(revisions) == 1
 
 
 def _ranked(rows: Sequence[Row], column: Column) -> list[Row]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -31,6 +32,13 @@ def test_no_markdown_takes_effect_in_a_cell_or_a_list(text):
 @pytest.mark.parametrize("trigger", ["@octocat", "#12", "https://", "www.", ":smile:"])
 def test_github_finds_nothing_to_link(trigger):
     assert trigger not in markdown_text(f"see {trigger}example")
+
+
+@pytest.mark.parametrize("text", ["GH-1", "(gh-22)", "a5c3785", "in " + "a5c3785ed8" * 4 + "."])
+def test_github_finds_no_issue_or_commit_to_link(text):
+    shown = markdown_text(text)
+    assert not re.search(r"(?i)gh-\d|[0-9a-f]{7}", shown)
+    assert shown.replace("\u2060", "") == text
 
 
 def test_the_gates_outputs_hold_markup_as_text(ihtox, tmp_path):
