@@ -19,6 +19,8 @@ class Table:
     first: Row
     rest: Iterator[Row]
     delimiter: str
+    above: list[Row]
+    """The rows that were passed over as titles."""
 
 
 def open_table(
@@ -31,12 +33,15 @@ def open_table(
     """
     # The csv module has one limit per process, by default less than a long answer.
     csv.field_size_limit(max(csv.field_size_limit(), limit + 1))
+    passed: list[dict[str, list[str]]] = []
     for number, line in enumerate(itertools.islice(lines, LOOKAHEAD_LINES), start=1):
         splits = {delimiter: _split(line, delimiter) for delimiter in DELIMITERS}
         if fitting := [delimiter for delimiter, cells in splits.items() if is_first(cells)]:
             delimiter = max(fitting, key=lambda delimiter: len(splits[delimiter]))
             rest = _rows(lines, number, delimiter, name, limit)
-            return Table((number, splits[delimiter]), rest, delimiter)
+            above = [(n, title[delimiter]) for n, title in enumerate(passed, start=1)]
+            return Table((number, splits[delimiter]), rest, delimiter, above)
+        passed.append(splits)
     return None
 
 

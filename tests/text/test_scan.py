@@ -33,6 +33,10 @@ def chat(**message):
     return {"choices": [{"message": {"role": "assistant", **message}}]}
 
 
+def turn(role, content):
+    return {"role": role, "content": content}
+
+
 def sample(doc_id, text, name="none", task="a"):
     return {
         "doc_id": doc_id,
@@ -51,6 +55,14 @@ LOGS = {
     "chat": jsonl(chat(content=t) for t in TEXTS),
     "reasoning": jsonl(chat(content=None, reasoning_content=t) for t in TEXTS),
     "tool calls": jsonl(chat(tool_calls=[{"function": {"arguments": t}}]) for t in TEXTS),
+    "function call": jsonl(chat(content=None, function_call={"arguments": t}) for t in TEXTS),
+    "message": jsonl({"message": {"content": t}, "answer": "42"} for t in TEXTS),
+    "user's message": jsonl({"message": turn("user", "Hi"), "response": t} for t in TEXTS),
+    "bare prompt": jsonl({"message": {"content": "Hi"}, "response": t} for t in TEXTS),
+    "transcript": jsonl({"message": turn(r, t)} for t in TEXTS for r in ("user", "assistant")),
+    "gold answer": jsonl({"messages": [turn("assistant", t)], "answer": "42"} for t in TEXTS),
+    "examples": jsonl({"messages": [turn("assistant", "42")], "response": t} for t in TEXTS),
+    "question": jsonl({"messages": [turn("user", "Hi")], "answer": t} for t in TEXTS),
     "completions": jsonl([{"choices": [{"text": t} for t in TEXTS]}]),
     "batch": jsonl({"response": {"body": chat(content=t)}, "error": None} for t in TEXTS),
     "responses": jsonl(
@@ -66,6 +78,7 @@ LOGS = {
     "commas": table(","),
     "semicolons": table(";", above="Model answers;;\r\n;;\r\n\r\n"),
     "tabs": table("\t"),
+    "bars": table("|"),
 }
 
 
@@ -90,7 +103,7 @@ def test_every_shape_of_log_gives_the_same_counts(run, shape):
     assert counts(run(LOGS[shape], "--json")) == (4, 1, 1)
 
 
-@pytest.mark.parametrize("shape", ["chat", "semicolons"])
+@pytest.mark.parametrize("shape", ["chat", "semicolons", "bars"])
 def test_gzipped_utf16_on_standard_input(ihtox, monkeypatch, shape):
     data = gzip.compress(LOGS[shape].encode("utf-16"))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
@@ -114,6 +127,15 @@ def test_a_field_is_a_column_or_a_path(run):
     assert counts(run(nested, "--json", "--field", "a.b.1")) == (4, 1, 1)
 
 
+@pytest.mark.parametrize("index", ["id", ""])
+def test_a_row_of_data_is_not_taken_for_the_header(run, index):
+    log = f"{index},type,said\n" + "".join(f"{n},text,{'again ' * 40}\n" for n in range(3))
+    status, _, err = run(log, "--fail-above", 0.02, name="log.csv")
+    assert status == 2
+    assert "line 1 and line 2 could both be the header" in err
+    assert counts(run(log, "--json", "--field", "said", name="log.csv")) == (3, 3, 0)
+
+
 def test_plain_text_is_one_output_or_one_a_line(run):
     text = "Answer\nwords, text, more\n\n" + '{"title": "a' + " fine" * 50
     assert counts(run(text, "--json")) == (1, 1, 0)
@@ -134,6 +156,7 @@ def test_fail_above(run, rate, status):
     assert run(LOGS["chat"], "--fail-above", rate)[0] == status
 
 
+UNANSWERED = {"messages": [turn("assistant", "Hi"), turn("user", "Go on")], "answer": LOOP}
 PERPLEXITY = {"arguments": {"gen_args_0": {"arg_0": "text"}}, "resps": [["-12.5"]]}
 
 
@@ -145,6 +168,7 @@ PERPLEXITY = {"arguments": {"gen_args_0": {"arg_0": "text"}}, "resps": [["-12.5"
         (LOGS["chat"] + "[" * 100_000, [], "line 5: JSON that is nested too deeply"),
         (LOGS["chat"] + '{"choices": [{"message": 3}]}', [], "line 5: an unknown layout"),
         (LOGS["array"][:-1], [], "ends inside an array"),
+        (jsonl([UNANSWERED]), [], "'messages' and 'answer' could both be the output"),
         (jsonl([PERPLEXITY]), [], "generates none"),
         (jsonl([{"prompt": "a", "said": "b"}]), [], "(fields: 'prompt', 'said')"),
         (jsonl([{"output": "a", "response": "b"}]), [], "Choose one with --field"),

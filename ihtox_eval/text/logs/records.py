@@ -14,7 +14,7 @@ from pathlib import Path
 from ihtox_eval.errors import InputError
 from ihtox_eval.text.logs.shapes import OUTPUT_NAMES, ShapeError, find_outputs, output_name
 from ihtox_eval.text.reading import read_lines, source_name
-from ihtox_eval.text.tables import open_table
+from ihtox_eval.text.tables import DELIMITERS, Table, open_table
 
 MAX_RECORD_CHARACTERS = 5_000_000
 _SNIFF_LINES = 5
@@ -93,7 +93,7 @@ def _sniff(head: list[str], field: str | None) -> LogFormat:
 
 def _is_header(line: str) -> bool:
     """Column names, an output's among them. Prose has a space after each comma; headers do not."""
-    cells = [cell.strip('"') for cell in re.split(r"[,;\t]", line.strip().casefold())]
+    cells = [cell.strip('"') for cell in re.split(f"[{DELIMITERS}]", line.strip().casefold())]
     names = len(cells) > 1 and all(map(_COLUMN_NAME.fullmatch, cells))
     return names and any(not set(usual).isdisjoint(cells) for usual in OUTPUT_NAMES)
 
@@ -132,6 +132,8 @@ def _table_records(lines: Iterator[str], name: str, field: str | None) -> Iterat
             f"{name} has no header row with a column named {wanted}. Name the column that holds "
             "the outputs with --field."
         )
+    if field is None:
+        _check_header(table, name)
     header = table.first[1]
     chosen = column(header)
     index = header.index(chosen or "")
@@ -143,6 +145,18 @@ def _table_records(lines: Iterator[str], name: str, field: str | None) -> Iterat
             yield Record(line, problem=f"{len(cells)} cells where the header has {width}")
         elif any(cells) or len(header) == 1:
             yield Record(line, [cells[index]], chosen)
+
+
+def _check_header(table: Table, name: str) -> None:
+    """Under a header of unknown names, a row of data with a cell such as "text" looks like one."""
+    first, header = table.first
+    for line, cells in table.above:
+        # The first column is left out, since an index often has no name.
+        if any(cells) and sum(map(bool, cells[1:])) >= sum(map(bool, header[1:])):
+            raise InputError(
+                f"{name}: line {line} and line {first} could both be the header. Name the column "
+                "that holds the outputs with --field."
+            )
 
 
 def _json_records(lines: Iterator[str], name: str, field: str | None) -> Iterator[Record]:

@@ -20,7 +20,7 @@ def output_name(names: Iterable[str]) -> str | None:
     """The one among a record's fields or a table's columns that is usually a model's output."""
     names = list(names)
     for usual in OUTPUT_NAMES:
-        found = [name for name in names if name.strip().casefold() in usual]
+        found = _names(names, usual)
         if len(found) > 1:
             raise InputError(
                 f"{found[0]!r} and {found[1]!r} could both be the output. Choose one with --field."
@@ -28,6 +28,10 @@ def output_name(names: Iterable[str]) -> str | None:
         if found:
             return found[0]
     return None
+
+
+def _names(names: Iterable[str], usual: tuple[str, ...]) -> list[str]:
+    return [name for name in names if name.strip().casefold() in usual]
 
 
 def find_outputs(record: object, field: str | None) -> tuple[str, list[str]]:
@@ -53,12 +57,27 @@ def _recognize(record: dict[str, Any]) -> tuple[str, list[str]]:
         return reply
     if "role" in record:
         return "messages", _assistant_turns([record])
+    if not _names(record, OUTPUT_NAMES[0]) and (turns := _conversation(record)):
+        return "messages", turns
     if (name := output_name(record)) is not None:
         return name, _texts(record[name], name)
+    if isinstance(record.get("message"), dict):  # someone else's turn, and no reply beside it
+        return "message", []
     if "messages" in record:
         return "messages", _assistant_turns(record["messages"])
     fields = ", ".join(repr(key[:30]) for key in list(record)[:12]) or "none"
     raise ShapeError(f"no field is known to hold an output (fields: {fields}); use --field")
+
+
+def _conversation(record: dict[str, Any]) -> list[str]:
+    """The assistant's turns in `messages`. A field such as `answer` beside them is a reference."""
+    messages = record.get("messages")
+    if not isinstance(messages, list) or not (turns := _assistant_turns(messages)):
+        return []
+    # Unless the conversation ends on a question, to which that field may be the reply.
+    if messages[-1]["role"] == "user" and (rivals := _names(record, OUTPUT_NAMES[1])):
+        raise ShapeError(f"'messages' and {rivals[0]!r} could both be the output; use --field")
+    return turns
 
 
 def _lm_eval_responses(record: dict[str, Any]) -> list[str]:
@@ -85,8 +104,11 @@ def _api_reply(record: dict[str, Any]) -> tuple[str, list[str]] | None:
         ]
     if record.get("object") == "response":
         return "output", [_join(map(_message, record["output"]))] if record["output"] else []
-    if isinstance(record.get("message"), dict):
-        return "message", [_message(record["message"])]
+    if isinstance(message := record.get("message"), dict):
+        # Without a role, a message beside a field such as `response` is the prompt.
+        role = message.get("role") or ("user" if _names(record, OUTPUT_NAMES[0]) else "assistant")
+        if role == "assistant":
+            return "message", [_message(message)]
     for wrapper in ("response", "body"):
         if isinstance(inner := record.get(wrapper), dict) and (reply := _api_reply(inner)):
             return reply
@@ -107,7 +129,7 @@ def _message(message: dict[str, Any]) -> str:
         reasoning or message.get("thinking") or message.get("summary"),
         message.get("content"),
         message.get("refusal"),
-        *(call.get("arguments") for call in [message, *calls]),
+        *(call.get("arguments") for call in [message, message.get("function_call") or {}, *calls]),
     ]
     return _join(_content(part) for part in parts)
 
