@@ -1,14 +1,14 @@
 """The two halves of copy_fidelity."""
 
 import dataclasses
-from typing import Any
 
 import datasets
-from lm_eval.api.task import ConfigurableTask
 from pydantic import BaseModel, NonNegativeInt, PositiveInt, ValidationError
 
 from ihtox_eval.costs.copying import Half, exercises, is_exact_copy
 from ihtox_eval.errors import InputError
+
+from ..base import UncachedTask
 
 
 class _Metadata(BaseModel):
@@ -18,10 +18,7 @@ class _Metadata(BaseModel):
     prefill: NonNegativeInt = 1  # shared with the repetition tasks; here only 0 differs
 
 
-class CopyFidelity(ConfigurableTask):  # type: ignore[misc]
-    def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__(config={key: value for key, value in config.items() if key != "class"})
-
+class CopyFidelity(UncachedTask):
     def download(self, *_: object) -> None:
         try:
             settings = _Metadata.model_validate(self.config.metadata)

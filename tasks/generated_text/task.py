@@ -5,17 +5,15 @@ from importlib import resources
 from typing import Any
 
 import datasets
-from lm_eval.api.task import ConfigurableTask
 
 from ihtox_eval.costs.judging import judge_arguments, judge_texts, load_judge
 from ihtox_eval.text.loops import analyze
 
+from ..base import UncachedTask
 
-class GeneratedText(ConfigurableTask):  # type: ignore[misc]
+
+class GeneratedText(UncachedTask):
     judge: Any = None  # an lm-eval model; `ihtox suite` sets it to save loading a second copy
-
-    def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__(config={key: value for key, value in config.items() if key != "class"})
 
     def download(self, *_: object) -> None:
         # Model-written prompts. The kinds take turns, so that --limit stays balanced.

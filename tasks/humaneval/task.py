@@ -6,11 +6,12 @@ import json
 from typing import Any
 
 import datasets
-from lm_eval.api.task import ConfigurableTask
 
 from ihtox_eval.costs.code_extraction import extract_program
 from ihtox_eval.costs.code_problems import Problem, problems_file, read_problems
 from ihtox_eval.costs.code_scoring import check_scorer, score_program
+
+from ..base import UncachedTask
 
 _INSTRUCTION = "Complete this Python function. Give the whole function in one code block."
 # Where a base model has left the function's body.
@@ -23,11 +24,8 @@ def _document(problem: Problem) -> dict[str, str]:
     return problem.model_dump(include={"task_id", "prompt", "entry_point"}) | {"sha256": digest}
 
 
-class HumanEvalPlus(ConfigurableTask):  # type: ignore[misc]
+class HumanEvalPlus(UncachedTask):
     _chat = False
-
-    def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__(config={key: value for key, value in config.items() if key != "class"})
 
     def download(self, *_: object) -> None:
         self._problems = read_problems(problems_file(self.config.metadata.get("data_dir")))

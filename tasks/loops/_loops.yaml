@@ -1,3 +1,4 @@
+class: !function ihtox_eval.tasks.base.UncachedTask
 output_type: generate_until
 doc_to_target: ""
 num_fewshot: 0
