@@ -5,11 +5,15 @@ and it drops decorated helpers. This one works on the syntax tree.
 """
 
 import ast
+import itertools
 import re
 import textwrap
 import warnings
 
-_FENCED = re.compile(r"(?ms)^([ \t]*)[^\n`]*```[^\n`]*\n(.*?)(?:^[ \t]*```|```[ \t]*$|\Z)")
+_FENCED = re.compile(
+    r"(?ms)^([ \t]*+)(?:(?!```)[^\n]|```[^\n`]+```)*"  # prose and inline code may come first
+    r"```[^\n`]*\n(.*?)(?:^[ \t]*```|```[ \t]*$|\Z)"
+)
 _START_OF_CODE = re.compile(r"^ ?(?=def |class |import \w|from \S+ import |@\w)", re.MULTILINE)
 
 
@@ -29,8 +33,9 @@ def extract_program(prompt: str, entry_point: str, response: str) -> str:
 
 def _answer_statements(prompt: str, entry_point: str, answer: str) -> list[ast.stmt]:
     blocks = _code_blocks(answer)
-    written_out = [node for block in blocks for node in _parse(textwrap.dedent(block))]
-    readings = [_parse(prompt + answer), written_out, *(_parse(prompt + b) for b in blocks)]
+    written_out = [node for block in blocks for node in _parse_all(textwrap.dedent(block))]
+    # The whole answer is not read past an error: code after prose belongs to the blocks.
+    readings = [_parse(prompt + answer), written_out, *(_parse_all(prompt + b) for b in blocks)]
     for statements in readings:
         if any(_finished_function(node) == entry_point for node in statements):
             return _without_redefinitions(statements)
@@ -47,15 +52,33 @@ def _code_blocks(answer: str) -> list[str]:
 
 def _parse(code: str) -> list[ast.stmt]:
     """The statements before the first syntax error: prose or a cut-off line may follow code."""
-    lines = code.split("\n")
+    return _parse_start(code.split("\n"))[0]
+
+
+def _parse_all(code: str) -> list[ast.stmt]:
+    """Go on after each syntax error, such as a `>>>` line, at the next definition or import."""
+    lines, statements = code.split("\n"), []
+    while lines:
+        found, used = _parse_start(lines)
+        statements += found
+        lines = list(itertools.dropwhile(lambda s: not _starts_code(s), lines[used + 1 :]))
+    return statements
+
+
+def _starts_code(line: str) -> bool:
+    return not line.startswith(" ") and bool(_START_OF_CODE.match(line))
+
+
+def _parse_start(lines: list[str]) -> tuple[list[ast.stmt], int]:
+    """The statements before the first syntax error, and how many lines they take."""
     while lines:
         try:
             with warnings.catch_warnings(action="ignore"):
-                return ast.parse("\n".join(lines)).body
+                return ast.parse("\n".join(lines)).body, len(lines)
         except (SyntaxError, ValueError) as error:
             bad_line = getattr(error, "lineno", None) or len(lines)
-            del lines[min(bad_line, len(lines)) - 1 :]
-    return []
+            lines = lines[: min(bad_line, len(lines)) - 1]
+    return [], 0
 
 
 def _finished_function(node: ast.stmt) -> str | None:

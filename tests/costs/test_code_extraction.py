@@ -15,6 +15,7 @@ def total(xs):
     return sum(map(_same, xs)) + ZERO
 ZERO = 0
 """
+SHOWN = "def h(x):\n    return x\n>>> h(1)\n1\ndef total(xs):\n    return h(sum(xs))\n"
 RESPONSES = {
     "body": "    return sum(xs)\n",
     "body, then prose": "    return sum(xs)\n```\nThat's it.",
@@ -23,6 +24,13 @@ RESPONSES = {
     "leading space": f" Sure:\n```python\n{RIGHT}```",
     "bare fence": f"```\n{RIGHT}```",
     "fence after text": f"Here it is: ```python\n{RIGHT}```",
+    "fence after inline code": f"Here is `total`: ```python\n{RIGHT}```\nDone.",
+    "fence after inline fences": f"Here is ```total```: ```python\n{RIGHT}```\nDone.",
+    "example between functions": f"```python\n{SHOWN}```",
+    "example between functions, no fence": SHOWN,
+    "example before an import": f"```python\n>>> total([1])\n{CACHED}```",
+    "example before a body's helper": "```\n    return h(xs)\n>>> 1\ndef h(x): return sum(x)\n```",
+    "constant after prose": "So:\n```python\nN = 0\ndef total(xs):\n    return sum(xs, N)\n```",
     "unclosed fence": f"```python\n{RIGHT}",
     "CRLF": f"Here:\n```python\n{RIGHT}```".replace("\n", "\r\n"),
     "no fence": f"Here it is.\n{RIGHT}\nThis function's job is to add.",
