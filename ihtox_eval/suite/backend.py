@@ -2,8 +2,10 @@
 
 import hashlib
 import inspect
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from ihtox_eval.suite.presets import PERPLEXITY_WINDOW
 
 _SECRETS = {"token", "hf_token", "api_key", "auth_token", "header"}
 _DEFAULT_BATCH_SIZE = 16
+_CLOCK_CALL = re.compile(r"""\bstrftime_now\(\s*(["'])([^"'\\]*)\1\s*\)""")
 
 
 def check_backend(name: str, arguments: Mapping[str, Any], variants: Mapping[str, Variant]) -> None:
@@ -68,6 +71,20 @@ class Backend:
 
     def info(self) -> dict[str, Any]:
         return dict(self.lm.get_model_info()) if hasattr(self.lm, "get_model_info") else {}
+
+    def pin_date(self, moment: datetime) -> None:
+        """Some chat templates write today's date, and prompts of two days would not pair up."""
+        if not (self.has_chat_template and hasattr(self.lm, "chat_template_args")):
+            return
+        arguments = self.lm.chat_template_args or {}
+        try:
+            template = self.lm.tokenizer.get_chat_template(arguments.get("chat_template"))
+        except ValueError:  # several templates and no default: only the chat tasks need to fail
+            return
+        # transformers hands a template only plain data, so the function cannot be overridden.
+        pinned = _CLOCK_CALL.sub(lambda call: repr(moment.strftime(call[2])), template)
+        if pinned != template:
+            self.lm.chat_template_args = arguments | {"chat_template": pinned}
 
     def switch(self, variant: Variant) -> None:
         if self.name == MODEL_NAME:

@@ -5,11 +5,12 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.files import write_atomic
@@ -21,6 +22,7 @@ _DRAFT = ".unfinished"
 class _Record(BaseModel):
     format: Literal["ihtox-suite"]
     version: Literal[1]
+    started: datetime = Field(default_factory=datetime.now)
     settings: dict[str, Any]
     variants: dict[str, dict[str, Any]]
     tasks: dict[str, dict[str, Any]]
@@ -33,6 +35,11 @@ class SuiteFolder:
         self._path = path
         self._file = path / "suite.json"
         self._record = self._read()
+
+    @property
+    def started(self) -> datetime:
+        """The local time of the first run into this folder."""
+        return self._record.started
 
     def is_done(self, variant: str, task: str) -> bool:
         return self.has_results(f"{variant}/{task}")

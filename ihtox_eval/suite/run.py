@@ -68,6 +68,7 @@ def run_suite(
         folder.check(settings, partial=True)  # before the wait for the model
         say(f"loading {model}")
         loaded = Backend(backend, model, model_args or {})
+        loaded.pin_date(folder.started)
         settings = loaded.identity() | settings
         folder.check(settings)
         run = _Run(folder, loaded, variants, preset, result)

@@ -12,7 +12,7 @@ from benchmark_data import arc_row, write_rows, write_tiny_data
 from filelock import FileLock
 from lm_eval.loggers import EvaluationTracker
 from lm_eval.models.huggingface import HFLM
-from tiny import save_checkpoint, tiny_model
+from tiny import CHAT_TEMPLATE, save_checkpoint, tiny_model
 
 from ihtox_eval.suite import run as suite_run
 from ihtox_eval.suite.run import run_suite
@@ -163,6 +163,21 @@ def test_a_killed_run_resumes_and_ends_like_an_unbroken_one(
         resumed, unbroken = (results(f / step)["results"] for f in (tmp_path / "out", whole))
         task = step.partition("/")[2]
         assert resumed[task] == pytest.approx(unbroken[task])
+
+
+@pytest.mark.usefixtures("_no_report")
+def test_a_template_that_reads_the_clock_gives_a_resumed_run_the_same_prompts(
+    suite, data, tmp_path
+):
+    model = save_checkpoint(tmp_path / "model", tiny_model())
+    clock = "{{ strftime_now('%Y-%m-%dT%H:%M:%S.%f') }}"
+    Path(model, "chat_template.jinja").write_text(clock + CHAT_TEMPLATE)
+    for variants in ("baseline", data / "variants.yaml"):
+        assert suite("--tasks", "repetition_4", "--variants", variants, model=model)[0] == 0
+    before, after = (samples(tmp_path / "out" / v / "repetition_4") for v in ("baseline", "strong"))
+    assert [row["arguments"] for row in before] == [row["arguments"] for row in after]
+    started = json.loads((tmp_path / "out/suite.json").read_text())["started"]
+    assert before[0]["arguments"]["gen_args_0"]["arg_0"].startswith(started)
 
 
 @pytest.mark.usefixtures("_no_report")
