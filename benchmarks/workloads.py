@@ -39,7 +39,9 @@ class Bench:
 
     def requests(self, name: str, documents: int, chat: bool = False) -> list[Instance]:
         source = {"dataset_path": dataset_source(_HUB_IDS[name])} if name in _HUB_IDS else {}
-        task = _task_manager().load([{"task": name, **source}])["tasks"][name]
+        index = _task_manager().task_index
+        task = _task_manager()._factory.build(index[name], overrides=source, registry=index)
+        task.set_fewshot_seed(1234)
         task.build_all_requests(
             limit=documents, apply_chat_template=chat, chat_template=self.lm.apply_chat_template
         )

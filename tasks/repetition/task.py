@@ -6,11 +6,11 @@ from typing import Any
 
 import datasets
 from lm_eval.api.instance import Instance
-from lm_eval.api.task import ConfigurableTask
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.text.counting import MAX_TAIL, count_limit, score_repetition
 
+from ..base import UncachedTask
 from .backend import describe_backend
 from .documents import MAX_PREFILL, Options, choose_items
 
@@ -45,14 +45,13 @@ class Request(Instance):  # type: ignore[misc]
         return self.task.request(self.doc, prompt, self.metadata, min(2 * budget, room))
 
 
-class RepetitionTask(ConfigurableTask):  # type: ignore[misc]
+class RepetitionTask(UncachedTask):
     def __init__(self, config: dict[str, Any]) -> None:
         self._options = Options.parse(config["metadata"])
         self.backend = describe_backend(config["metadata"])
         self._budgets: dict[str, int] = {}  # by item, as last requested
         self._n: int = config["dataset_kwargs"]["n"]
         self._prefill = self._options.prefill if self._n > MAX_PREFILL else 0
-        config = {key: value for key, value in config.items() if key != "class"}
         config["metadata"] = config["metadata"] | {"prefill": self._prefill}
         if self.backend.penalizes:
             # Only here, since hosted APIs reject the setting. --gen_kwargs can still override it.
@@ -67,10 +66,6 @@ class RepetitionTask(ConfigurableTask):  # type: ignore[misc]
     def doc_to_prefix(self, doc: dict[str, Any]) -> str | None:
         # No space at the end: chat templates trim it, and it belongs to the next token.
         return " ".join([doc["item"]] * self._prefill) or None
-
-    def build_all_requests(self, **kwargs: Any) -> None:
-        # lm-eval's request cache ignores metadata, and would pair old prompts with new documents.
-        super().build_all_requests(**kwargs | {"cache_requests": False})
 
     def construct_requests(self, doc: dict[str, Any], ctx: Any, **kwargs: Any) -> Request:
         if self._prefill and not isinstance(ctx, str):
