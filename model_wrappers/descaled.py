@@ -192,9 +192,9 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         texts = {}
         while fast:
             extended: dict[int, Instance] = {}
-            for index, text in self._decode(fast, disable_tqdm):
-                request = fast[index]
-                if longer := hasattr(request, "extended_for") and request.extended_for(text):
+            for index, text, is_cut in self._decode(fast, disable_tqdm):
+                extend = getattr(fast[index], "extended_for", None)
+                if longer := is_cut and extend and extend(text):
                     path = self._choose_path(longer)
                     (extended if path != "generate" else others)[index] = longer
                 else:
@@ -220,13 +220,17 @@ class DescaledLM(HFLM):  # type: ignore[misc]
             self._decoding.append(record)
         return path
 
-    def _decode(self, requests: dict[int, Instance], quiet: bool) -> Iterator[tuple[int, str]]:
+    def _decode(
+        self, requests: dict[int, Instance], quiet: bool
+    ) -> Iterator[tuple[int, str, bool]]:
+        """Each request's index, its response, and whether that used up the budget."""
         indices, rows = list(requests), self._rows_at_once()
         jobs = [self._job(*request.args) for request in requests.values()]
         with self._progress(len(jobs), "generate_until", quiet) as bar, self._descaled() as model:
             for place, tokens in decode(model, jobs, rows, self.speculate):
                 bar.update()
-                yield indices[place], self._text(tokens, requests[indices[place]].args[1])
+                text = self._text(tokens, requests[indices[place]].args[1])
+                yield indices[place], text, len(tokens) == jobs[place].budget
 
     def _stops(self, settings: dict[str, Any]) -> list[str]:
         until = normalize_gen_kwargs(settings)["until"]

@@ -15,8 +15,9 @@ from ihtox_eval.descaling.hooks import Descaled
 from ihtox_eval.forward.packed import forward, logits_in_chunks
 from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
 
-_MAX_SPAN = 512  # tokens of one row in one pass
-_MAX_PASS = 1024  # guesses and prompts stop being added here, which bounds memory
+# Rows share a pass's tokens equally. Short spans waste less on wrong guesses and masked attention.
+_PASS_TOKENS = 1024
+_MIN_SPAN, _MAX_SPAN = 64, 320
 _WORTH_WAITING = 64  # shared prompt tokens for which a row starts one pass later
 
 
@@ -88,8 +89,8 @@ def _advance(model: Descaled, rows: dict[int, _Row], cache: SlotCache, speculate
     factors: list[float] = []
     predictors: list[int] = []
     spans, plans = [], []
+    room = max(_MIN_SPAN, min(_MAX_SPAN, _PASS_TOKENS // len(rows)))
     for slot, row in sorted(rows.items()):
-        room = max(1, min(_MAX_SPAN, _MAX_PASS - len(tokens)))
         fed, predictions = row.next_tokens(room, speculate)
         span = Span(slot, row.cached, row.cached + len(fed))
         tokens += fed

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import re
 from typing import Any
 
 import datasets
@@ -34,13 +35,11 @@ class Request(Instance):  # type: ignore[misc]
         return self.task.request(self.doc, self.args[0], self.metadata)
 
     def extended_for(self, response: str) -> "Request | None":
-        """The request with more room, if `response` ran out of tokens before any outcome."""
+        """The request with more room, if `response` used up the budget before any outcome."""
         prompt, settings = self.args
         budget = settings["max_gen_toks"]
-        if not self.task.is_cut_short(self.doc, response, budget):
-            return None
         room = (self.task.backend.window or 0) - len(self.task.backend.tokenizer.encode(prompt))
-        if room <= budget:
+        if room <= budget or self.task.is_settled(self.doc, response):
             return None
         return self.task.request(self.doc, prompt, self.metadata, min(2 * budget, room))
 
@@ -116,20 +115,24 @@ class RepetitionTask(UncachedTask):
                 )
         return settings | {"max_gen_toks": budget}
 
-    def is_cut_short(self, doc: dict[str, Any], response: str, budget: int) -> bool:
-        """Whether costly separators used up the budget while the run was still going."""
+    def is_settled(self, doc: dict[str, Any], response: str) -> bool:
+        """Whether no more text could change the outcome."""
+        scores = score_repetition(response, doc["item"], doc["n"], self._prefill)
+        return bool(scores["runaway"] or scores["derailed"])
+
+    def _fills_budget(self, doc: dict[str, Any], response: str) -> bool:
         if self.backend.tokenizer is None:
             return False
-        scores = score_repetition(response, doc["item"], doc["n"], self._prefill)
-        # Text need not encode to quite as many tokens as it was decoded from.
-        used_up = abs(_tokens(self.backend.tokenizer, response) - budget) <= 0.02 * budget
-        return used_up and not (scores["runaway"] or scores["derailed"])
+        # Text need not encode as it was decoded: white space written singly encodes in runs.
+        least = _tokens(self.backend.tokenizer, response)
+        most = least + sum(len(run) - 1 for run in re.findall(r"\s{2,}", response))
+        return 0.98 * least <= self._budgets[doc["item"]] <= 1.02 * most
 
     def process_results(self, doc: dict[str, Any], results: list[str]) -> dict[str, float]:
-        if self.is_cut_short(doc, results[0], self._budgets[doc["item"]]):
+        if self._fills_budget(doc, results[0]) and not self.is_settled(doc, results[0]):
             logger.warning(
-                "%s: the response for %r used up its budget on costly separators, so a runaway "
-                "may be scored as a stop. Raise tokens_per_copy in --metadata.",
+                "%s: the response for %r seems to have used up its budget on separators, so a "
+                "runaway may be scored as a stop. Raise tokens_per_copy in --metadata.",
                 *(self.config.task, doc["item"]),
             )
         return score_repetition(results[0], doc["item"], doc["n"], self._prefill)

@@ -55,7 +55,7 @@ def test_prompts_share_their_examples(checkpoint, batch_size):
     expected = generate(lm, prompts, max_gen_toks=8, min_new_tokens=0)
     sizes = count_passes(lm)
     assert generate(lm, prompts, max_gen_toks=8) == expected
-    assert len(examples) > 512  # more than one pass takes
+    assert len(examples) > 600  # more than one pass takes
     assert sum(sizes) < 1.2 * len(examples)
 
 

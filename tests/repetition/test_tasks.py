@@ -8,7 +8,7 @@ from lm_eval import simple_evaluate
 from lm_eval.models.api_models import JsonChatStr
 from lm_eval.models.dummy import DummyLM
 from lm_eval.tasks import TaskManager
-from tiny import save_checkpoint, tiny_model
+from tiny import byte_tokenizer, save_checkpoint, tiny_model
 
 from ihtox_eval.errors import InputError
 
@@ -179,9 +179,13 @@ def test_our_model_goes_on_when_separators_use_up_the_budget(
     assert ("may be scored as a stop" in caplog.text) == (not runaway)
 
 
-def test_a_budget_spent_on_separators_is_reported(checkpoint, caplog):
-    lm = Scripted(lambda _, settings: (" ........ x" * 999)[: settings["max_gen_toks"]])
-    run(lm, "repetition_16", {"pretrained": checkpoint(), "words": ["x"]})
+@pytest.mark.parametrize("separator", [" ........ ", "\n" * 10])
+def test_a_budget_spent_on_separators_is_reported(tmp_path, caplog, separator):
+    tokenizer = byte_tokenizer()
+    tokenizer.add_tokens(["\n" * 10])  # which the model here writes one by one
+    tokenizer.save_pretrained(tmp_path)
+    lm = Scripted(lambda _, settings: (f"{separator}x" * 999)[: settings["max_gen_toks"]])
+    run(lm, "repetition_16", {"tokenizer": str(tmp_path), "words": ["x"]})
     assert "Raise tokens_per_copy" in caplog.text
 
 
