@@ -49,7 +49,7 @@ def test_a_file_adds_variants_under_the_names_as_typed(tmp_path, encoding):
         ("schedule: log", "'schedule' has no mapping"),
         ("a: {c: 0}", "variant 'a'.*c=0"),
         ("a: {schedule: }", "schedule has no value"),
-        ("a: {scale: 0.8}", "log schedule ignores scale"),
+        ("a: {schedule: log, scale: 0.8}", "log schedule ignores scale"),
         ("a: {shedule: log}", "shedule"),
         ("a: {c: 1}\na: {c: 2}", "line 2.*'a' twice"),
         ("a: {c: 1, c: 2}", "'c' twice"),
