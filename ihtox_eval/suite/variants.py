@@ -64,8 +64,8 @@ def _parse(settings: dict[str, Any]) -> Variant:
     if blank := [key for key, value in settings.items() if value is None]:
         raise InputError(f"{blank[0]} has no value. Give one, or remove the key.")
     variant = Variant.parse(settings)
-    if "scale" in settings and "schedule" not in settings and variant.schedule != "constant":
-        raise InputError(f"the {variant.schedule} schedule ignores scale. Add schedule: constant.")
+    if variant.scale != Variant().scale and variant.schedule != "constant":
+        raise InputError(f"the {variant.schedule} schedule ignores scale. Use schedule: constant.")
     return variant
 
 
