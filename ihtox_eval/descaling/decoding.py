@@ -100,7 +100,8 @@ def _advance(model: Descaled, rows: dict[int, _Row], cache: SlotCache, speculate
         plans.append((row, fed, predictions))
     model.set_factors(factors)
     hidden = forward(model.anatomy, tokens, SlotLayout(cache, spans))
-    chosen = [logits.argmax(-1) for logits in logits_in_chunks(model.anatomy, hidden[predictors])]
+    chunks = logits_in_chunks(model.anatomy, hidden[predictors])
+    chosen = [logits.max(-1).indices for logits in chunks]  # argmax is slow in bfloat16
     predicted = iter(torch.cat(chosen).tolist())
     for row, fed, predictions in plans:
         row.accept(fed, [next(predicted) for _ in range(predictions)])

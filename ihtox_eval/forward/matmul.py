@@ -1,7 +1,7 @@
-"""Quick 16-bit matrix products on CPUs that have no 16-bit arithmetic.
+"""Quicker matrix products on CPUs for which torch picks a slow kernel.
 
-There torch falls back to a kernel several times slower than float32's. It, too, sums in float32
-and rounds once, so widening the operands changes nothing but the order of the sum.
+Each kernel here sums in float32 and rounds once, as torch's own does: only the order of the sum
+changes.
 """
 
 import contextlib
@@ -14,11 +14,20 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-_MIN_ROWS = 5  # with fewer, widening the weights costs more than it saves
+_Kernel = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+
+_MIN_ROWS = 4  # with fewer, reading the weights takes all the time
 _CHUNK = 1 << 21  # weights widened at a time; an output layer can be gigabytes
 
 
-def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """torch's float32 default, MKL, runs at about half speed on AMD's CPUs with AVX-512."""
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return product
+
+
+def _widened(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Without 16-bit arithmetic, torch's fallback is several times slower than float32."""
     wide = inputs.float()
     step = max(1, _CHUNK // weight.shape[1])
     parts = [
@@ -30,45 +39,58 @@ def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
 
-class _WideLinear(torch.autograd.Function):
-    """Keeps the 16-bit weight for the backward pass; autograd would keep the widened copy."""
+@functools.cache
+def _kernel(device: torch.device, dtype: torch.dtype) -> _Kernel | None:
+    """A quicker kernel than torch's own, if we know one."""
+    if device.type != "cpu":
+        return None
+    if dtype == torch.float32:
+        wide_vectors = torch.backends.cpu.get_cpu_capability() == "AVX512"
+        return _onednn if wide_vectors and hasattr(torch.ops.mkldnn, "_linear_pointwise") else None
+    if name := {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(dtype):
+        is_native = getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported", None)
+        return None if is_native and is_native() else _widened
+    return None
+
+
+class _Linear(torch.autograd.Function):
+    """A gradient for the inputs alone, which keeps no widened copy of the weight."""
 
     @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(
+        context: Any, kernel: _Kernel, inputs: Tensor, weight: Tensor, bias: Tensor | None
+    ) -> Tensor:
+        context.kernel = kernel
         context.save_for_backward(weight)
-        return _product(inputs, weight, bias)
+        return kernel(inputs, weight, bias)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _product(gradient, context.saved_tensors[0].T, None), None, None
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor, None, None]:
+        return None, context.kernel(gradient, context.saved_tensors[0].T, None), None, None
 
 
-class _Widen(TorchFunctionMode):
+class _Rerouted(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if not kwargs and func in (functional.linear, torch.addmm):
+        if not kwargs and (func is functional.linear or func is torch.addmm):
             # GPT-2 stores its weights transposed and calls addmm.
             operands: Any = (
                 (args[1], args[2].T, args[0]) if func is torch.addmm else (*args, None)[:3]
             )
             inputs, weight = operands[:2]
             plain = type(weight) in (Tensor, torch.nn.Parameter)  # not a quantized subclass
-            if plain and inputs.dtype == weight.dtype and _is_slow(weight.device, weight.dtype):
-                return _WideLinear.apply(*operands)  # type: ignore[no-untyped-call]
+            kernel = _kernel(weight.device, weight.dtype)
+            if kernel and plain and inputs.dtype == weight.dtype and inputs.numel():
+                if inputs.requires_grad:
+                    return _Linear.apply(kernel, *operands)  # type: ignore[no-untyped-call]
+                return kernel(*operands)
         return func(*args, **(kwargs or {}))
 
 
-@functools.cache
-def _is_slow(device: torch.device, dtype: torch.dtype) -> bool:
-    names = {torch.bfloat16: "bf16", torch.float16: "fp16"}
-    if device.type != "cpu" or dtype not in names:
-        return False
-    has_kernel = getattr(torch.ops.mkldnn, f"_is_mkldnn_{names[dtype]}_supported", None)
-    return not (has_kernel and has_kernel())
-
-
 def quick_matmul(model: Any, rows: int) -> contextlib.AbstractContextManager[Any]:
-    """Widen `model`'s products over `rows` tokens, where that is quicker."""
-    wanted = rows >= _MIN_ROWS and _is_slow(model.device, model.dtype)
-    return _Widen() if wanted and not torch.is_autocast_enabled("cpu") else contextlib.nullcontext()
+    """Reroute `model`'s products over `rows` tokens, where that is quicker."""
+    wanted = rows >= _MIN_ROWS and _kernel(model.device, model.dtype)
+    if wanted and not torch.is_autocast_enabled("cpu"):
+        return _Rerouted()
+    return contextlib.nullcontext()

@@ -114,20 +114,27 @@ def test_length_dependent_rotary_embeddings_go_through_generate(tmp_path):
 
 
 @pytest.mark.parametrize("model_type", ["gpt2", "qwen2"])
-def test_widened_products_round_like_torchs_own(checkpoint, monkeypatch, model_type):
-    model = ours(checkpoint(model_type), dtype="bfloat16").model
-    monkeypatch.setattr(matmul, "_is_slow", lambda _, dtype: dtype == torch.bfloat16)
+@pytest.mark.parametrize(("kernel", "dtype"), [("_widened", "bfloat16"), ("_onednn", "float32")])
+def test_rerouted_products_round_like_torchs_own(
+    checkpoint, monkeypatch, model_type, kernel, dtype
+):
+    if kernel == "_onednn" and not torch.backends.mkldnn.is_available():
+        pytest.skip("this build of torch has no oneDNN")
+    model = ours(checkpoint(model_type), dtype=dtype).model
+    monkeypatch.setattr(matmul, "_kernel", lambda *_: getattr(matmul, kernel))
     monkeypatch.setattr(matmul, "_CHUNK", 500)
     layer = next(m for name, m in model.named_modules() if name.endswith(("c_attn", "q_proj")))
     torch.nn.init.normal_(layer.bias)
-    inputs = torch.randn(1, 9, 32, dtype=torch.bfloat16, requires_grad=True)
+    inputs = torch.randn(1, 9, 32, dtype=model.dtype, requires_grad=True)
     with matmul.quick_matmul(model, 9):
-        widened = layer(inputs)
+        rerouted = layer(inputs)
     native = layer(inputs)
-    torch.testing.assert_close(widened, native)
-    slopes = [torch.autograd.grad(output.sum(), inputs)[0] for output in (widened, native)]
+    torch.testing.assert_close(rerouted, native)
+    slopes = [torch.autograd.grad(output.sum(), inputs)[0] for output in (rerouted, native)]
     torch.testing.assert_close(*slopes)
-    assert widened.grad_fn.next_functions[0][0].name() != native.grad_fn.next_functions[0][0].name()
+    assert rerouted.grad_fn.name() != native.grad_fn.name() or (
+        rerouted.grad_fn.next_functions[0][0].name() != native.grad_fn.next_functions[0][0].name()
+    )
 
 
 def test_mixed_precision_and_automatic_batches_run(checkpoint):
