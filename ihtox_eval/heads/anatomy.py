@@ -19,8 +19,10 @@ class _Paths(NamedTuple):
     projection: str = "self_attn.o_proj"
     final_norm: str = "norm"
     output_norm: str | None = None  # between the projection and the residual stream
+    norm_offset: float = 0.0  # a norm's gain is its weight plus this
 
 
+_GEMMA = _Paths(output_norm="post_attention_layernorm", norm_offset=1.0)
 _FAMILIES = {
     "gpt2": _Paths("h", "attn.c_proj", "ln_f"),
     "gpt_neox": _Paths("layers", "attention.dense", "final_layer_norm"),
@@ -28,8 +30,8 @@ _FAMILIES = {
     "mistral": _Paths(),
     "qwen2": _Paths(),
     "qwen3": _Paths(),
-    "gemma2": _Paths(output_norm="post_attention_layernorm"),
-    "gemma3_text": _Paths(output_norm="post_attention_layernorm"),
+    "gemma2": _GEMMA,
+    "gemma3_text": _GEMMA,
     "phi3": _Paths(),
 }
 
@@ -78,6 +80,7 @@ class Anatomy:
         self.projections = [layer.get_submodule(paths.projection) for layer in self.layers]
         self.final_norm = self.decoder.get_submodule(paths.final_norm)
         self._output_norm = paths.output_norm
+        self._norm_offset = paths.norm_offset
         self.n_layers = len(self.layers)
         self.n_heads: int = self.config.num_attention_heads
 
@@ -120,6 +123,47 @@ class Anatomy:
         if cap := getattr(self.config, "final_logit_softcapping", None):
             logits = torch.tanh(logits / cap) * cap
         return logits
+
+    def logit_directions(self, residual: Tensor, tokens: Tensor) -> Tensor:
+        """For each final `residual`, the direction along which it gives its token's logit.
+
+        The logit is centred on the vocabulary's mean, and taken before any soft-capping.
+        """
+        output = self.model.get_output_embeddings()
+        if type(output) is not nn.Linear:
+            raise InputError(
+                "Attribution reads the output layer's weights, which here are adapted or "
+                "quantized. Merge the adapter, or leave that layer unquantized."
+            )
+        with align_module_device(output):
+            rows = output.weight[tokens.to(output.weight.device)].float()
+            rows = rows - output.weight.mean(0, dtype=torch.float32)
+        return self._before_norm(self.final_norm, residual, rows)
+
+    def head_contributions(
+        self, layer: int, projection_input: Tensor, directions: Tensor
+    ) -> Tensor:
+        """How far each head moves the residual stream along `directions`: [tokens, heads]."""
+        with torch.enable_grad():
+            inputs = projection_input.detach().requires_grad_()
+            # Not a call, whose hooks would descale the inputs a second time.
+            written = self.projections[layer].forward(inputs)
+        if self._output_norm:
+            norm = self.layers[layer].get_submodule(self._output_norm)
+            directions = self._before_norm(norm, written.detach(), directions)
+        # The projection is affine, so its gradient is its transpose, with any adapter included.
+        (slope,) = torch.autograd.grad(written, inputs, directions.to(written))
+        return self.by_head(slope.float() * projection_input).sum(-1)
+
+    def _before_norm(self, norm: Any, inputs: Tensor, directions: Tensor) -> Tensor:
+        """Carry `directions` back through a norm whose scale is frozen at that of `inputs`."""
+        inputs = inputs.float()
+        with align_module_device(norm):
+            directions = directions.to(inputs) * (norm.weight.to(inputs) + self._norm_offset)
+        if isinstance(norm, nn.LayerNorm):
+            inputs, directions = (x - x.mean(-1, keepdim=True) for x in (inputs, directions))
+        epsilon = norm.eps if hasattr(norm, "eps") else norm.variance_epsilon
+        return directions * torch.rsqrt(inputs.square().mean(-1, keepdim=True) + epsilon)
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -1,0 +1,1 @@
+"""Following generation step by step: the toxicity ratio, entropy and the chance of stopping."""
