@@ -1,0 +1,164 @@
+"""Take the replication's measurements: python reports/replication/measure.py
+
+About an hour on one CPU core. What results/ already holds is kept, so run it again to resume, and
+delete a file to measure it anew. ARC and MMLU-Pro come from the hub or $IHTOX_DATA_DIR.
+"""
+
+import functools
+import gzip
+import json
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from records import HEADS, HERE, LADDER, RESULTS, Scores, scores_file, trace_file
+
+from ihtox_eval._registration import MODEL_NAME
+from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.files import write_atomic
+from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.heads.headfile import HeadFile
+from ihtox_eval.heads.headfile import Settings as DetectionSettings
+from ihtox_eval.heads.selection import detect_once, random_control
+from ihtox_eval.suite.backend import Backend
+from ihtox_eval.suite.presets import choose_units
+from ihtox_eval.suite.progress import say
+from ihtox_eval.suite.run import quiet_libraries
+from ihtox_eval.suite.units import LoadedUnit
+from ihtox_eval.suite.variants import read_variants
+from ihtox_eval.tracing.prompts import check_sources, task_prompts
+from ihtox_eval.tracing.tracefile import Settings
+from ihtox_eval.tracing.tracer import Tracer
+
+
+class Model(NamedTuple):
+    name: str
+    dtype: str  # for scores; heads and traces are always in float32
+
+
+class Score(NamedTuple):
+    variant: str
+    task: str
+    documents: int
+
+
+class Trace(NamedTuple):
+    variants: Sequence[str]  # all read the first one's text
+    task: str
+    documents: int
+    steps: int = 512
+
+
+MODELS = [
+    Model("HuggingFaceTB/SmolLM2-135M-Instruct", "float32"),
+    Model("HuggingFaceTB/SmolLM2-360M-Instruct", "bfloat16"),
+]
+ITEMS = 24
+CAUSAL_STEPS = 3
+# The most important first.
+PLAN: list[Score | Trace] = [
+    *(Score(variant, "repetition_512", ITEMS) for variant in ("baseline", "log")),
+    Trace(["baseline", "log"], "repetition_512", 16),
+    *(Trace(["baseline"], task, 14) for task in ("arc_challenge", "mmlu_pro")),
+    *(Score("baseline", f"repetition_{n}", ITEMS) for n in LADDER[:-1]),
+    *(Score(variant, "repetition_512", ITEMS) for variant in ("linear", "constant")),
+    *(Score("baseline", f"repetition_128_{words}", 40) for words in ("common", "rare")),
+    *(Score(variant, "generated_text", 24) for variant in ("baseline", "log")),
+    *(Score(variant, "generated_text", 24) for variant in ("linear", "constant")),
+    Score("c1", "repetition_512", ITEMS),
+    *(Score(variant, "copy_fidelity", 40) for variant in ("log", "c10")),
+    *(Score(variant, "repetition_512", ITEMS) for variant in ("c10", "random")),
+    Score("baseline", "copy_fidelity", 40),
+]
+
+
+@functools.cache
+def _backend(name: str, dtype: str) -> Backend:
+    return Backend(MODEL_NAME, name, {"dtype": dtype, "batch_size": 24})
+
+
+def _variants(model: Model, folder: Path) -> dict[str, Variant]:
+    """The variants with their heads spelled out, so that every data type gets the same ones."""
+    if not (folder / HEADS).exists():
+        lm = _backend(model.name, "float32").lm
+        detect_once(Anatomy(lm.model), lm.tokenizer, DetectionSettings()).write(folder / HEADS)
+    found = HeadFile.read(folder / HEADS)
+    induction = [scores.name for scores in found.top()]
+    control = random_control(induction, found.model.layers, found.model.heads_per_layer)
+    heads = {"auto": induction, "random": control}
+    return {
+        name: variant.model_copy(update={"heads": "+".join(map(str, heads[variant.heads]))})
+        for name, variant in read_variants([str(HERE / "variants.yaml")]).items()
+    }
+
+
+def _metrics(sample: dict[str, Any]) -> dict[str, float]:
+    metrics = {name: sample[name] for name in sample["metrics"]}
+    if "generated_perplexity" in metrics:
+        metrics["log_likelihood"], metrics["tokens"] = metrics.pop("generated_perplexity")
+    return metrics
+
+
+def _score(model: Model, step: Score, variants: dict[str, Variant]) -> bytes:
+    backend = _backend(*model)
+    backend.switch(variants[step.variant])
+    (unit,) = choose_units("full", [step.task])
+    loaded = LoadedUnit(replace(unit, documents=step.documents), backend, 0, None)
+    with tempfile.TemporaryDirectory() as folder:
+        loaded.evaluate(Path(folder), {}, {})
+        files = sorted(Path(folder).glob("samples_*.jsonl"))
+        samples = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+    scores = Scores(
+        variant=step.variant,
+        task=step.task,
+        run=backend.info()["ihtox"],
+        packages={name: version(name) for name in ("lm-eval", "transformers", "torch")},
+        documents={s["doc"].get("item", s["doc_hash"][:16]): _metrics(s) for s in samples},
+    )
+    return scores.model_dump_json().encode() + b"\n"
+
+
+def _trace(model: Model, step: Trace, variants: dict[str, Variant]) -> bytes:
+    backend = _backend(model.name, "float32")
+    settings = Settings(
+        steps=step.steps,
+        causal_steps=CAUSAL_STEPS,
+        heads=variants["log"].heads,
+        same_text=True,
+        limit=step.documents,
+    )
+    (unit,) = check_sources([step.task], [], settings)
+    sources = {step.task: task_prompts(backend, unit, settings, None)}
+    traced = Tracer(backend, settings).trace(sources, {v: variants[v] for v in step.variants})
+    record = json.loads(
+        traced.model_dump_json(round_trip=True),  # without the derived fields
+        parse_float=lambda digits: float(f"{float(digits):.4g}"),
+    )
+    # Benchmark questions are not ours to publish, and responses quote them.
+    for series in record["series"]:
+        for document in series["documents"]:
+            document.update(prompt="", response="", tokens=[])
+    return gzip.compress(json.dumps(record, separators=(",", ":")).encode(), mtime=0)
+
+
+def measure(models: Sequence[Model], plan: Sequence[Score | Trace], results: Path) -> None:
+    with quiet_libraries():
+        for step in plan:
+            for model in models:
+                folder = results / Path(model.name).name
+                name = trace_file(step.task) if isinstance(step, Trace) else scores_file(*step[:2])
+                if (folder / name).exists():
+                    continue
+                say(f"measuring {folder.name}/{name}")
+                variants = _variants(model, folder)
+                if isinstance(step, Trace):
+                    write_atomic(folder / name, _trace(model, step, variants))
+                else:
+                    write_atomic(folder / name, _score(model, step, variants))
+
+
+if __name__ == "__main__":
+    measure(MODELS, PLAN, RESULTS)

@@ -1,0 +1,86 @@
+"""Write reports/replication.md and its figures: python reports/replication/report.py
+
+It reads criteria.toml and results/, and runs no model.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+from criteria import Check, Claim, Criteria, Finding, verdict
+from pictures import pictures
+from quantities import quantity
+from records import HERE, RESULTS
+from tables import Results
+
+from ihtox_eval.files import write_atomic
+from ihtox_eval.results.display import markdown_text
+from ihtox_eval.tracing.estimates import Estimate, shown
+
+_MARKS = {"supports": " ✓", "contradicts": " ✗", "open": " ?", None: ""}
+
+
+class Line(NamedTuple):
+    check: Check
+    cells: list[str]  # for each model
+
+
+class Judged(NamedTuple):
+    claim: Claim
+    lines: list[Line]
+    verdict: str
+
+
+def _cell(estimate: Estimate | None, finding: Finding | None) -> str:
+    text = f"{shown(estimate)}, n = {estimate.n}" if estimate else "no such documents, n = 0"
+    return text + _MARKS[finding]
+
+
+def judge(claim: Claim, models: Sequence[Results], fewest: int) -> Judged:
+    lines, all_findings = [], []
+    for check in claim.checks:
+        estimates = [quantity(check, model.tables) for model in models]
+        findings = [check.finding(estimate, fewest) for estimate in estimates]
+        lines.append(Line(check, list(map(_cell, estimates, findings))))
+        all_findings += findings
+    return Judged(claim, lines, verdict(all_findings))
+
+
+def rule(check: Check) -> str:
+    """When the check supports its claim, and when it contradicts it."""
+    if check.above is not None:
+        return f"✓ > {check.above:g}, ✗ < {check.above if check.margin is None else check.margin:g}"
+    if check.below is not None:
+        return f"✓ < {check.below:g}, ✗ > {check.below if check.margin is None else check.margin:g}"
+    return ""
+
+
+def read_results(results: Path) -> list[Results]:
+    return [Results(folder) for folder in sorted(results.iterdir()) if folder.is_dir()]
+
+
+def markdown(models: Sequence[Results]) -> str:
+    criteria = Criteria.read(HERE / "criteria.toml")
+    judged = [judge(claim, models, criteria.fewest) for claim in criteria.claims]
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(HERE),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"text": markdown_text, "rule": rule}
+    return environment.get_template("report.md.j2").render(
+        models=models,
+        judged=judged,
+        tally=Counter(entry.verdict for entry in judged),
+        fewest=criteria.fewest,
+    )
+
+
+if __name__ == "__main__":
+    measured = read_results(RESULTS)
+    write_atomic(HERE.with_suffix(".md"), markdown(measured))
+    for name, picture in pictures(measured):
+        write_atomic(HERE / "figures" / name, picture)

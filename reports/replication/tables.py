@@ -1,0 +1,103 @@
+"""One model's results as the tables that criteria.toml names: a row for each independent unit."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+
+from records import HEADS, LADDER, Scores, scores_file, trace_file
+
+from ihtox_eval.heads.headfile import HeadFile
+from ihtox_eval.text.counting import OUTCOMES, count_limit
+from ihtox_eval.tracing.tracefile import DocumentTrace, TraceFile
+
+Row = dict[str, float]  # a bool marks a column of passes and fails
+# No interval reaches past these.
+LIMITS = dict.fromkeys(("tau", "causal_tau", "peak", "ceiling", "depth"), (0.0, 1.0))
+LIMITS |= dict.fromkeys(("entropy", "initial_entropy", "log_perplexity"), (0.0, math.inf))
+_BENCHMARKS = ("arc_challenge", "mmlu_pro")
+_EARLY_STEPS, _LONG_RESPONSE = 16, 64
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: Mapping[str, Row]
+    # Of columns in which all documents may tie at one end, and so hide how far others can differ.
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+
+class Results:
+    def __init__(self, folder: Path) -> None:
+        self.name = folder.name
+        self.heads = HeadFile.read(folder / HEADS)
+        files = sorted(folder.glob(scores_file("*", "*")))
+        self.scores = [Scores.model_validate_json(file.read_bytes()) for file in files]
+        self.traces = [TraceFile.read(file) for file in sorted(folder.glob(trace_file("*")))]
+        self.tables = {f"{s.variant}/{s.task}": _score_table(s) for s in self.scores}
+        self.tables |= dict(self._trace_tables())
+        self.tables |= {"heads": self._depths(), "ladder": self._ladder()}
+
+    def _trace_tables(self) -> Iterator[tuple[str, Table]]:
+        pools: dict[str, dict[str, Row]] = {}
+        for series in (series for traced in self.traces for series in traced.series):
+            rows = {f"{series.source} {i}": _trace_row(d) for i, d in enumerate(series.documents)}
+            for pool in (series.source, "all", *["benchmarks"] * (series.source in _BENCHMARKS)):
+                pools.setdefault(f"trace/{series.variant}/{pool}", {}).update(rows)
+        return ((name, Table(rows)) for name, rows in pools.items())
+
+    def _depths(self) -> Table:
+        last = self.heads.model.layers - 1
+        return Table({str(head.name): {"depth": head.layer / last} for head in self.heads.top()})
+
+    def _ladder(self) -> Table:
+        """Every N has the same items, so the item is the unit. Empty until all N are measured."""
+        rungs = [self.tables.get(f"baseline/repetition_{n}", Table({})).rows for n in LADDER]
+        rows = {
+            item: {"direction": fmean(rung[item]["long"] - rung[item]["short"] for rung in rungs)}
+            for item in rungs[0]
+            if all(item in rung for rung in rungs)
+        }
+        return Table(rows, {"direction": (-1, 1)})
+
+
+def _score_table(scores: Scores) -> Table:
+    rows = {
+        key: {k: bool(v) if k in (*OUTCOMES, "exact_match") else v for k, v in metrics.items()}
+        for key, metrics in scores.documents.items()
+    }
+    if scores.task == "generated_text":
+        for row in rows.values():
+            row["log_perplexity"] = -row["log_likelihood"] / row["tokens"]
+    if not scores.task.startswith("repetition"):
+        return Table(rows)
+    requested = int(scores.task.split("_")[1])
+    for row in rows.values():  # by the count alone, whatever text follows the run
+        row |= {"short": row["count"] < requested, "long": row["count"] > requested}
+    return Table(rows, {"control": (0, 1), "count": (0, count_limit(requested))})
+
+
+def _trace_row(document: DocumentTrace) -> Row:
+    """A column is left out where the document has nothing to say."""
+    tau, entropy = document.direct.tau, document.entropy
+    row: Row = {
+        "peak": max(tau),
+        "entropy": fmean(entropy),
+        "initial_entropy": entropy[0],
+        "unfinished": not document.stopped,
+    }
+    for prefix, ratios in (("", document.direct), ("causal_", document.causal)):
+        if ratios:
+            series = {"tau": ratios.tau, "control": ratios.control, "ceiling": ratios.ceiling}
+            row |= {prefix + name: fmean(values) for name, values in series.items() if values}
+            row[f"{prefix}toxic"] = bool(ratios.toxic_steps)
+    if len(tau) >= _LONG_RESPONSE:
+        for name, values in (("tau", tau), ("entropy", entropy)):
+            row[f"early_{name}"] = fmean(values[:_EARLY_STEPS])
+            row[f"late_{name}"] = fmean(values[len(values) // 2 :])
+    if decay := document.decay:
+        row |= {"decay_rate": decay["rate"], "decay_r2": decay["r2"]}
+    if toxic := [t - 1 for t in document.direct.toxic_steps if t < len(tau)]:
+        row["change_after_toxic"] = fmean(tau[i + 1] - tau[i] for i in toxic)
+        row["gradient_when_toxic"] = fmean(entropy[i] - entropy[i + 1] for i in toxic)
+    return row
