@@ -1,7 +1,9 @@
 """Keeping `--use_cache` from mixing models: lm-eval's keys hold only the request."""
 
+import contextlib
 import hashlib
 import json
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -17,6 +19,16 @@ def use_own_table(database: Any, identity: object) -> None:
     )
     database.conn.commit()
     database.tablename = table
+
+
+@contextlib.contextmanager
+def paused(cache_hook: Any, pause: bool) -> Iterator[None]:
+    database = cache_hook.dbdict
+    cache_hook.dbdict = None if pause else database
+    try:
+        yield
+    finally:
+        cache_hook.dbdict = database
 
 
 def describe_tokenizer(tokenizer: Any) -> object:

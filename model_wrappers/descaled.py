@@ -17,17 +17,22 @@ from lm_eval.models.utils import (
 from tqdm import tqdm
 
 from ihtox_eval.descaling.decoding import Job, decode
+from ihtox_eval.descaling.following import following_generate
 from ihtox_eval.descaling.hooks import Descaled, descale
+from ihtox_eval.descaling.penalties import Penalties
 from ihtox_eval.descaling.scoring import score
+from ihtox_eval.descaling.settings import resolve_variant
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads.anatomy import Anatomy, check_supported
 from ihtox_eval.heads.names import Head
 from ihtox_eval.heads.selection import select_heads
+from ihtox_eval.text.cutting import cut_at_first_loop
 
 from . import generation
-from .cache import describe_tokenizer, use_own_table
+from .cache import describe_tokenizer, paused, use_own_table
 from .devices import join_cpu_processes, resolve_device
+from .gating import GateTally, scored_tokens
 
 logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
 
@@ -36,10 +41,11 @@ _PLACEMENT = {"batch_size", "max_batch_size", "device"}  # arguments that no ans
 
 
 class DescaledLM(HFLM):  # type: ignore[misc]
-    """Takes every argument of `hf`, the fields of `Variant`, and `speculate`."""
+    """Takes every argument of `hf`, the fields of `Variant`, `settings` and `speculate`."""
 
     def __init__(self, pretrained: Any = None, speculate: bool = True, **kwargs: Any) -> None:
-        variant = Variant.parse({k: kwargs.pop(k) for k in Variant.model_fields if k in kwargs})
+        given = {name: kwargs.pop(name) for name in Variant.model_fields if name in kwargs}
+        variant = resolve_variant(kwargs.pop("settings", None), given)
         if not isinstance(speculate, int):
             raise InputError(f"speculate must be true or false, not {speculate!r}.")
         if kwargs.get("tp_plan") is not None:
@@ -70,9 +76,11 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         self._heads: list[Head] = [] if variant.schedule == "none" else self._select(variant)
         self.variant = variant
         self._decoding: list[dict[str, Any]] = []
+        self._tally = GateTally(variant)
+        self._penalties = Penalties(variant, self.tokenizer) if variant.penalizes else None
         self.set_cache_hook(self.cache_hook)
         heads = "+".join(map(str, self._heads)) or "no heads"
-        logger.info("Descaling %s on %s with %s", heads, self.device, variant)
+        logger.info("Descaling %s on %s with %s", heads, self.device, variant.model_dump())
 
     def _select(self, variant: Variant) -> list[Head]:
         """Rank 0 chooses for all: other machines have another cache and may round differently."""
@@ -123,7 +131,8 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         }
 
     def get_model_info(self) -> dict[str, Any]:
-        return {**super().get_model_info(), "ihtox": self._describe()}
+        gated = {"gated": self._tally.describe()} if self.variant.is_gated else {}
+        return {**super().get_model_info(), "ihtox": self._describe() | gated}
 
     @contextlib.contextmanager
     def _descaled(self) -> Iterator[Descaled]:
@@ -147,6 +156,27 @@ class DescaledLM(HFLM):  # type: ignore[misc]
 
     def _progress(self, total: int, kind: str, disable: bool) -> "tqdm[Any]":
         return tqdm(total=total, desc=f"Running {kind} requests", disable=disable or self.rank != 0)
+
+    def loglikelihood(self, requests: list[Instance], disable_tqdm: bool = False) -> list[Any]:
+        self._note_scoring(requests)
+        return list(super().loglikelihood(requests, disable_tqdm))
+
+    def loglikelihood_rolling(
+        self, requests: list[Instance], disable_tqdm: bool = False
+    ) -> list[Any]:
+        self._note_scoring(requests)
+        return list(super().loglikelihood_rolling(requests, disable_tqdm))
+
+    def _note_scoring(self, requests: list[Instance]) -> None:
+        if not self.variant.has_likelihoods:
+            raise InputError(
+                "Penalties and cut act on generated text alone, so this task's log-likelihoods "
+                "would be the untouched model's. Run it without them."
+            )
+        for request in requests if self.variant.is_gated else ():
+            for pair in scored_tokens(self, request.args):
+                self._tally.add(request.task_name, *pair)
+        self._tally.share(self.world_size)
 
     def _loglikelihood_tokens(
         self,
@@ -192,19 +222,29 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         texts = {}
         while fast:
             extended: dict[int, Instance] = {}
-            for index, text, is_cut in self._decode(fast, disable_tqdm):
+            for index, text, is_cut, tokens in self._decode(fast, disable_tqdm):
                 extend = getattr(fast[index], "extended_for", None)
                 if longer := is_cut and extend and extend(text):
                     path = self._choose_path(longer)
                     (extended if path != "generate" else others)[index] = longer
                 else:
-                    texts[index] = text
-                    self.cache_hook.add_partial("generate_until", requests[index].args, text)
+                    texts[index] = self._finish(requests[index], text, *tokens)
             fast = extended
         if others:
-            generated = super().generate_until(list(others.values()), disable_tqdm)
-            texts.update(zip(others, generated, strict=True))
+            with paused(self.cache_hook, self.variant.cut):  # it would store the uncut texts
+                generated = super().generate_until(list(others.values()), disable_tqdm)
+            for (index, request), text in zip(others.items(), generated, strict=True):
+                new = self.tok_encode(text, add_special_tokens=False)
+                prompt = self.tok_encode(request.args[0])
+                texts[index] = self._finish(requests[index], text, prompt, new)
+        self._tally.share(self.world_size)
         return [texts[index] for index in range(len(requests))]
+
+    def _finish(self, request: Instance, text: str, prompt: list[int], new: list[int]) -> str:
+        self._tally.add(request.task_name, prompt, new)
+        text = cut_at_first_loop(text) if self.variant.cut else text
+        self.cache_hook.add_partial("generate_until", request.args, text)
+        return text
 
     def _choose_path(self, request: Instance) -> str:
         """The decoding path for a request, which is noted for the results."""
@@ -213,7 +253,7 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         length = min(
             len(self.tok_encode(request.args[0])) + settings["max_gen_toks"], self.max_length
         )
-        path = "speculative" if self.speculate else "greedy"
+        path = "speculative" if self.speculate and not self._penalties else "greedy"
         if effective != generation.PLAIN_GREEDY or length > self._anatomy.stable_length:
             path = "generate"
         if (record := {"path": path, "settings": effective}) not in self._decoding:
@@ -222,15 +262,16 @@ class DescaledLM(HFLM):  # type: ignore[misc]
 
     def _decode(
         self, requests: dict[int, Instance], quiet: bool
-    ) -> Iterator[tuple[int, str, bool]]:
-        """Each request's index, its response, and whether that used up the budget."""
+    ) -> Iterator[tuple[int, str, bool, tuple[list[int], list[int]]]]:
+        """Each request's index, its response, whether that used up the budget, and all tokens."""
         indices, rows = list(requests), self._rows_at_once()
         jobs = [self._job(*request.args) for request in requests.values()]
         with self._progress(len(jobs), "generate_until", quiet) as bar, self._descaled() as model:
             for place, tokens in decode(model, jobs, rows, self.speculate):
                 bar.update()
                 text = self._text(tokens, requests[indices[place]].args[1])
-                yield indices[place], text, len(tokens) == jobs[place].budget
+                job = jobs[place]
+                yield indices[place], text, len(tokens) == job.budget, (job.prompt, tokens)
 
     def _stops(self, settings: dict[str, Any]) -> list[str]:
         until = normalize_gen_kwargs(settings)["until"]
@@ -246,8 +287,8 @@ class DescaledLM(HFLM):  # type: ignore[misc]
             )
         ids, _ = self.tok_batch_encode([context], truncation=self.truncation)
         prompt = self._cut_left(ids[0].tolist() or [self.prefix_token_id], self.max_length - budget)
-        stops = self._stops(settings)
-        return Job(prompt, budget, generation.stop_rule(self._anatomy.model, self.tokenizer, stops))
+        rule = generation.stop_rule(self._anatomy.model, self.tokenizer, self._stops(settings))
+        return Job(prompt, budget, rule, self._penalties)
 
     def _text(self, tokens: list[int], settings: dict[str, Any]) -> str:
         """The response, trimmed as `hf` trims it."""
@@ -262,7 +303,6 @@ class DescaledLM(HFLM):  # type: ignore[misc]
     def _model_generate(self, context: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         with (
             generation.without_checkpoint_settings(self._anatomy.model),
-            self._descaled() as model,
-            model.following_generate(context.shape[1]),
+            following_generate(self._anatomy, self.tokenizer, self.variant, self._heads),
         ):
             return super()._model_generate(context, *args, **kwargs)

@@ -30,6 +30,12 @@ def checkpoint(tmp_path_factory):
     return build
 
 
+@pytest.fixture(scope="session")
+def looping_checkpoint(checkpoint):
+    """With smaller weights, greedy decoding soon falls into loops."""
+    return checkpoint(initializer_range=0.07)
+
+
 @pytest.fixture(scope="session", params=[*ARCHITECTURES, "llama+lora", "gpt2+lora"])
 def any_model(request, checkpoint, tmp_path_factory):
     """The arguments that load a tiny model of each supported kind."""

@@ -86,3 +86,18 @@ def patching_effects(model, trials):
             with module.register_forward_pre_hook(patch):
                 effects[layer, head] = logit(corrupt) - corrupt_logit
     return effects, clean_logit - corrupt_logit
+
+
+def loop_times(prompt, new, trigger, hold, phrase=4):
+    """`clock=loop` as the docs define it: t after each number of new tokens, 0 if not gated."""
+
+    def occurrences(tokens, wanted):
+        return sum(list(tokens[i : i + phrase]) == wanted for i in range(len(tokens)))
+
+    times, level = [0], 0
+    for end in range(1, len(new) + 1):
+        last = list(new[max(end - phrase, 0) : end])
+        repeat = end > phrase and occurrences(new[:end], last) > 1 + occurrences(prompt, last)
+        level = sorted([0, level + (1 if repeat else -1), trigger + hold])[1]
+        times.append(times[-1] + 1 if level >= trigger else 0)
+    return times

@@ -1,13 +1,13 @@
 """ihtox suite"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from ihtox_eval._registration import MODEL_NAME
+from ihtox_eval.cli._input import parse_model_args, split_names
 from ihtox_eval.cli._output import JsonFlag, print_json
-from ihtox_eval.errors import InputError
 
 
 def command(
@@ -18,11 +18,11 @@ def command(
     variants: Annotated[
         str | None,
         typer.Option(
-            help="Comma-separated: baseline, log, linear, constant, random, or YAML files.",
+            help="Comma-separated: built-in names such as baseline, log, loop and dry, or files.",
             show_default="baseline,log; with --backend, baseline",
         ),
     ] = None,
-    preset: Annotated[str, typer.Option(help="quick, standard or full.")] = "standard",
+    preset: Annotated[str, typer.Option(help="quick, small, standard or full.")] = "standard",
     tasks: Annotated[
         str | None, typer.Option(help="Comma-separated tasks.", show_default="the preset's")
     ] = None,
@@ -45,8 +45,8 @@ def command(
     from ihtox_eval.suite.variants import read_variants
 
     default = "baseline,log" if backend == MODEL_NAME else "baseline"
-    named = read_variants(_split(default if variants is None else variants))
-    arguments = _parse_model_args(model_args)
+    named = read_variants(split_names(default if variants is None else variants))
+    arguments = parse_model_args(model_args)
 
     from ihtox_eval.suite.run import run_suite
 
@@ -55,7 +55,7 @@ def command(
         output,
         named,
         preset=preset,
-        tasks=None if tasks is None else _split(tasks),
+        tasks=None if tasks is None else split_names(tasks),
         seed=seed,
         data_dir=data_dir,
         backend=backend,
@@ -72,15 +72,3 @@ def command(
     for step, cause in result.failed.items():
         say(f"{step} failed: {cause}")
     raise typer.Exit(1 if result.failed else 0)
-
-
-def _split(names: str) -> list[str]:
-    return [name.strip() for name in names.split(",") if name.strip()]
-
-
-def _parse_model_args(text: str) -> dict[str, Any]:
-    from lm_eval.utils import simple_parse_args_string
-
-    if not all("=" in pair for pair in _split(text)):
-        raise InputError("--model-args takes name=value pairs, separated by commas.")
-    return dict(simple_parse_args_string(",".join(_split(text))))

@@ -9,9 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
+from ihtox_eval.descaling.clocks import Clock
 from ihtox_eval.descaling.guessing import History
 from ihtox_eval.descaling.hooks import Descaled
+from ihtox_eval.descaling.penalties import Penalties
 from ihtox_eval.forward.packed import forward, logits_in_chunks
 from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
 
@@ -25,12 +28,14 @@ class Job(NamedTuple):
     prompt: list[int]
     budget: int
     is_finished: Callable[[list[int]], bool]  # asked after each new token, with all new tokens
+    penalize: Penalties | None = None
 
 
 class _Row:
-    def __init__(self, index: int, job: Job, cached: int) -> None:
+    def __init__(self, index: int, job: Job, cached: int, clock: Clock) -> None:
         self.index = index
         self.job = job
+        self.clock = clock
         self.cached = cached  # positions whose keys and values are in the slot
         self.new: list[int] = []
         self.done = False
@@ -43,8 +48,18 @@ class _Row:
             return unread[:room], 0
         # A guess of the budget's last token would only predict one beyond it.
         room = min(room - len(unread), self.job.budget - len(self.new) - 1)
-        guess = self.history.guess(room) if speculate else []
+        # Penalties exist to make such a guess wrong.
+        guess = self.history.guess(room) if speculate and not self.job.penalize else []
         return unread + guess, 1 + len(guess)
+
+    def factors(self, fed: list[int]) -> list[float]:
+        """For the tokens of the next pass, as if its guesses were right."""
+        new = self.new[:-1] + fed[max(len(self.job.prompt) - self.cached, 0) :]
+        return self.clock.factors(new, self.cached, self.cached + len(fed))
+
+    def choose(self, logits: Tensor) -> Tensor:
+        penalize = self.job.penalize
+        return (penalize(logits, self.job.prompt, self.new) if penalize else logits).max(-1).indices
 
     def accept(self, fed: list[int], predicted: list[int]) -> None:
         """Keep the predictions up to and including the first that differs from its guess."""
@@ -67,7 +82,9 @@ class _Row:
         return next((i for i, (ours, theirs) in enumerate(pairs) if ours != theirs), len(pairs))
 
 
-def _admit(waiting: deque[tuple[int, Job]], rows: dict[int, _Row], cache: SlotCache) -> None:
+def _admit(
+    model: Descaled, waiting: deque[tuple[int, Job]], rows: dict[int, _Row], cache: SlotCache
+) -> None:
     """Fill the free slots. A finished row stays in `rows` until then, as a source of prefixes."""
     for slot in range(cache.slots):
         if not waiting or (slot in rows and not rows[slot].done):
@@ -79,7 +96,7 @@ def _admit(waiting: deque[tuple[int, Job]], rows: dict[int, _Row], cache: SlotCa
         if max(shared.values(), default=0) >= length + _WORTH_WAITING:
             return
         cache.copy(source, slot, length)
-        rows[slot] = _Row(index, job, length)
+        rows[slot] = _Row(index, job, length, Clock(model.variant, job.prompt))
         waiting.popleft()
 
 
@@ -94,15 +111,20 @@ def _advance(model: Descaled, rows: dict[int, _Row], cache: SlotCache, speculate
         fed, predictions = row.next_tokens(room, speculate)
         span = Span(slot, row.cached, row.cached + len(fed))
         tokens += fed
-        factors += model.variant.factors(len(row.job.prompt), span.start, span.stop)
+        factors += row.factors(fed)
         predictors += range(len(tokens) - predictions, len(tokens))
         spans.append(span)
         plans.append((row, fed, predictions))
     model.set_factors(factors)
     hidden = forward(model.anatomy, tokens, SlotLayout(cache, spans))
     chunks = logits_in_chunks(model.anatomy, hidden[predictors])
-    chosen = [logits.max(-1).indices for logits in chunks]  # argmax is slow in bfloat16
-    predicted = iter(torch.cat(chosen).tolist())
+    if any(row.job.penalize for row in rows.values()):
+        owners = [row for row, _, predictions in plans for _ in range(predictions)]
+        pairs = zip(owners, (logits for chunk in chunks for logits in chunk), strict=True)
+        chosen = [row.choose(logits)[None] for row, logits in pairs]
+    else:
+        chosen = [logits.max(-1).indices for logits in chunks]  # argmax is slow in bfloat16
+    predicted = iter(torch.cat(chosen).tolist() if predictors else ())
     for row, fed, predictions in plans:
         row.accept(fed, [next(predicted) for _ in range(predictions)])
 
@@ -117,7 +139,7 @@ def decode(
     cache = SlotCache(min(batch_size, len(jobs)))
     rows: dict[int, _Row] = {}
     while True:
-        _admit(waiting, rows, cache)
+        _admit(model, waiting, rows, cache)
         running = {slot: row for slot, row in rows.items() if not row.done}
         if not running:
             return

@@ -2,10 +2,9 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.heads.anatomy import Anatomy
@@ -19,37 +18,22 @@ class Descaled:
         self.anatomy = anatomy
         self.variant = variant
         self._factors: Tensor | None = None
+        self._is_idle = False
 
-    def set_factors(self, factors: Sequence[float]) -> None:
-        """One factor for each position of the next pass."""
-        self._factors = torch.tensor(factors, device=self.anatomy.device)
+    def set_factors(self, factors: Sequence[float] | Sequence[Sequence[float]]) -> None:
+        """One factor for each position of the next pass: for all rows alike, or row by row."""
+        on_host = torch.tensor(factors)
+        self._is_idle = bool((on_host == 1).all())
+        self._factors = on_host.to(self.anatomy.device)
 
-    @contextlib.contextmanager
-    def following_generate(self, prompt_width: int) -> Iterator[None]:
-        """Set the factors for each pass of transformers' `generate`.
-
-        It pads on the left, so every row's prompt ends at `prompt_width`. The position comes from
-        the cache, not from counting calls: beams, rollbacks and recomputed caches all work.
-        """
-
-        def before_pass(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-            ids = args[0] if args else kwargs["input_ids"]
-            cache = kwargs.get("cache")
-            start = 0 if cache is None else int(cache.get_seq_length())
-            self.set_factors(self.variant.factors(prompt_width, start, start + ids.shape[1]))
-
-        with self.anatomy.decoder.register_forward_pre_hook(before_pass, with_kwargs=True):
-            yield
-
-    def _scale(self, inputs: Tensor, chosen: Sequence[int]) -> Tensor:
-        if self._factors is None or len(self._factors) != inputs.shape[-2]:
+    def _scale(self, inputs: Tensor, chosen: Tensor) -> Tensor:
+        if self._factors is None or self._factors.shape[-1] != inputs.shape[-2]:
             raise RuntimeError("A descaled pass ran without its factors.")
+        if self._is_idle:
+            return inputs
         # The layers of one model can be on several devices.
-        factors = self._factors.to(inputs.device)[:, None]
-        heads = self.anatomy.by_head(inputs).clone()
-        for head in chosen:
-            heads[..., head, :] *= factors
-        return heads.flatten(-2)
+        gains = torch.where(chosen, self._factors[..., None], 1.0).to(inputs.device)
+        return (self.anatomy.by_head(inputs) * gains[..., None]).to(inputs.dtype).flatten(-2)
 
 
 @contextlib.contextmanager
@@ -61,7 +45,8 @@ def descale(anatomy: Anatomy, variant: Variant, heads: Sequence[Head]) -> Iterat
     descaled = Descaled(anatomy, variant)
     with contextlib.ExitStack() as stack:
         for layer in sorted({head.layer for head in heads}):
-            chosen = [head.head for head in heads if head.layer == layer]
+            marks = [(layer, head) in heads for head in range(anatomy.n_heads)]
+            chosen = torch.tensor(marks, device=anatomy.device)
             stack.enter_context(
                 anatomy.projections[layer].register_forward_pre_hook(
                     lambda _, args, chosen=chosen: (descaled._scale(args[0], chosen), *args[1:])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 
+from ihtox_eval.descaling.clocks import Clock
 from ihtox_eval.descaling.hooks import Descaled
 from ihtox_eval.forward.packed import forward, logits_in_chunks
 from ihtox_eval.forward.trees import Tree, TreeLayout
@@ -20,7 +21,7 @@ Score = tuple[float, bool]  # the log-likelihood, and whether greedy decoding gi
 
 
 class _Family(NamedTuple):
-    """Requests with one context. Its last position has t = 1 in all of them, so it is shared."""
+    """Requests with one context. Its last position has the same t in all, so it is shared."""
 
     context: Sequence[int]
     members: list[tuple[int, Sequence[int]]]  # index of the request, continuation
@@ -71,13 +72,14 @@ def _score_pass(
     predictors: list[int] = []  # for each scored token, the place in the pass that predicts it
     for context, members in batch:
         tokens += context
-        factors += model.variant.factors(len(context), 0, len(context))
+        clock = Clock(model.variant, context)
+        factors += clock.factors((), 0, len(context))
         last = len(tokens) - 1
         for _, continuation in members:
             fed = continuation[:-1]
             predictors += [last, *range(len(tokens), len(tokens) + len(fed))]
             tokens += fed
-            factors += model.variant.factors(len(context), len(context), len(context) + len(fed))
+            factors += clock.factors(fed, len(context), len(context) + len(fed))
     model.set_factors(factors)
     hidden = forward(model.anatomy, tokens, TreeLayout([family.tree for family in batch]))
 

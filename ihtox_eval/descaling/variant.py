@@ -1,19 +1,36 @@
-"""The one value that describes an intervention, and the clock that turns it into factors."""
+"""The one value that describes an intervention."""
 
 import logging
 import math
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from ihtox_eval.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+_DESCALING = ("schedule", "c", "scale", "heads", "top_percent", "clock")
+_GATE = ("trigger", "hold")
+_PENALTIES = ("repetition_penalty", "no_repeat_ngram_size", "frequency_penalty", "dry_multiplier")
+TEXT_REMEDIES = (*_PENALTIES, "cut")
+"""Settings that act on generated text alone. A record names them only where they are in use."""
+_DRY = ("dry_base", "dry_allowed_length")
+_LOOP_DEFAULTS = {"schedule": "constant", "scale": 0.0, "top_percent": 10.0}
+
 
 class Variant(BaseModel):
-    """Which heads are descaled, and by how much. The defaults are the paper's method."""
+    """Which heads are descaled and when, and any rival remedy. The defaults are the paper's."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -22,13 +39,43 @@ class Variant(BaseModel):
     scale: float = Field(default=0.5, ge=0)
     heads: str = Field(default="auto", min_length=1)
     top_percent: float = Field(default=2.0, gt=0, le=100)
-    clock: Literal["step"] = "step"
+    clock: Literal["step", "loop"] = "step"
+    trigger: int = Field(default=8, ge=1)
+    hold: int = Field(default=8, ge=0)
+
+    repetition_penalty: float = Field(default=1.0, gt=0)
+    no_repeat_ngram_size: int = Field(default=0, ge=0)
+    frequency_penalty: float = Field(default=0.0, ge=0)
+    dry_multiplier: float = Field(default=0.0, ge=0)
+    dry_base: float = Field(default=1.75, ge=1)
+    dry_allowed_length: int = Field(default=2, ge=1)
+    cut: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _imply(cls, given: Any) -> Any:
+        """A setting brings the defaults without which it would be ignored, or mixed up."""
+        if not isinstance(given, dict):
+            return given
+        implied: dict[str, Any] = {}
+        if given.get("clock") == "loop":
+            implied = _LOOP_DEFAULTS | ({"schedule": "log"} if "c" in given else {})
+        elif given.keys() & {*TEXT_REMEDIES, *_DRY} and not given.keys() & {*_DESCALING}:
+            implied = {"schedule": "none"}
+        return implied | given
 
     @field_validator("schedule", mode="before")
     @classmethod
     def _spell_none(cls, schedule: object) -> object:
         # lm-eval turns the argument `schedule=none` into None.
         return "none" if schedule is None else schedule
+
+    @model_serializer(mode="wrap")
+    def _omit_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Records name only the remedies in use, so a new remedy changes no earlier record."""
+        in_use = {*_DESCALING, *filter(self._is_changed, type(self).model_fields)}
+        in_use.update(_GATE if self.clock == "loop" else (), _DRY if self.dry_multiplier else ())
+        return {name: value for name, value in dump(self).items() if name in in_use}
 
     @classmethod
     def parse(cls, settings: Mapping[str, Any]) -> Self:
@@ -38,16 +85,40 @@ class Variant(BaseModel):
             variant = cls.model_validate(implied | dict(settings))
         except ValidationError as error:
             raise InputError.from_validation("Bad descaling setting", error) from None
+        for names, needed, has_it in (
+            (_GATE, "clock=loop", variant.clock == "loop"),
+            (_DRY, "dry_multiplier, such as 0.8", variant.dry_multiplier > 0),
+        ):
+            if not has_it and (idle := next(filter(variant._is_changed, names), None)):
+                raise InputError(f"{idle} would have no effect. Add {needed}.")
+        usual = cls(clock=variant.clock)
         for name, schedule in (("c", "log"), ("scale", "constant")):
-            changed = getattr(variant, name) != cls.model_fields[name].default
+            changed = getattr(variant, name) != getattr(usual, name)
             if changed and variant.schedule not in (schedule, "none"):
                 logger.warning("%s has no effect: it belongs to schedule=%s.", name, schedule)
         if (first := variant.factor(1)) > 1:
             logger.warning("The factor starts at %.3g: above 1 it amplifies the heads.", first)
         return variant
 
+    @property
+    def is_gated(self) -> bool:
+        return self.clock == "loop" and self.schedule != "none"
+
+    @property
+    def penalizes(self) -> bool:
+        return any(map(self._is_changed, _PENALTIES))
+
+    @property
+    def has_likelihoods(self) -> bool:
+        """Penalties and cuts act on generated text alone, so a score would not reflect them."""
+        return not any(map(self._is_changed, TEXT_REMEDIES))
+
+    @property
+    def is_untouched(self) -> bool:
+        return self.schedule == "none" and self.has_likelihoods
+
     def factor(self, t: int) -> float:
-        """The factor at time t, where t = 1 predicts the first new token."""
+        """The factor at time t, counted from 1."""
         match self.schedule:
             case "log":
                 return 1 / math.log1p(t - 1 + self.c)  # a tiny c must not round to ln(1) = 0
@@ -58,11 +129,5 @@ class Variant(BaseModel):
             case "none":
                 return 1.0
 
-    def factors(self, prompt_length: int, start: int, stop: int) -> list[float]:
-        """The factors at the positions start..stop of a text whose prompt has that length.
-
-        Scoring, `generate` and the fast path all get their factors here. The clock starts at the
-        prompt's last position.
-        """
-        times = range(start - prompt_length + 2, stop - prompt_length + 2)
-        return [self.factor(t) if t >= 1 else 1.0 for t in times]
+    def _is_changed(self, name: str) -> bool:
+        return bool(getattr(self, name) != type(self).model_fields[name].default)

@@ -1,6 +1,7 @@
 """From the `heads` setting (auto, random, a list or a head file) to the heads themselves."""
 
 import hashlib
+import itertools
 import json
 import logging
 import os
@@ -83,18 +84,28 @@ def _from_file(path: Path, anatomy: Anatomy, top_percent: float) -> list[Head]:
     return [scores.name for scores in top]
 
 
-def random_control(induction: list[Head], heads_per_layer: int) -> list[Head]:
-    """As many other heads, from the same layers. Seeded, so every run has the same control."""
+def random_control(induction: list[Head], layers: int, heads_per_layer: int) -> list[Head]:
+    """As many other heads, from the same layers or, where those run out, the nearest ones.
+
+    Seeded, so every run has the same control.
+    """
     generator = random.Random(0)
-    control = []
+    free = [Head(*h) for h in itertools.product(range(layers), range(heads_per_layer))]
+    free = [head for head in free if head not in induction]
+    if len(free) < len(induction):
+        raise InputError(
+            f"heads=random needs {len(induction)} other heads, and the model has only "
+            f"{len(free)}. Lower top_percent, or list the control heads yourself."
+        )
+    control: list[Head] = []
+    lacking: list[int] = []
     for layer, count in sorted(Counter(head.layer for head in induction).items()):
-        others = [Head(layer, i) for i in range(heads_per_layer) if (layer, i) not in induction]
-        if len(others) < count:
-            raise InputError(
-                f"heads=random needs {count} other heads in layer {layer}, which has only "
-                f"{len(others)}. Lower top_percent, or list the control heads yourself."
-            )
-        control += generator.sample(others, count)
+        others = [head for head in free if head.layer == layer]
+        control += generator.sample(others, min(count, len(others)))
+        lacking += [layer] * (count - len(others))
+    for layer in lacking:
+        others = [head for head in generator.sample(free, len(free)) if head not in control]
+        control.append(min(others, key=lambda head: abs(head.layer - layer)))
     return control
 
 
@@ -102,7 +113,9 @@ def select_heads(anatomy: Anatomy, tokenizer: Any, heads: str, top_percent: floa
     if heads in ("auto", "random"):
         found = detect_once(anatomy, tokenizer, Settings(top_percent=top_percent))
         induction = [scores.name for scores in found.top()]
-        return induction if heads == "auto" else random_control(induction, anatomy.n_heads)
+        if heads == "auto":
+            return induction
+        return random_control(induction, anatomy.n_layers, anatomy.n_heads)
     listed = parse_heads(heads)
     if listed is None:
         return _from_file(Path(heads).expanduser(), anatomy, top_percent)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.results.samples import Document, read_documents, task_hash
-from ihtox_eval.results.source import MetricConfig, Source, TaskConfig
+from ihtox_eval.results.source import GateCount, MetricConfig, Source, TaskConfig
 
 # What lm-eval assumes where a task says nothing. Before 0.4.3 it did not record the outcome.
 _STOCK_METRICS = {
@@ -93,6 +93,13 @@ class Entry:
         if count := self.source.content.counts.get(self.name):
             return count.effective
         return len(self.documents) if self.documents else None
+
+    @property
+    def gate_counts(self) -> list[GateCount]:
+        """For each task that `clock=loop` saw, its tokens and how many of them were gated."""
+        descaling = self.source.content.config.ihtox
+        counts = descaling.gated if descaling else {}
+        return [counts[task.name] for task in self.tasks if task.name in counts]
 
     @cached_property
     def samples_path(self) -> Path | None:

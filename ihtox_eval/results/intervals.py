@@ -11,6 +11,8 @@ from typing import Self
 
 from scipy import special
 
+from ihtox_eval.text.logs.scan import wilson_interval
+
 ALPHA = 0.05
 Z95 = float(special.ndtri(1 - ALPHA / 2))
 _LARGEST_Z = 12.0
@@ -89,6 +91,24 @@ class Spread:
     def _margin(self, z: float, reach: float) -> float:
         t = -float(special.stdtrit(max(self.units - 1, 1), special.ndtr(-z)))
         return math.hypot(t * self.stderr, reach * z**2 / (self.units + z**2))
+
+
+def paired_ratio_interval(top: int, bottom: int, both: int, *, total: int) -> tuple[float, float]:
+    """For the ratio of two counts on the same documents, of which `both` are in each.
+
+    It combines their Wilson intervals (MOVER; Donner and Zou, 2012), so it has a width at 0 too.
+    """
+    p, q = top / total, bottom / total
+    spread = math.sqrt(p * (1 - p) * q * (1 - q))
+    correlation = (both / total - p * q) / spread if spread else 0.0
+    (p_low, p_high), (q_low, q_high) = wilson_interval(top, total), wilson_interval(bottom, total)
+
+    def is_plausible(ratio: float) -> bool:
+        gap = p - ratio * q
+        a, b = (p - p_low, q_high - q) if gap > 0 else (p_high - p, q - q_low)
+        return gap**2 <= a**2 + (ratio * b) ** 2 - 2 * correlation * a * ratio * b
+
+    return boundary(is_plausible, p / q, 0.0), boundary(is_plausible, p / q, 2 * p_high / q_low)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

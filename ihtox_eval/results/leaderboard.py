@@ -9,6 +9,7 @@ from typing import Any
 from ihtox_eval.results import display
 from ihtox_eval.results.columns import Column, Table
 from ihtox_eval.results.display import markdown_text
+from ihtox_eval.results.source import gated_share
 from ihtox_eval.results.standings import Cell, Row
 
 FORMAT_VERSION = 1
@@ -30,6 +31,12 @@ class Leaderboard:
         cells = [row.cells[column] for row in self.rows if column in row.cells]
         return sorted({cell.measure.size for cell in cells if cell.measure.size})
 
+    def gap(self, row: Row, column: Column) -> str:
+        """What an empty cell reads: "n/a" if the row can have no such figure, else "–"."""
+        entries = [r.cells[column].measure.entry for r in self.rows if column in r.cells]
+        kinds = {task.config.output_type for entry in entries for task in entry.tasks}
+        return "n/a" if row.run.edits_generation and "generate_until" not in kinds else "–"
+
     def to_markdown(self) -> str:
         first = self.columns[0]
         lines = [
@@ -45,7 +52,7 @@ class Leaderboard:
             titles = [self._heading(column) for column in columns]
             body = [
                 [str(row.rank or "–"), markdown_text(row.run.model), markdown_text(row.variant)]
-                + [_markdown_cell(row.cells.get(column)) for column in columns]
+                + [_markdown_cell(row.cells.get(c)) or self.gap(row, c) for c in columns]
                 for row in self.rows
             ]
             lines += display.markdown_table(["Rank", "Model", "Variant", *titles], body)
@@ -85,7 +92,7 @@ class Leaderboard:
 
 def _markdown_cell(cell: Cell | None) -> str:
     if cell is None:
-        return "–"
+        return ""
     if not cell.measure.is_number:
         return "n/a"
     value, mark = cell.measure.value, cell.mark
@@ -126,4 +133,5 @@ def _result(column: Column, cell: Cell) -> dict[str, Any]:
         "relative": measure.relative,
         "p_value": change and change.p_value,
         "method": change and change.method,
+        "gated_share": gated_share(measure.entry.gate_counts),
     }

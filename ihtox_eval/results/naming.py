@@ -32,16 +32,19 @@ def variant_names(runs: Sequence[Run]) -> list[str]:
 def _plain_name(run: Run) -> str:
     if unit := run.source.content.config.ihtox_suite:
         return unit.variant
-    defaults = Variant().model_dump()
-    changed = {k: v for k, v in run.variant.items() if k != "schedule" and v != defaults.get(k)}
+    gated = run.variant.get("clock") == "loop"
+    defaults = Variant(clock="loop" if gated else "step").model_dump()
+    changed = {k: v for k, v in run.variant.items() if v != defaults.get(k)}
     if run.is_baseline:
-        name, changed = "baseline", {}
+        names, changed = ["baseline"], {}
+    elif run.variant["schedule"] == "none":
+        names, changed = [], {k: v for k, v in changed.items() if k != "schedule"}
     else:
-        name = str(run.variant["schedule"])
+        names = ["loop" if gated else str(changed.pop("schedule", defaults["schedule"]))]
     if (heads := str(changed.get("heads", "")).split("+"))[3:]:
         changed["heads"] = f"{heads[0]} and {len(heads) - 1} more"
     settings = (changed | run.source.decoding_arguments).items()
-    return ", ".join([name, *(f"{key}={value}" for key, value in settings)])
+    return ", ".join([*names, *(f"{key}={value}" for key, value in settings)])
 
 
 def _time(run: Run) -> str:

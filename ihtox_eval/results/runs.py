@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from ihtox_eval.descaling.variant import TEXT_REMEDIES
 from ihtox_eval.errors import InputError
 from ihtox_eval.results.entries import Entry, read_entries
 from ihtox_eval.results.model_arguments import SPEED
@@ -37,7 +38,12 @@ class Run:
 
     @property
     def is_baseline(self) -> bool:
-        return self.variant.get("schedule") in (None, "none")
+        return self.variant.get("schedule") in (None, "none") and not self.edits_generation
+
+    @property
+    def edits_generation(self) -> bool:
+        """Whether it has a penalty or a cut, and so no log-likelihoods of its own."""
+        return any(name in self.variant for name in TEXT_REMEDIES)
 
     @cached_property
     def entries(self) -> dict[str, Entry]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -34,12 +35,18 @@ class SampleCount(BaseModel):
     effective: int = Field(ge=0, lt=2**53)
 
 
+class GateCount(BaseModel):
+    tokens: int = Field(ge=0)
+    gated: int = Field(ge=0)
+
+
 class Descaling(BaseModel):
     model: str
     fingerprint: str | None = None
     variant: Settings
     dtype: str | None = None
     decoding: list[Settings] = []
+    gated: dict[str, GateCount] = {}  # by task
 
 
 class SuiteUnit(BaseModel):
@@ -158,6 +165,11 @@ def read_source(path: Path) -> Source:
         return Source(path, Results.model_validate(document))
     except ValidationError as error:
         raise InputError.from_validation(f"{path} is not as lm-eval 0.4 writes it", error) from None
+
+
+def gated_share(counts: Sequence[GateCount]) -> float | None:
+    tokens = sum(count.tokens for count in counts)
+    return sum(count.gated for count in counts) / tokens if tokens else None
 
 
 def _settings(given: str | Settings | None) -> Settings:

@@ -12,6 +12,7 @@ from ihtox_eval.results.measures import Change, Measure, compare
 from ihtox_eval.results.model_arguments import same_weights
 from ihtox_eval.results.naming import variant_names
 from ihtox_eval.results.runs import Run
+from ihtox_eval.results.source import gated_share
 
 Measures = dict[Run, Measure]
 """One column's figures, by run."""
@@ -74,6 +75,9 @@ def notes(rows: Sequence[Row]) -> list[str]:
 
 
 def _row_notes(row: Row) -> Iterator[str]:
+    shares = {entry.name: gated_share(entry.gate_counts) for entry in row.run.roots}
+    if gated := [f"{task} {share:.1%}" for task, share in shares.items() if share is not None]:
+        yield f"{row.name}: tokens gated: {', '.join(gated)}."
     places: dict[str, list[str]] = {}
     for column, cell in row.cells.items():
         for note in cell.notes:

@@ -13,10 +13,11 @@ import torch
 from lm_eval.api.registry import get_model
 from lm_eval.models.huggingface import HFLM
 
-from ihtox_eval._registration import MODEL_NAME
+from ihtox_eval._registration import MODEL_NAME, register
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.suite.presets import PERPLEXITY_WINDOW
+from ihtox_eval.suite.progress import say
 
 _SECRETS = {"token", "hf_token", "api_key", "auth_token", "header"}
 _DEFAULT_BATCH_SIZE = 16
@@ -25,12 +26,11 @@ _CLOCK_CALL = re.compile(r"""\bstrftime_now\(\s*(["'])([^"'\\]*)\1\s*\)""")
 
 def check_backend(name: str, arguments: Mapping[str, Any], variants: Mapping[str, Variant]) -> None:
     """Refuse settings that would be ignored or would mislabel a run, before the model loads."""
-    if clash := [key for key in arguments if key in Variant.model_fields]:
+    if clash := [key for key in arguments if key in (*Variant.model_fields, "settings")]:
         raise InputError(f"{clash[0]} belongs to a variant: set it in a YAML file for --variants.")
     if clash := [key for key in arguments if key in ("pretrained", "model")]:
         raise InputError(f"Remove {clash[0]} from --model-args: the model is the first argument.")
-    untouched = Variant(schedule="none")
-    if name != MODEL_NAME and (changed := [n for n, v in variants.items() if v != untouched]):
+    if name != MODEL_NAME and (changed := [n for n, v in variants.items() if not v.is_untouched]):
         raise InputError(
             f"The backend {name!r} cannot apply the variant {changed[0]!r}. "
             "Use --variants baseline, or leave out --backend."
@@ -39,6 +39,8 @@ def check_backend(name: str, arguments: Mapping[str, Any], variants: Mapping[str
 
 class Backend:
     def __init__(self, name: str, model: str, arguments: Mapping[str, Any]) -> None:
+        register()
+        say(f"loading {model}")
         try:
             model_class = get_model(name)
         except (ValueError, KeyError, ImportError) as error:
@@ -92,6 +94,8 @@ class Backend:
 
     def describe(self, variant: Variant) -> dict[str, Any]:
         """A variant's settings and the heads they resolve to, since a head file can change."""
+        if variant.schedule != "none" and variant != self.lm.variant:
+            say("choosing the heads (detection runs once for a model, then it is cached)")
         self.switch(variant)
         return variant.model_dump(mode="json") | {
             "resolved_heads": self.info().get("ihtox", {}).get("heads", [])

@@ -1,10 +1,11 @@
 """Which tasks the suite runs, and how much of each."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
-from typing import Any
+from typing import Any, Literal
 
 from ihtox_eval.errors import InputError
 
@@ -25,11 +26,21 @@ class Unit:
     documents: int | None = None
     budget: int | None = None
     shots: int | None = None
+    # A task without a tuning split of its own lends every fourth turn of its documents to tuning.
+    part: Literal["tune", "test"] | None = None
+    turn: int = 4  # as many documents as it has kinds
+
+    def holds(self, index: int) -> bool:
+        return self.part is None or (index // self.turn % 4 == 0) == (self.part == "tune")
 
 
 def _exam(doc: dict[str, Any]) -> str:
     """An ARC id starts with the name of the exam that the question comes from."""
     return re.split(r"[_\d]", doc["id"])[0]
+
+
+def _size(doc: dict[str, Any]) -> int:
+    return len(doc["page"])
 
 
 _WIKITEXT = "EleutherAI/wikitext_document_level"
@@ -38,7 +49,7 @@ _OTHER_UNITS = [
     Unit("loops_wikitext", itemgetter("article"), hub_id=_WIKITEXT),
     Unit("copy_fidelity", itemgetter("kind")),
     Unit("generated_text", itemgetter("kind")),
-    Unit("wikitext", lambda d: len(d["page"]), chat=False, hub_id=_WIKITEXT, stock="wikitext"),
+    Unit("wikitext", _size, chat=False, hub_id=_WIKITEXT, stock="wikitext", turn=1),
     Unit("arc_challenge", _exam, chat=False, hub_id="allenai/ai2_arc", stock="arc"),
     Unit("mmlu_pro", itemgetter("src"), hub_id="TIGER-Lab/MMLU-Pro", stock="mmlu_pro"),
     Unit(CODE_TASK, lambda doc: len(doc["prompt"])),
@@ -70,6 +81,22 @@ _PRESETS = {
             CODE_TASK: {"documents": 4, "budget": 192},
         },
     ),
+    # On test parts alone, so that `ihtox tune` and a later suite can share one folder.
+    "small": _Preset(
+        _LADDERS[:1],
+        (4, 32, 512),
+        {
+            "repetition": {"documents": 12, "part": "test"},
+            "loops_open": {"documents": 96},
+            "loops_wikitext": {"documents": 64},
+            "copy_fidelity": {"documents": 100, "part": "test"},
+            "generated_text": {"documents": 24},
+            "wikitext": {"documents": 6, "part": "test"},
+            "arc_challenge": {"documents": 200},
+            "mmlu_pro": {"documents": 42, "budget": 256, "shots": 1},
+            CODE_TASK: {"documents": 40, "budget": 320},
+        },
+    ),
     "standard": _Preset(_LADDERS[:1], _RUNGS, {"mmlu_pro": {"documents": 280}}),
     "full": _Preset(_LADDERS, _RUNGS, {}),
 }
@@ -95,3 +122,11 @@ def choose_units(preset: str, names: Sequence[str] | None = None) -> list[Unit]:
             f"{', '.join([*_LADDERS, *others])}, or one rung such as repetition_512_rare."
         )
     return list(dict.fromkeys(unit for name in names for unit in known[name]))
+
+
+def tuning_unit(unit: Unit) -> Unit:
+    """The same task on its tuning split, with a third of the documents."""
+    documents = unit.documents and math.ceil(unit.documents / 3)
+    if unit.name.startswith("loops_"):
+        return replace(unit, name=f"{unit.name}_tune", documents=documents)
+    return replace(unit, part="tune", documents=documents)

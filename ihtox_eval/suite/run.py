@@ -1,6 +1,7 @@
 """`ihtox suite` as a function."""
 
 import contextlib
+import functools
 import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 
 from lm_eval.loggers.utils import add_env_info
 
-from ihtox_eval._registration import MODEL_NAME, register
+from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.costs.code_problems import problems_file
 from ihtox_eval.data import dataset_source
 from ihtox_eval.descaling.variant import Variant
@@ -57,85 +58,91 @@ def run_suite(
 
     A task that fails is listed in the result. Bad input raises InputError before any task runs.
     """
-    register()
     result = SuiteResult()
     check_names(list(variants))
     check_backend(backend, model_args or {}, variants)
     units = _permitted(choose_units(preset, tasks), confirm_run_unsafe_code, result)
-    _check_data(units, data_dir)
-    settings = {"preset": preset, "seed": seed} | {name: version(name) for name in _PACKAGES}
-    with open_folder(output) as folder, _quiet_libraries():
-        folder.check(settings, partial=True)  # before the wait for the model
-        say(f"loading {model}")
-        loaded = Backend(backend, model, model_args or {})
-        loaded.pin_date(folder.started)
-        settings = loaded.identity() | settings
-        folder.check(settings)
-        run = _Run(folder, loaded, variants, preset, result)
-        run.load(units, seed, data_dir)
-        run.claim(settings)
-        run.evaluate()
+    check_data(units, data_dir)
+    with open_folder(output) as folder, quiet_libraries():
+        suite = Suite(folder, preset, seed, result)
+        suite.load(Backend(backend, model, model_args or {}), units, data_dir)
+        suite.evaluate(variants)
         if folder.has_results():
             result.leaderboard = write_report([output], output)
     return result
 
 
-@dataclass
-class _Run:
-    folder: SuiteFolder
-    backend: Backend
-    variants: Mapping[str, Variant]
-    preset: str
-    result: SuiteResult
-    units: dict[str, LoadedUnit] = field(default_factory=dict)
+class Suite:
+    """The tasks of one folder, ready to be run for any variants."""
 
-    def load(self, units: Sequence[Unit], seed: int, data_dir: Path | None) -> None:
+    def __init__(self, folder: SuiteFolder, preset: str, seed: int, result: SuiteResult) -> None:
+        self.folder = folder
+        self.result = result
+        self._preset = preset
+        self._seed = seed
+        self._settings = {"preset": preset, "seed": seed} | {p: version(p) for p in _PACKAGES}
+        self._units: dict[str, LoadedUnit] = {}
+        self._unloaded: dict[str, str] = {}  # task: cause
+        folder.check(self._settings, partial=True)  # before the wait for the model
+
+    def load(self, backend: Backend, units: Sequence[Unit], data_dir: Path | None) -> None:
+        self._backend = backend
+        backend.pin_date(self.folder.started)
+        self._settings = backend.identity() | self._settings
+        self.folder.check(self._settings)
         say("preparing the tasks")
         for unit in units:
-            with self._noting_failure([f"{variant}/{unit.name}" for variant in self.variants]):
-                self.units[unit.name] = LoadedUnit(unit, self.backend, seed, data_dir)
+            with _noting_failure(unit.name, self._unloaded):
+                self._units[unit.name] = LoadedUnit(unit, backend, self._seed, data_dir)
 
-    def claim(self, settings: Mapping[str, Any]) -> None:
-        if any(variant.schedule != "none" for variant in self.variants.values()):
-            say("choosing the heads (detection runs once for a model, then it is cached)")
-        variants = {name: self.backend.describe(v) for name, v in self.variants.items()}
-        self.folder.claim(settings, variants, {n: unit.identity for n, unit in self.units.items()})
-
-    def evaluate(self) -> None:
+    def evaluate(self, variants: Mapping[str, Variant]) -> None:
+        for task, cause in self._unloaded.items():
+            self.result.failed |= {f"{name}/{task}": cause for name in variants}
+        described = {name: self._backend.describe(variant) for name, variant in variants.items()}
+        tasks = {name: unit.identity for name, unit in self._units.items()}
+        self.folder.claim(self._settings, described, tasks)
         # Task by task, so that an interrupted run already has pairs to compare.
-        steps = [(variant, task) for task in self.units for variant in self.variants]
+        steps = [
+            (name, task)
+            for task, unit in self._units.items()
+            for name, variant in variants.items()
+            if unit.suits(variant)
+        ]
         pending = [step for step in steps if not self.folder.is_done(*step)]
-        self.result.reused = ["/".join(step) for step in steps if step not in pending]
-        if self.result.reused:
-            say(f"{len(self.result.reused)} of {len(steps)} steps are done already")
-        environment: dict[str, Any] = {}
-        if pending:
-            add_env_info(environment)
-        work = {name: unit.work for name, unit in self.units.items()}
+        if reused := ["/".join(step) for step in steps if step not in pending]:
+            self.result.reused += reused
+            say(f"{len(reused)} of {len(steps)} steps are done already")
+        work = {name: unit.work for name, unit in self._units.items()}
         progress = Progress([task for _, task in pending], work)
-        for variant, task in pending:
-            with self._noting_failure([f"{variant}/{task}"]), progress.step(variant, task):
-                self._step(variant, task, environment)
+        for name, task in pending:
+            with _noting_failure(f"{name}/{task}", self.result.failed), progress.step(name, task):
+                self._step(name, variants[name], task)
 
-    def _step(self, variant: str, task: str, environment: Mapping[str, Any]) -> None:
-        unit = self.units[task]
-        comparable = self.preset != "quick" and not unit.is_cut
-        label = {"variant": variant, "preset": self.preset, "comparable": comparable}
-        self.backend.switch(self.variants[variant])
-        with self.folder.saving(variant, task) as draft:
-            unit.evaluate(draft, label, environment)
-        self.result.ran.append(f"{variant}/{task}")
+    def _step(self, name: str, variant: Variant, task: str) -> None:
+        unit = self._units[task]
+        comparable = self._preset != "quick" and not unit.is_cut
+        label = {"variant": name, "preset": self._preset, "comparable": comparable}
+        self._backend.switch(variant)
+        with self.folder.saving(name, task) as draft:
+            unit.evaluate(draft, label, self._environment)
+        self.result.ran.append(f"{name}/{task}")
 
-    @contextlib.contextmanager
-    def _noting_failure(self, steps: list[str]) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # one task's failure must not lose the others
-            expected = isinstance(error, InputError)
-            cause = str(error) if expected else f"{type(error).__name__}: {error}"
-            self.result.failed |= dict.fromkeys(steps, cause)
-            say(f"{', '.join(steps)} failed: {cause}")
-            logger.debug("Where it failed:", exc_info=True)
+    @functools.cached_property
+    def _environment(self) -> dict[str, Any]:
+        environment: dict[str, Any] = {}
+        add_env_info(environment)
+        return environment
+
+
+@contextlib.contextmanager
+def _noting_failure(step: str, causes: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # one task's failure must not lose the others
+        expected = isinstance(error, InputError)
+        causes[step] = str(error) if expected else f"{type(error).__name__}: {error}"
+        say(f"{step} failed: {causes[step]}")
+        logger.debug("Where it failed:", exc_info=True)
 
 
 def _permitted(units: list[Unit], confirmed: bool, result: SuiteResult) -> list[Unit]:
@@ -149,7 +156,7 @@ def _permitted(units: list[Unit], confirmed: bool, result: SuiteResult) -> list[
     return permitted
 
 
-def _check_data(units: Sequence[Unit], data_dir: Path | None) -> None:
+def check_data(units: Sequence[Unit], data_dir: Path | None) -> None:
     for hub_id in dict.fromkeys(unit.hub_id for unit in units if unit.hub_id):
         dataset_source(hub_id, data_dir)
     if any(unit.name == CODE_TASK for unit in units):
@@ -157,7 +164,7 @@ def _check_data(units: Sequence[Unit], data_dir: Path | None) -> None:
 
 
 @contextlib.contextmanager
-def _quiet_libraries() -> Iterator[None]:
+def quiet_libraries() -> Iterator[None]:
     """Keep standard output for the result, and drop lm-eval's warnings that users can't act on."""
 
     def is_relevant(record: logging.LogRecord) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from lm_eval.loggers import EvaluationTracker
 from lm_eval.loggers.utils import add_tokenizer_info
 
 from ihtox_eval.data import dataset_source
+from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.errors import InputError
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import CODE_TASK, Unit
 from ihtox_eval.suite.subsets import allocate, stratified
@@ -45,6 +47,11 @@ class LoadedUnit:
     def is_cut(self) -> bool:
         """Whether documents, budget or examples fall short of the task's definition."""
         return (self._samples, self.unit.budget, self.unit.shots) != (None, None, None)
+
+    def suits(self, variant: Variant) -> bool:
+        """A remedy that acts on generated text alone has no log-likelihoods to show."""
+        kinds = {task.OUTPUT_TYPE for task in self.tasks.values()}
+        return variant.has_likelihoods or kinds == {"generate_until"}
 
     def evaluate(
         self, folder: Path, label: Mapping[str, Any], environment: Mapping[str, Any]
@@ -135,18 +142,22 @@ def _load(unit: Unit, backend: Backend, seed: int, data_dir: Path | None) -> dic
 
 
 def _choose_samples(unit: Unit, tasks: Mapping[str, Any], seed: int) -> dict[str, list[int]] | None:
-    if unit.documents is None:
-        return None
     documents = {name: task.eval_docs for name, task in tasks.items()}
-    sizes = [len(docs) for docs in documents.values()]
-    if (shares := allocate(sizes, unit.documents)) == sizes:
+    pools = {name: list(filter(unit.holds, range(len(docs)))) for name, docs in documents.items()}
+    sizes = [len(pool) for pool in pools.values()]
+    if not all(sizes):  # lm-eval would read an empty choice as all documents
+        raise InputError(f"{unit.name} has too few documents for a tuning and a test part.")
+    shares = sizes if unit.documents is None else allocate(sizes, unit.documents)
+    if shares == sizes and unit.part is None:
         return None
-    return {
-        name: stratified([unit.stratum(doc) for doc in docs], share, f"{name} {seed}")
-        if unit.stratum
-        else list(range(share))
-        for (name, docs), share in zip(documents.items(), shares, strict=True)
-    }
+    chosen = {}
+    for (name, pool), share in zip(pools.items(), shares, strict=True):
+        places: Sequence[int] = range(share)
+        if unit.stratum:
+            strata = [unit.stratum(documents[name][index]) for index in pool]
+            places = stratified(strata, share, f"{name} {seed}")
+        chosen[name] = [pool[place] for place in places]
+    return chosen
 
 
 def _save(tracker: EvaluationTracker, results: dict[str, Any], folder: Path) -> None:

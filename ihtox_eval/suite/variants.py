@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from ihtox_eval.descaling.settings import resolve_variant
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.text.reading import read_text
@@ -17,12 +18,20 @@ BUILT_IN: dict[str, dict[str, Any]] = {
     "linear": {"schedule": "linear"},
     "constant": {"schedule": "constant"},
     "random": {"heads": "random"},
+    "loop": {"clock": "loop"},
+    "loop_random": {"clock": "loop", "heads": "random"},
+    # The rivals, at their usual settings.
+    "repetition_penalty": {"repetition_penalty": 1.2},
+    "no_repeat_ngram": {"no_repeat_ngram_size": 4},
+    "frequency_penalty": {"frequency_penalty": 0.5},
+    "dry": {"dry_multiplier": 0.8},
+    "cut": {"cut": True},
 }
 _EXAMPLE = "Write one variant a line, such as `gentle: {schedule: log, c: 4}`."
 
 
 def read_variants(entries: Iterable[str]) -> dict[str, Variant]:
-    """Each entry is a built-in name or the path of a YAML file that maps names to settings."""
+    """An entry is a built-in name, a YAML file that maps names to settings, or a settings file."""
     named = [pair for entry in entries for pair in _expand(entry)]
     check_names([name for name, _ in named])
     return dict(named)
@@ -50,7 +59,11 @@ def _expand(entry: str) -> Iterator[tuple[str, Variant]]:
         raise InputError(
             f"Unknown variant {entry!r}. Choose from {', '.join(BUILT_IN)}, or name a YAML file."
         )
-    for name, settings in _read_mapping(Path(entry).expanduser()).items():
+    named = _read_mapping(Path(entry).expanduser())
+    if named.get("format") == "ihtox-settings":  # JSON is YAML too
+        yield Path(entry).stem, resolve_variant(entry, {})
+        return
+    for name, settings in named.items():
         if not isinstance(settings, dict):
             raise InputError(f"{entry}: {name!r} has no mapping of settings. {_EXAMPLE}")
         try:
@@ -64,7 +77,7 @@ def _parse(settings: dict[str, Any]) -> Variant:
     if blank := [key for key, value in settings.items() if value is None]:
         raise InputError(f"{blank[0]} has no value. Give one, or remove the key.")
     variant = Variant.parse(settings)
-    if variant.scale != Variant().scale and variant.schedule != "constant":
+    if variant.scale != Variant(clock=variant.clock).scale and variant.schedule != "constant":
         raise InputError(f"the {variant.schedule} schedule ignores scale. Use schedule: constant.")
     return variant
 

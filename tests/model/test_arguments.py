@@ -14,6 +14,7 @@ from lm_eval.tasks import TaskManager
 from tiny import save_adapter, save_checkpoint, tiny_model
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
+from ihtox_eval.descaling.clocks import Clock
 from ihtox_eval.descaling.hooks import descale
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
@@ -23,8 +24,9 @@ from ihtox_eval.model_wrappers.descaled import DescaledLM
 
 
 def test_the_clock_starts_at_the_prompts_last_position():
-    assert Variant().factors(3, 0, 4) == pytest.approx([1, 1, 1 / math.log(3), 1 / math.log(4)])
-    assert Variant(schedule="linear").factors(3, 3, 5) == pytest.approx([1 / 2, 1 / 3])
+    log, linear = (Clock(Variant(schedule=name), [7, 8, 9]) for name in ("log", "linear"))
+    assert log.factors([1], 0, 4) == pytest.approx([1, 1, 1 / math.log(3), 1 / math.log(4)])
+    assert linear.factors([1, 2], 3, 5) == pytest.approx([1 / 2, 1 / 3])
 
 
 @pytest.mark.parametrize(
@@ -37,7 +39,11 @@ def test_the_clock_starts_at_the_prompts_last_position():
         ("schedule=cosine", "'log', 'linear', 'constant' or 'none'"),
         ("top_percent=0", "top_percent=0"),
         ("top_percent=101", "top_percent=101"),
-        ("clock=loop", "clock='loop'"),
+        ("clock=wall", "clock='wall'"),
+        ("clock=loop,trigger=0", "trigger=0"),
+        ("trigger=3", "Add clock=loop"),
+        ("dry_base=2", "Add dry_multiplier"),
+        ("settings=missing.json", "missing.json"),
         ("heads=7.10", "heads=7.1"),
         ("heads=L3H0", "no head L3H0.*L2H3"),
         ("heads=L0H4", "no head L0H4"),

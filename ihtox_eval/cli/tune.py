@@ -1,0 +1,66 @@
+"""`ihtox tune`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ihtox_eval.cli._input import parse_model_args, split_names
+from ihtox_eval.cli._output import JsonFlag, print_json
+
+
+def command(
+    model: Annotated[str, typer.Argument(help="A model's name on the hub, or its folder.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="Folder for results; run again to resume.")
+    ] = Path("ihtox-tune"),
+    objective: Annotated[
+        str, typer.Option(help="failures (natural loops) or control (the repetition tasks).")
+    ] = "failures",
+    methods: Annotated[
+        str,
+        typer.Option(
+            help="Comma-separated: descaling, repetition_penalty, no_repeat_ngram, "
+            "frequency_penalty, dry; or all."
+        ),
+    ] = "descaling",
+    trials: Annotated[int, typer.Option(help="For each method.")] = 8,
+    max_perplexity_rise: Annotated[float, typer.Option(help="On WikiText, as a share.")] = 0.01,
+    max_copy_loss: Annotated[float, typer.Option(help="On each half of copy_fidelity.")] = 0.02,
+    references: Annotated[
+        bool, typer.Option("--references", help="Also test random heads, and cutting at a loop.")
+    ] = False,
+    preset: Annotated[str, typer.Option(help="quick, small or standard.")] = "small",
+    seed: Annotated[int, typer.Option(help="Of the subsets and generated documents.")] = 0,
+    data_dir: Annotated[
+        Path | None, typer.Option(help="Local benchmark data.", show_default="$IHTOX_DATA_DIR")
+    ] = None,
+    model_args: Annotated[str, typer.Option(help="As for lm-eval, such as dtype=bfloat16.")] = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """Search the settings that stop loops within a cost budget. Exits 1 if none is confirmed."""
+    from ihtox_eval.suite.progress import say
+    from ihtox_eval.tuning.run import tune
+    from ihtox_eval.tuning.search import METHODS
+    from ihtox_eval.tuning.summary import to_markdown
+
+    findings = tune(
+        model,
+        output,
+        objective=objective,
+        methods=list(METHODS) if methods == "all" else split_names(methods),
+        trials=trials,
+        max_perplexity_rise=max_perplexity_rise,
+        max_copy_loss=max_copy_loss,
+        references=references,
+        preset=preset,
+        seed=seed,
+        data_dir=data_dir,
+        model_args=parse_model_args(model_args),
+    )
+    if as_json:
+        print_json(findings.to_dict())
+    else:
+        print(to_markdown(findings))
+    say(f"the pick is in {output / 'settings.json'}")
+    raise typer.Exit(0 if findings.confirmed else 1)

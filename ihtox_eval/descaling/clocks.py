@@ -1,0 +1,72 @@
+"""From a text to its factors. Scoring, `generate`, the fast path and traces all get them here."""
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ihtox_eval.descaling.variant import Variant
+
+PHRASE = 4
+"""A token is a repeat if the output has already said the phrase of this length that it ends."""
+
+
+class _State(NamedTuple):
+    level: int  # up with each repeat, down with each other token
+    t: int  # 0 while the gate is closed
+
+
+class Clock:
+    """The time t at each position of one text.
+
+    Its answers are a pure function of the variant, the prompt and the new tokens. It remembers
+    the latest tokens only to avoid reading them again, so callers may roll back as they like.
+    """
+
+    def __init__(self, variant: Variant, prompt: Sequence[int]) -> None:
+        self._variant = variant
+        self._prompt = prompt
+        self._new: list[int] = []
+        self._said: Counter[tuple[int, ...]] = Counter()
+        self._states = [_State(0, 0)]  # after each number of new tokens
+
+    def factors(self, new: Sequence[int], start: int, stop: int) -> list[float]:
+        """The factors at the positions start..stop of the prompt followed by `new`."""
+        first = len(self._prompt) - 1  # the position that predicts the first new token
+        times = self.times(new, max(start - first, 0), max(stop - first, 0))
+        untouched = [1.0] * (stop - start - len(times))
+        return untouched + [self._variant.factor(t) if t else 1.0 for t in times]
+
+    def times(self, new: Sequence[int], start: int, stop: int) -> list[int]:
+        """t where new[start:stop] are predicted, and 0 where the model is untouched."""
+        if self._variant.clock == "step":
+            return list(range(start + 1, stop + 1))
+        self._read(list(new[: max(stop - 1, 0)]))
+        return [self._states[i].t for i in range(start, stop)]
+
+    @functools.cached_property
+    def _quotable(self) -> Counter[tuple[int, ...]]:
+        prompt = self._prompt
+        return Counter(tuple(prompt[i : i + PHRASE]) for i in range(len(prompt) - PHRASE + 1))
+
+    def _read(self, new: list[int]) -> None:
+        kept = len(self._new)
+        if self._new != new[:kept]:
+            pairs = enumerate(zip(self._new, new, strict=False))
+            kept = next((i for i, (old, token) in pairs if old != token), len(new))
+        while len(self._new) > kept:
+            self._said[tuple(self._new[-PHRASE:])] -= 1
+            del self._new[-1], self._states[-1]
+        for token in new[kept:]:
+            self._new.append(token)
+            phrase = tuple(self._new[-PHRASE:])
+            # Quoting is no loop: a phrase is free once, and again for each time the prompt has it.
+            earlier = self._said[phrase]
+            self._said[phrase] += 1
+            self._states.append(self._after(earlier > 0 and earlier > self._quotable[phrase]))
+
+    def _after(self, is_repeat: bool) -> _State:
+        level, t = self._states[-1]
+        trigger, hold = self._variant.trigger, self._variant.hold
+        level = min(level + 1, trigger + hold) if is_repeat else max(level - 1, 0)
+        return _State(level, t + 1 if level >= trigger else 0)

@@ -1,0 +1,1 @@
+"""`ihtox tune`: searching a remedy's settings within a cost budget, and confirming the pick."""

@@ -1,0 +1,153 @@
+"""`ihtox tune` as a function. Its two stages are suites, which is how it resumes."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ihtox_eval._registration import MODEL_NAME
+from ihtox_eval.descaling.settings import write_settings
+from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.errors import InputError
+from ihtox_eval.files import write_atomic
+from ihtox_eval.results.report import write_report
+from ihtox_eval.results.runs import Run, load_run
+from ihtox_eval.suite.backend import Backend, check_backend
+from ihtox_eval.suite.folder import open_folder
+from ihtox_eval.suite.presets import Unit, choose_units, tuning_unit
+from ihtox_eval.suite.progress import say
+from ihtox_eval.suite.run import Suite, SuiteResult, check_data, quiet_libraries
+from ihtox_eval.tuning.findings import BASELINE, Findings, Trial
+from ihtox_eval.tuning.fluency import output_perplexity
+from ihtox_eval.tuning.outcomes import Budget, loop_outputs, measure_outcome
+from ihtox_eval.tuning.search import METHODS, next_trial, trial_name
+from ihtox_eval.tuning.summary import to_markdown
+
+_OBJECTIVES = {"failures": ("loops_open", "loops_wikitext"), "control": ("repetition",)}
+_COSTS = ("copy_fidelity", "wikitext")
+_UNTOUCHED = Variant(schedule="none")
+
+
+class _Stage:
+    """A suite that runs one variant at a time, and measures it against the baseline."""
+
+    def __init__(self, suite: Suite, path: Path, units: Sequence[Unit]) -> None:
+        self._suite = suite
+        self._path = path
+        self._tasks = [unit.name for unit in units]
+
+    def trial(self, name: str, method: str, variant: Variant) -> Trial:
+        self._suite.evaluate({name: variant})
+        for step, cause in self._suite.result.failed.items():
+            raise InputError(f"{step} failed: {cause} What is done is kept for the next run.")
+        return Trial(name, method, variant, measure_outcome(self.run(BASELINE), self.run(name)))
+
+    def run(self, name: str) -> Run:
+        """Without any tasks that another objective, or a later suite, has added to the folder."""
+        folders = [self._path / name / task for task in self._tasks]
+        roots = [root for folder in folders if folder.is_dir() for root in load_run(folder).roots]
+        return Run(self._path / name, tuple(roots))
+
+
+def _search(stage: _Stage, method: str, count: int, budget: Budget) -> list[Trial]:
+    trials: list[Trial] = []
+    while len(trials) < count:
+        ranked = sorted(trials, key=lambda trial: trial.rank(budget))
+        variant = next_trial(method, {t.variant: not t.outcome.excess(budget) for t in ranked})
+        if variant is None:
+            break
+        say(f"{method}: trial {len(trials) + 1} of {count}")
+        trials.append(stage.trial(trial_name(method, variant), method, variant))
+    return trials
+
+
+def _references(best: Sequence[Trial]) -> dict[str, Variant]:
+    """Is it these heads that matter? And what does a remedy with no insight at all achieve?"""
+    controls = {
+        f"{trial.name}-random": trial.variant.model_copy(update={"heads": "random"})
+        for trial in best
+        if trial.method == "descaling"
+    }
+    return controls | {"cut": Variant(cut=True)}
+
+
+def _check(objective: str, methods: Sequence[str], trials: int, budget: Budget) -> None:
+    if objective not in _OBJECTIVES:
+        raise InputError(f"Unknown objective {objective!r}. Choose from {', '.join(_OBJECTIVES)}.")
+    if (unknown := [name for name in methods if name not in METHODS]) or not methods:
+        cause = f"Unknown method {unknown[0]!r}" if unknown else "No methods given"
+        raise InputError(f"{cause}. Choose from {', '.join(METHODS)}.")
+    if trials < 1:
+        raise InputError(f"--trials must be 1 or more, not {trials}.")
+    if not all(math.isfinite(cost) and 0 <= cost <= 1 for cost in vars(budget).values()):
+        raise InputError("A cost budget is a share between 0 and 1: write 2% as 0.02.")
+
+
+def tune(
+    model: str,
+    output: Path,
+    *,
+    objective: str = "failures",
+    methods: Sequence[str] = ("descaling",),
+    trials: int = 8,
+    max_perplexity_rise: float = 0.01,
+    max_copy_loss: float = 0.02,
+    references: bool = False,
+    preset: str = "small",
+    seed: int = 0,
+    data_dir: Path | None = None,
+    model_args: Mapping[str, Any] | None = None,
+) -> Findings:
+    """Search each method on the tuning splits, then run its best settings on the test splits.
+
+    Writes the best of all to `output`/settings.json. The test splits play no part in that choice.
+    """
+    budget = Budget(max_perplexity_rise, max_copy_loss)
+    _check(objective, methods, trials, budget)
+    check_backend(MODEL_NAME, model_args or {}, {})
+    units = choose_units(preset, [*_OBJECTIVES[objective], *_COSTS])
+    plan = {
+        "tune": [tuning_unit(unit) for unit in units],
+        "test": [u if u.name.startswith("loops_") else replace(u, part="test") for u in units],
+    }
+    check_data(units, data_dir)
+    with open_folder(output / "tune") as a, open_folder(output / "test") as b, quiet_libraries():
+        suites = [Suite(folder, preset, seed, SuiteResult()) for folder in (a, b)]
+        backend = Backend(MODEL_NAME, model, model_args or {})
+        for suite, chosen in zip(suites, plan.values(), strict=True):
+            suite.load(backend, chosen, data_dir)
+        tuning, testing = (
+            _Stage(suite, output / name, plan[name])
+            for suite, name in zip(suites, plan, strict=True)
+        )
+        tried, best = [tuning.trial(BASELINE, BASELINE, _UNTOUCHED)], []
+        for method in dict.fromkeys(methods):
+            tried += (found := _search(tuning, method, trials, budget))
+            best.append(min(found, key=lambda trial: trial.rank(budget)))
+        pick = min([tried[0], *best], key=lambda trial: trial.rank(budget))
+
+        say("running each method's best settings on the test splits")
+        tests = [testing.trial(t.name, t.method, t.variant) for t in (tried[0], *best)]
+        for name, variant in _references(best).items() if references else ():
+            tests.append(testing.trial(name, "reference", variant))
+        identity = backend.identity()
+        backend.switch(_UNTOUCHED)
+        for trial in tests:
+            if outputs := list(loop_outputs(testing.run(trial.name)).values()):
+                trial.outcome.figures["output_perplexity"] = output_perplexity(
+                    backend.lm, json.dumps(identity), outputs, output / ".output-scores.json"
+                )
+        findings = Findings(model, identity["dtype"], objective, budget, tried, pick.name, tests)
+        _write(findings, best, output)
+    return findings
+
+
+def _write(findings: Findings, best: Sequence[Trial], output: Path) -> None:
+    for trial in best:
+        write_settings(output / "settings" / f"{trial.name}.json", trial.variant, findings.model)
+    write_settings(output / "settings.json", findings.tested_pick.variant, findings.model)
+    write_atomic(output / "tune.json", json.dumps(findings.to_dict(), indent=1) + "\n")
+    write_atomic(output / "tune.md", to_markdown(findings))
+    write_report([output / "test"], output / "test")

@@ -1,0 +1,106 @@
+import pytest
+import torch
+from harness import PROMPTS, generate, likelihoods, ours, rolling, stock
+from hypothesis import given
+from hypothesis import strategies as st
+from lm_eval.api.model import CachingLM
+from tiny import byte_tokenizer
+
+from ihtox_eval.descaling.penalties import Penalties
+from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.errors import InputError
+from ihtox_eval.text.cutting import cut_at_first_loop
+from ihtox_eval.text.loops import analyze
+
+TOKENIZER = byte_tokenizer()
+texts = st.text("ab:", min_size=1, max_size=30)
+
+
+def lowered(prompt, new, **settings):
+    """By how much each character's logit falls."""
+    penalties = Penalties(Variant(**settings), TOKENIZER)
+    logits = penalties(torch.zeros(257), TOKENIZER.encode(prompt), TOKENIZER.encode(new))
+    return {TOKENIZER.decode([i]): -value for i, value in enumerate(logits.tolist()) if value}
+
+
+@pytest.mark.parametrize("settings", [{"repetition_penalty": 1.5}, {"no_repeat_ngram_size": 2}])
+def test_stock_penalties_give_the_texts_of_hf(looping_checkpoint, settings):
+    expected = generate(stock(looping_checkpoint), **settings)
+    assert generate(ours(looping_checkpoint, schedule="none", batch_size=4, **settings)) == expected
+    assert generate(stock(looping_checkpoint)) != expected
+
+
+@pytest.mark.parametrize(
+    "settings", [{"frequency_penalty": 0.5}, {"dry_multiplier": 0.8}, {"repetition_penalty": 1.5}]
+)
+def test_penalties_are_the_same_through_generate_with_padding(looping_checkpoint, settings):
+    lm = ours(looping_checkpoint, schedule="none", batch_size=4, **settings)
+    assert generate(lm, min_new_tokens=0) == generate(lm)
+    assert generate(lm) != generate(ours(looping_checkpoint, schedule="none"))
+
+
+def test_the_frequency_penalty_counts_the_output_alone():
+    assert lowered("xxxa", "aab", frequency_penalty=0.5) == {"a": 1.0, "b": 0.5}
+    assert lowered("xxxa", "", frequency_penalty=0.5) == {}
+
+
+@given(texts, texts, st.integers(1, 3))
+def test_dry_follows_its_formula(prompt, new, allowed):
+    text, expected = prompt + new, {}
+    for letter in "ab":
+        ends = [text[-n:] for n in range(allowed, len(text)) if ":" not in text[-n:]]
+        if lengths := [len(end) for end in ends if end + letter in text]:
+            expected[letter] = 0.8 * 1.75 ** (max(lengths) - allowed)
+    found = lowered(prompt, new, dry_multiplier=0.8, dry_allowed_length=allowed)
+    assert found == pytest.approx(expected, rel=1e-5)
+
+
+def test_dry_stays_finite_on_a_long_run():
+    assert 1e6 < lowered("a" * 3000, "a", dry_multiplier=0.8, dry_base=1e9)["a"] < 1e38
+
+
+@pytest.mark.parametrize("settings", [{"dry_multiplier": 0.8}, {"cut": True}])
+def test_a_rival_alone_descales_nothing_and_has_no_likelihoods(checkpoint, settings):
+    lm = ours(checkpoint())
+    lm.set_variant(Variant.parse(settings))
+    assert lm.get_model_info()["ihtox"]["heads"] == []
+    with pytest.raises(InputError, match="generated text alone"):
+        likelihoods(lm)
+    with pytest.raises(InputError, match="generated text alone"):
+        rolling(lm, ["some text"])
+
+
+def test_cutting_keeps_one_copy_of_the_first_loop():
+    start, first, worse = (
+        "It began well. ",
+        "The bell rang once more. ",
+        "Nobody came to the door. ",
+    )
+    assert cut_at_first_loop(start + first * 7 + "Then: " + worse * 30).startswith("It began well")
+    assert len(cut_at_first_loop(start + first * 7 + "Then: " + worse * 30)) in range(38, 41)
+    assert cut_at_first_loop(start + first * 2) == start + first * 2
+
+
+@pytest.mark.parametrize("settings", [{}, {"min_new_tokens": 0}])
+def test_cut_ends_looping_outputs_also_from_the_cache(looping_checkpoint, tmp_path, settings):
+    settings |= {"max_gen_toks": 260}
+    whole = generate(ours(looping_checkpoint, schedule="none"), PROMPTS[:2], **settings)
+    assert any(analyze(text).kind != "none" for text in whole)
+    lm = CachingLM(ours(looping_checkpoint, schedule="none", cut=True), str(tmp_path / "c.db"))
+    for _ in range(2):
+        assert generate(lm, PROMPTS[:2], **settings) == list(map(cut_at_first_loop, whole))
+
+
+def test_records_name_only_the_remedies_in_use():
+    assert list(Variant().model_dump()) == [
+        "schedule",
+        "c",
+        "scale",
+        "heads",
+        "top_percent",
+        "clock",
+    ]
+    for settings in ({"clock": "loop"}, {"dry_multiplier": 1.0}, {"cut": True, "c": 3}):
+        variant = Variant.parse(settings)
+        assert settings.items() <= variant.model_dump().items()
+        assert Variant.parse(variant.model_dump()) == variant
