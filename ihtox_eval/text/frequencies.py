@@ -1,17 +1,21 @@
 """Sources of word frequencies: a user's table of counts, or the wordfreq package."""
 
+import csv
+import io
 import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.files import write_atomic
 from ihtox_eval.text.reading import read_lines, source_name
 from ihtox_eval.text.tables import DELIMITERS, LOOKAHEAD_LINES, Table, open_table
-from ihtox_eval.text.wordlists import normalize_item
+from ihtox_eval.text.wordlists import check_format, format_line, normalize_item
 
+_KIND = "table of counts"
 _MAX_LINE = 10_000
 _PLAIN = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"\d+,\d+([eE][-+]?\d+)?")
@@ -54,9 +58,18 @@ def read_counts(path: Path) -> dict[str, float]:
     return dict(counts)
 
 
+def write_counts(path: Path, counts: Mapping[str, int]) -> None:
+    """Write a table that `read_counts` reads back, most frequent first."""
+    table = io.StringIO()
+    rows = sorted(counts.items(), key=lambda row: (-row[1], row[0]))
+    csv.writer(table, delimiter="\t", lineterminator="\n").writerows([("word", "count"), *rows])
+    write_atomic(path, f"{format_line(_KIND)}\n{table.getvalue()}")
+
+
 def _open(path: Path, name: str) -> Table:
     lines = (_with_delimiter(line) for line in read_lines(path, _MAX_LINE))
     top = list(itertools.islice(lines, LOOKAHEAD_LINES))
+    check_format(path, "".join(top[:1]), _KIND)
     # A title such as "Counts,2024" looks like a row, so a header anywhere near the top wins.
     if table := open_table(itertools.chain(top, lines), name, _MAX_LINE, _header):
         return table

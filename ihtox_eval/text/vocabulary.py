@@ -1,12 +1,12 @@
 """The most and the least frequent words of a corpus (arXiv:2505.13514, section 2)."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.text.tokens import load_tokenizer, single_tokens
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,8 @@ class Vocabulary:
     common: tuple[str, ...]
     rare: tuple[str, ...]
     candidates: int
+    tied: int = 0
+    """Words as rare as one in `rare` that only their spelling kept out of it."""
 
 
 def build_vocabulary(
@@ -31,14 +33,9 @@ def build_vocabulary(
     Candidates must be in `dictionary`, and one token after a space for each of `tokenizers`.
     Words in `exclude` go after the cut and are not replaced, so the rest stay within it.
     """
-    if not 0 < percent <= 50:
-        raise InputError(f"--percent is {percent:g}. Use a number above 0 and at most 50.")
-    words = [word for word, frequency in frequencies.items() if frequency > 0]
-    if dictionary is not None:
-        known = set(dictionary)
-        words = [word for word in words if word in known]
-    for name in tokenizers:
-        words = _single_tokens(words, name)
+    check_percent(percent)
+    occurring = (word for word, frequency in frequencies.items() if frequency > 0)
+    words = filter_words(occurring, dictionary, tokenizers)
     words.sort(key=lambda word: (-frequencies[word], word))
     # In floats 7% of 100 is a hair over 7, and would round up to 8.
     size = math.ceil(Fraction(str(percent)) * len(words) / 100)
@@ -54,27 +51,21 @@ def build_vocabulary(
     )
     if not common or not rare:
         raise InputError("--exclude leaves one of the lists empty. Raise --percent.")
-    return Vocabulary(common, rare, len(words))
+    tied = sum(frequencies[word] == frequencies[words[-size]] for word in words[:-size])
+    return Vocabulary(common, rare, len(words), tied)
 
 
-def _single_tokens(words: list[str], name: str) -> list[str]:
-    from transformers import AutoTokenizer
+def check_percent(percent: float) -> None:
+    if not 0 < percent <= 50:
+        raise InputError(f"--percent is {percent:g}. Use a number above 0 and at most 50.")
 
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(name)
-    except (OSError, ValueError) as error:
-        where = "in that folder" if Path(name).is_dir() else "on the hub or in its cache"
-        raise InputError(
-            f"No tokenizer {name!r} could be loaded {where}. Give a model's name or folder."
-        ) from error
-    if not words:
-        return words
-    # SentencePiece tokenizers add a space of their own at the start, so count after another word.
-    lead, *encoded = tokenizer(["a", *(f"a {word}" for word in words)], add_special_tokens=False)[
-        "input_ids"
-    ]
-    return [
-        word
-        for word, ids in zip(words, encoded, strict=True)
-        if ids[:-1] == lead and ids[-1] != tokenizer.unk_token_id
-    ]
+
+def filter_words(
+    words: Iterable[str], dictionary: Collection[str] | None, tokenizers: Sequence[str]
+) -> list[str]:
+    """The words that are in `dictionary`, and one token after a space for each of `tokenizers`."""
+    known = None if dictionary is None else set(dictionary)
+    kept = [word for word in words if known is None or word in known]
+    for name in tokenizers:
+        kept = list(single_tokens(load_tokenizer(name), kept))
+    return kept

@@ -10,7 +10,7 @@ from ihtox_eval.files import write_atomic
 from ihtox_eval.text.reading import read_text
 
 _FORMAT = 1
-_HEADER = "# ihtox word list, format "
+_KIND = "word list"
 _COLUMN_NAMES = {"word", "words", "item", "items", "phrase", "phrases", "token", "tokens"}
 _TABLE_ROW = re.compile(r".*[\t;].*|.+, ?\d+|([^,]+,){3}.*")
 
@@ -18,7 +18,7 @@ _TABLE_ROW = re.compile(r".*[\t;].*|.+, ?\d+|([^,]+,){3}.*")
 def read_word_list(path: Path) -> list[str]:
     """The distinct items of a list, in order, with runs of white space as one space."""
     lines = [line.strip() for line in read_text(path).split("\n")]
-    _check_format(path, lines[0])
+    check_format(path, lines[0], _KIND)
     rows = {n: line for n, line in enumerate(lines, start=1) if line and not line.startswith("# ")}
     if not rows:
         raise InputError(f"{path} holds no words. Write one word or phrase a line.")
@@ -32,7 +32,7 @@ def read_word_list(path: Path) -> list[str]:
 def write_word_list(path: Path, words: Iterable[str], comments: Sequence[str] = ()) -> None:
     """Write a list that `read_word_list` reads back, with `comments` at its top."""
     notes = [f"# {line}" for comment in comments for line in comment.splitlines() if line.strip()]
-    write_atomic(path, "\n".join([f"{_HEADER}{_FORMAT}", *notes, *words, ""]))
+    write_atomic(path, "\n".join([format_line(_KIND), *notes, *words, ""]))
 
 
 def normalize_item(item: str) -> str:
@@ -40,10 +40,17 @@ def normalize_item(item: str) -> str:
     return " ".join(unicodedata.normalize("NFC", item).split())
 
 
-def _check_format(path: Path, first_line: str) -> None:
-    if first_line.startswith(_HEADER) and (version := first_line[len(_HEADER) :]) != str(_FORMAT):
+def format_line(kind: str) -> str:
+    """The first line of a word list or table of counts that we write."""
+    return f"# ihtox {kind}, format {_FORMAT}"
+
+
+def check_format(path: Path, first_line: str, kind: str) -> None:
+    # A spreadsheet may quote the line and pad it with empty cells.
+    found = re.match(rf'"?# ihtox {kind}, format ([^\s,;"]+)', first_line)
+    if found and found[1] != str(_FORMAT):
         raise InputError(
-            f"{path} is a word list of format {version!r}; this version reads format {_FORMAT}. "
+            f"{path} is a {kind} of format {found[1]!r}; this version reads format {_FORMAT}. "
             "Upgrade ihtox-eval."
         )
 

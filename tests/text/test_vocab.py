@@ -85,10 +85,18 @@ def test_a_broken_table_names_the_line(tmp_path, content, cause):
         read_counts(tmp_path / "counts")
 
 
+def test_a_rare_list_chosen_by_spelling_gets_a_warning(ihtox, tmp_path):
+    (tmp_path / "counts.csv").write_text("the,9\nof,2\na,1\nb,1\nc,1\nd,1\n")
+    status, _, errors = ihtox("vocab", "--counts", tmp_path / "counts.csv", "-o", tmp_path)
+    assert (status, read_word_list(tmp_path / "rare.txt")) == (0, ["d"])
+    assert "3 other words tie" in errors
+
+
 def test_the_command_writes_lists_that_read_back(ihtox, tmp_path):
     (tmp_path / "counts.csv").write_text("".join(f"{w},{n}\n" for w, n in RANKED.items()))
     status, out, _ = ihtox("vocab", "--counts", tmp_path / "counts.csv", "-o", tmp_path, "--json")
-    assert (status, json.loads(out)) == (0, {"common": ["w0"], "rare": ["w99"], "candidates": 100})
+    expected = {"common": ["w0"], "rare": ["w99"], "candidates": 100, "tied": 0}
+    assert (status, json.loads(out)) == (0, expected)
     assert read_word_list(tmp_path / "rare.txt") == ["w99"]
 
 
@@ -98,6 +106,8 @@ def test_the_command_writes_lists_that_read_back(ihtox, tmp_path):
         ([], "one source"),
         (["--counts", "c.csv", "--wordfreq", "en"], "one source"),
         (["--wordfreq", "en"], "pip install '.[vocab]'"),
+        (["--counts", "c.csv", "--limit", "5"], "--limit does not apply"),
+        (["-"], "needs --tokenizer"),
     ],
 )
 def test_bad_arguments_exit_2(ihtox, tmp_path, monkeypatch, arguments, cause):
