@@ -5,6 +5,8 @@ import functools
 import logging
 from typing import Any, NamedTuple
 
+from .server import served_window
+
 logger = logging.getLogger(__name__)
 
 _API_WINDOW = 2047  # lm-eval's completion clients cut prompts to this unless given max_length
@@ -14,6 +16,7 @@ class Backend(NamedTuple):
     tokenizer: Any = None
     window: int | None = None
     penalizes: bool = False  # the checkpoint's generation_config has a repetition penalty
+    chat_window: int | None = None  # the limit on chat messages, which lm-eval itself never cuts
 
 
 @functools.cache
@@ -51,7 +54,35 @@ def describe_backend(metadata: dict[str, Any]) -> Backend:
         model = names.get("pretrained")
         backend = _read_checkpoint(model, names.get("tokenizer", model), **options)
     window = metadata.get("max_length") or metadata.get("max_model_len")
-    is_api = "base_url" in metadata or ("model" in metadata and "pretrained" not in metadata)
-    if is_api and metadata.get("tokenized_requests", True):
+    if "base_url" not in metadata and ("model" not in metadata or "pretrained" in metadata):
+        return backend._replace(window=window or backend.window)
+    if "base_url" in metadata and "pretrained" not in names:
+        _warn_of_server(names.get("tokenizer"), **options)
+    served = served_window(metadata)
+    chat_window = _least(window, served)
+    if metadata.get("tokenized_requests", True):
         window = window - 1 if window else _API_WINDOW
-    return backend._replace(window=window or backend.window)
+    return backend._replace(
+        window=_least(window or backend.window, served), chat_window=chat_window
+    )
+
+
+def _least(*windows: int | None) -> int | None:
+    return min(filter(None, windows), default=None)
+
+
+@functools.cache
+def _warn_of_server(tokenizer_name: str | None, **options: Any) -> None:
+    if tokenizer_name is None:
+        logger.warning(
+            "Budgets are estimates, and a runaway that uses one up looks like a stop. "
+            "Add tokenizer=NAME to --model_args."
+        )
+    elif _read_checkpoint(tokenizer_name, tokenizer_name, **options).penalizes:
+        # Servers refuse each other's names for the setting, so it cannot be switched off here.
+        logger.warning(
+            "%s has a repetition penalty in its generation_config. These tasks switch it off for "
+            "`--model hf`, but a server may apply it. For `transformers serve`, add "
+            "--gen_kwargs frequency_penalty=0.",
+            tokenizer_name,
+        )

@@ -14,6 +14,7 @@ from ihtox_eval.text.counting import MAX_TAIL, count_limit, score_repetition
 from ..base import UncachedTask
 from .backend import describe_backend
 from .documents import MAX_PREFILL, Options, choose_items
+from .server import without_empty_stop
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +70,8 @@ class RepetitionTask(UncachedTask):
     def construct_requests(self, doc: dict[str, Any], ctx: Any, **kwargs: Any) -> Request:
         if self._prefill and not isinstance(ctx, str):
             raise InputError(
-                "A chat API can't continue a prefilled answer. Add --metadata '{\"prefill\": 0}'."
+                "The prompt goes out as chat messages, and a chat API can't continue a prefilled "
+                "answer. Add --metadata '{\"prefill\": 0}', or see docs/servers.md."
             )
         return self.request(doc, ctx, kwargs["metadata"])
 
@@ -81,7 +83,8 @@ class RepetitionTask(UncachedTask):
         request.task = self
         return request
 
-    def _tokens_per_copy(self, item: str, tokenizer: Any) -> int:
+    def _tokens_per_copy(self, item: str) -> int:
+        tokenizer = self.backend.tokenizer
         if tokenizer is None:
             words = len(item.split()) + sum(not character.isascii() for character in item)
             return self._options.tokens_per_copy or _DEFAULT_TOKENS_PER_WORD * words
@@ -95,9 +98,8 @@ class RepetitionTask(UncachedTask):
         settings: dict[str, Any] = copy.deepcopy(self.config.generation_kwargs)
         for name in settings.keys() & {"max_length", "max_time"}:
             raise InputError(f"{name} in --gen_kwargs would make a runaway look like a stop.")
-        tokenizer, window = self.backend.tokenizer, self.backend.window
         copies = count_limit(self._n) - self._prefill
-        needed = copies * self._tokens_per_copy(doc["item"], tokenizer) + MAX_TAIL + 1
+        needed = copies * self._tokens_per_copy(doc["item"]) + MAX_TAIL + 1
         given = [settings.pop(name) for name in _BUDGET_NAMES if name in settings]
         budget = int(given[0]) if given else needed
         subject = f"{self.config.task} needs a budget of {needed} tokens for {doc['item']!r}"
@@ -106,14 +108,25 @@ class RepetitionTask(UncachedTask):
                 f"{subject}, but was given {budget}: a runaway would look like a stop. "
                 "Leave the budget out of --gen_kwargs."
             )
-        if isinstance(prompt, str) and window is not None:  # lm-eval never cuts chat messages
-            total = budget + (0 if tokenizer is None else len(tokenizer.encode(prompt)))
-            if total > window:
-                raise InputError(
-                    f"{subject}, {total} with the prompt, but the context window is {window}. "
-                    "Choose a smaller N, or raise max_length if the model allows it."
-                )
-        return settings | {"max_gen_toks": budget}
+        self._check_window(subject, prompt, budget)
+        return without_empty_stop(settings, self.config.metadata) | {"max_gen_toks": budget}
+
+    def _check_window(self, subject: str, prompt: Any, budget: int) -> None:
+        tokenizer = self.backend.tokenizer
+        window = self.backend.window if isinstance(prompt, str) else self.backend.chat_window
+        if window is None:
+            return
+        # No token is shorter than a byte. The JSON of chat messages stands in for their template.
+        text = str(prompt)
+        total = budget + len(text.encode() if tokenizer is None else tokenizer.encode(text))
+        if total > window:
+            unknown = "Give tokenizer=NAME in --model_args for an exact count. " * (
+                tokenizer is None
+            )
+            raise InputError(
+                f"{subject}, {total} with the prompt, but the context window is {window}. {unknown}"
+                "Choose a smaller N, or raise max_length and any server's context."
+            )
 
     def is_settled(self, doc: dict[str, Any], response: str) -> bool:
         """Whether no more text could change the outcome."""

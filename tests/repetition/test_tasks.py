@@ -1,6 +1,9 @@
 """The repetition tasks, as lm-eval runs them."""
 
+import json
 import statistics
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from harness import ours, stock
@@ -140,7 +143,7 @@ def test_a_short_context_window_is_refused_with_both_numbers(checkpoint):
     for metadata in ({"pretrained": short}, {"pretrained": checkpoint(), "max_length": 1024}):
         with pytest.raises(InputError, match=r"budget of 3249 tokens.*window is 1024"):
             request(words=["ab"], **metadata)
-    for api in ({"base_url": "http://localhost/v1/completions"}, {"model": "hosted"}):
+    for api in ({"base_url": "served"}, {"model": "hosted"}):
         with pytest.raises(InputError, match="window is 2047"):
             request(**api)
     # Here the task is told nothing, and our model supplies its own tokenizer and window.
@@ -195,3 +198,51 @@ def test_a_checkpoints_repetition_penalty_is_switched_off_for_hf(checkpoint, tmp
     assert request(pretrained=save_checkpoint(tmp_path, model))[1]["repetition_penalty"] == 1
     assert "max_new_tokens=5" in caplog.text
     assert "repetition_penalty" not in request(pretrained=checkpoint())[1]
+
+
+def chat_request(task="repetition_16", until=(), **metadata):
+    task = load(task, prefill=0, **metadata)[task]
+    task.config.generation_kwargs["until"] = list(until)
+    template = lambda messages, **_: JsonChatStr(json.dumps(messages))  # noqa: E731
+    task.build_all_requests(limit=1, apply_chat_template=True, chat_template=template)
+    return task.instances[0].args
+
+
+@pytest.fixture
+def small_server():
+    """The address of a stand-in that tells its context, 512 tokens, the way llama.cpp does."""
+
+    class Props(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200 if self.path == "/props" else 404)
+            self.end_headers()
+            self.wfile.write(b'{"default_generation_settings": {"n_ctx": 512}}')
+
+    with HTTPServer(("127.0.0.1", 0), Props) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_server_that_would_cut_the_answer_short_is_refused(small_server):
+    for build, path in ((request, "v1/completions"), (chat_request, "v1/chat/completions")):
+        with pytest.raises(InputError, match="window is 512"):
+            build("repetition_128", base_url=f"{small_server}/{path}", max_length=8192)
+    silent = f"{small_server}/other/v1/chat/completions"
+    assert chat_request("repetition_512", base_url=silent)[1]["max_gen_toks"] == 1024 * 3 + 201
+    with pytest.raises(InputError, match="window is 3000"):
+        chat_request("repetition_512", base_url=silent, max_length=3000)
+
+
+def test_room_is_left_for_the_prompt_without_a_tokenizer():
+    """lm-eval would keep the prompt's last ten tokens, and say nothing."""
+    with pytest.raises(InputError, match=r"budget of 3249 tokens.*tokenizer=NAME"):
+        request(model="hosted", max_length=3260)
+
+
+def test_only_an_empty_list_of_stop_strings_is_withheld(small_server):
+    api = {"base_url": f"{small_server}/other/v1/chat/completions"}
+    assert chat_request(**api)[1]["stop"] is None
+    for other in ({"eos_string": "<end>"}, {"tokenizer_backend": "huggingface"}, {"until": "."}):
+        assert "stop" not in chat_request(**api, **other)[1]
+    assert "stop" not in chat_request(base_url=f"{small_server}/v1/messages")[1]
