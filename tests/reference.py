@@ -88,16 +88,18 @@ def patching_effects(model, trials):
     return effects, clean_logit - corrupt_logit
 
 
-def loop_times(prompt, new, trigger, hold, phrase=4):
+def loop_times(prompt, new, trigger, memory=256):
     """`clock=loop` as the docs define it: t after each number of new tokens, 0 if not gated."""
 
-    def occurrences(tokens, wanted):
-        return sum(list(tokens[i : i + phrase]) == wanted for i in range(len(tokens)))
+    def places(tokens, pair):
+        return [i + 2 for i in range(len(tokens)) if list(tokens[i : i + 2]) == pair]
 
     times, level = [0], 0
     for end in range(1, len(new) + 1):
-        last = list(new[max(end - phrase, 0) : end])
-        repeat = end > phrase and occurrences(new[:end], last) > 1 + occurrences(prompt, last)
-        level = sorted([0, level + (1 if repeat else -1), trigger + hold])[1]
-        times.append(times[-1] + 1 if level >= trigger else 0)
+        pair = list(new[max(end - 2, 0) : end])
+        earlier = places(new[: end - 1], pair)
+        repeat = len(earlier) > len(places(prompt, pair))
+        repeat &= len(earlier) > 1 or any(end - place <= memory for place in earlier)
+        level = sorted([0, level + (1 if repeat else -1), trigger])[1]
+        times.append(times[-1] + 1 if level == trigger else 0)
     return times

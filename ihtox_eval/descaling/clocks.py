@@ -1,14 +1,16 @@
 """From a text to its factors. Scoring, `generate`, the fast path and traces all get them here."""
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ihtox_eval.descaling.variant import Variant
 
-PHRASE = 4
+PHRASE = 2
 """A token is a repeat if the output has already said the phrase of this length that it ends."""
+MEMORY = 256
+"""Writers restate things: a phrase said once, more than this many tokens ago, is not a repeat."""
 
 
 class _State(NamedTuple):
@@ -27,7 +29,7 @@ class Clock:
         self._variant = variant
         self._prompt = prompt
         self._new: list[int] = []
-        self._said: Counter[tuple[int, ...]] = Counter()
+        self._said: dict[tuple[int, ...], list[int]] = defaultdict(list)  # each phrase's places
         self._states = [_State(0, 0)]  # after each number of new tokens
 
     def factors(self, new: Sequence[int], start: int, stop: int) -> list[float]:
@@ -55,18 +57,23 @@ class Clock:
             pairs = enumerate(zip(self._new, new, strict=False))
             kept = next((i for i, (old, token) in pairs if old != token), len(new))
         while len(self._new) > kept:
-            self._said[tuple(self._new[-PHRASE:])] -= 1
+            self._said[tuple(self._new[-PHRASE:])].pop()
             del self._new[-1], self._states[-1]
         for token in new[kept:]:
             self._new.append(token)
             phrase = tuple(self._new[-PHRASE:])
-            # Quoting is no loop: a phrase is free once, and again for each time the prompt has it.
-            earlier = self._said[phrase]
-            self._said[phrase] += 1
-            self._states.append(self._after(earlier > 0 and earlier > self._quotable[phrase]))
+            self._states.append(self._after(self._is_repeat(phrase)))
+            self._said[phrase].append(len(self._new))
+
+    def _is_repeat(self, phrase: tuple[int, ...]) -> bool:
+        places = self._said[phrase]
+        if not places or (len(places) == 1 and len(self._new) - places[0] > MEMORY):
+            return False
+        # Quoting is no loop: a phrase is free once, and again for each time the prompt has it.
+        return len(places) > self._quotable[phrase]
 
     def _after(self, is_repeat: bool) -> _State:
         level, t = self._states[-1]
-        trigger, hold = self._variant.trigger, self._variant.hold
-        level = min(level + 1, trigger + hold) if is_repeat else max(level - 1, 0)
-        return _State(level, t + 1 if level >= trigger else 0)
+        trigger = self._variant.trigger
+        level = min(level + 1, trigger) if is_repeat else max(level - 1, 0)
+        return _State(level, t + 1 if level == trigger else 0)

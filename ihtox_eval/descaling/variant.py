@@ -21,12 +21,12 @@ from ihtox_eval.errors import InputError
 logger = logging.getLogger(__name__)
 
 _DESCALING = ("schedule", "c", "scale", "heads", "top_percent", "clock")
-_GATE = ("trigger", "hold")
+_GATE = ("trigger",)
 _PENALTIES = ("repetition_penalty", "no_repeat_ngram_size", "frequency_penalty", "dry_multiplier")
 TEXT_REMEDIES = (*_PENALTIES, "cut")
 """Settings that act on generated text alone. A record names them only where they are in use."""
 _DRY = ("dry_base", "dry_allowed_length")
-_LOOP_DEFAULTS = {"schedule": "constant", "scale": 0.0, "top_percent": 10.0}
+_LOOP_DEFAULTS = {"schedule": "constant", "scale": -3.0}
 
 
 class Variant(BaseModel):
@@ -36,12 +36,11 @@ class Variant(BaseModel):
 
     schedule: Literal["log", "linear", "constant", "none"] = "log"
     c: float = Field(default=2.0, gt=0)
-    scale: float = Field(default=0.5, ge=0)
+    scale: float = 0.5
     heads: str = Field(default="auto", min_length=1)
     top_percent: float = Field(default=2.0, gt=0, le=100)
     clock: Literal["step", "loop"] = "step"
-    trigger: int = Field(default=8, ge=1)
-    hold: int = Field(default=8, ge=0)
+    trigger: int = Field(default=16, ge=1)
 
     repetition_penalty: float = Field(default=1.0, gt=0)
     no_repeat_ngram_size: int = Field(default=0, ge=0)
@@ -69,6 +68,12 @@ class Variant(BaseModel):
     def _spell_none(cls, schedule: object) -> object:
         # lm-eval turns the argument `schedule=none` into None.
         return "none" if schedule is None else schedule
+
+    @model_validator(mode="after")
+    def _invert_only_in_loops(self) -> Self:
+        if self.scale < 0 and self.clock != "loop":
+            raise ValueError(f"scale={self.scale:g} inverts the heads, which needs clock=loop")
+        return self
 
     @model_serializer(mode="wrap")
     def _omit_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:

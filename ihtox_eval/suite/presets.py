@@ -87,9 +87,9 @@ _PRESETS = {
         (4, 32, 512),
         {
             "repetition": {"documents": 12, "part": "test"},
-            "loops_open": {"documents": 96},
-            "loops_wikitext": {"documents": 64},
-            "copy_fidelity": {"documents": 100, "part": "test"},
+            "loops_open": {"documents": 64},
+            "loops_wikitext": {"documents": 32},
+            "copy_fidelity": {"documents": 48, "part": "test"},
             "generated_text": {"documents": 24},
             "wikitext": {"documents": 6, "part": "test"},
             "arc_challenge": {"documents": 200},
@@ -125,8 +125,8 @@ def choose_units(preset: str, names: Sequence[str] | None = None) -> list[Unit]:
 
 
 def tuning_unit(unit: Unit) -> Unit:
-    """The same task on its tuning split, with a third of the documents."""
-    documents = unit.documents and math.ceil(unit.documents / 3)
+    """The same task on its tuning split, with half the documents."""
+    documents = unit.documents and math.ceil(unit.documents / 2)
     if unit.name.startswith("loops_"):
         return replace(unit, name=f"{unit.name}_tune", documents=documents)
     return replace(unit, part="tune", documents=documents)

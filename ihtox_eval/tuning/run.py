@@ -26,6 +26,7 @@ from ihtox_eval.tuning.search import METHODS, next_trial, trial_name
 from ihtox_eval.tuning.summary import to_markdown
 
 _OBJECTIVES = {"failures": ("loops_open", "loops_wikitext"), "control": ("repetition",)}
+_RARELY_FAILS = "loops_wikitext"  # so a subset of it is not worth its time in every trial
 _COSTS = ("copy_fidelity", "wikitext")
 _UNTOUCHED = Variant(schedule="none")
 
@@ -109,7 +110,7 @@ def tune(
     check_backend(MODEL_NAME, model_args or {}, {})
     units = choose_units(preset, [*_OBJECTIVES[objective], *_COSTS])
     plan = {
-        "tune": [tuning_unit(unit) for unit in units],
+        "tune": [tuning_unit(u) for u in units if u.name != _RARELY_FAILS or u.documents is None],
         "test": [u if u.name.startswith("loops_") else replace(u, part="test") for u in units],
     }
     check_data(units, data_dir)

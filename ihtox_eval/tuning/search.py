@@ -24,12 +24,13 @@ _SCHEDULES: list[Settings] = [
     {"schedule": "linear"},
     {"schedule": "constant", "scale": 0.0},
 ]
-_SHARES = _ladder("top_percent", 1, 2, 5, 10, 20, 30)
-_TRIGGERS = _ladder("trigger", 32, 16, 8, 4, 2, 1)
+_SHARES = _ladder("top_percent", 1, 2, 4, 10, 20)
+_INVERTED: list[Settings] = [{"schedule": "constant", "scale": -s} for s in (1.0, 2.0, 3.0, 5.0)]
+_TRIGGERS = _ladder("trigger", 64, 32, 24, 16, 12, 8, 4)
 
 METHODS: dict[str, list[_Family]] = {
     "descaling": [
-        _Family({"clock": "loop"}, [_TRIGGERS, _SHARES, _SCHEDULES]),
+        _Family({"clock": "loop"}, [_TRIGGERS, _SHARES, _SCHEDULES + _INVERTED]),
         _Family({"clock": "step"}, [_SHARES, _SCHEDULES]),
     ],
     "repetition_penalty": [
@@ -91,7 +92,10 @@ def next_trial(method: str, ranked: Mapping[Variant, bool]) -> Variant | None:
 def trial_name(method: str, variant: Variant) -> str:
     """A folder name that says the settings which the search varies."""
     if method == "descaling":
-        strength = {"log": f"{variant.c:g}", "constant": f"{variant.scale:g}"}
+        strength = {
+            "log": f"{variant.c:g}",
+            "constant": f"{variant.scale:g}".replace("-", "_minus"),
+        }
         parts = [variant.clock, variant.schedule + strength.get(variant.schedule, "")]
         parts += [f"top{variant.top_percent:g}", *[f"trigger{variant.trigger}"] * variant.is_gated]
     else:

@@ -5,7 +5,7 @@ import functools
 import logging
 from typing import Any, NamedTuple
 
-from .server import served_window
+from ..server import served_window
 
 logger = logging.getLogger(__name__)
 

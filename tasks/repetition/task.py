@@ -12,9 +12,9 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.text.counting import MAX_TAIL, count_limit, score_repetition
 
 from ..base import UncachedTask
+from ..server import without_empty_stop
 from .backend import describe_backend
 from .documents import MAX_PREFILL, Options, choose_items
-from .server import without_empty_stop
 
 logger = logging.getLogger(__name__)
 

@@ -41,6 +41,7 @@ def test_the_clock_starts_at_the_prompts_last_position():
         ("top_percent=101", "top_percent=101"),
         ("clock=wall", "clock='wall'"),
         ("clock=loop,trigger=0", "trigger=0"),
+        ("scale=-2", "needs clock=loop"),
         ("trigger=3", "Add clock=loop"),
         ("dry_base=2", "Add dry_multiplier"),
         ("settings=missing.json", "missing.json"),

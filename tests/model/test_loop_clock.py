@@ -1,4 +1,5 @@
 import random
+from unittest import mock
 
 import pytest
 from harness import HEADS, PROMPTS, generate, likelihoods, ours, rolling
@@ -7,33 +8,42 @@ from hypothesis import strategies as st
 from lm_eval.api.instance import Instance
 from reference import ScaledWeights, loop_times
 
+from ihtox_eval.descaling import clocks
 from ihtox_eval.descaling.clocks import Clock
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 
-GATE = {"clock": "loop", "schedule": "linear", "trigger": 2, "hold": 3}
+GATE = {"clock": "loop", "schedule": "linear", "trigger": 2}
 LOOPING = " so it goes," * 4 + " and then, unlike all before, the end"
-tokens = st.lists(st.integers(0, 1), max_size=40)
+tokens = st.lists(st.integers(3, 6), max_size=40)
 
 
 def times(new, prompt=(9,), **settings):
     return Clock(Variant(clock="loop", **settings), prompt).times(new, 0, len(new) + 1)
 
 
-@given(tokens, st.lists(tokens, max_size=4), st.integers(1, 5), st.integers(0, 5))
-def test_the_clock_is_a_pure_function_of_the_text(prompt, texts, trigger, hold):
-    clock = Clock(Variant(clock="loop", trigger=trigger, hold=hold), [2, *prompt])
+@given(tokens, st.lists(tokens, max_size=4), st.integers(1, 5), st.integers(1, 12))
+def test_the_clock_is_a_pure_function_of_the_text(prompt, texts, trigger, memory):
+    clock = Clock(Variant(clock="loop", trigger=trigger), [2, *prompt])
     new = []
     for text in texts:  # each rolls back half of the one before
         new = new[: len(new) // 2] + text
-        assert clock.times(new, 0, len(new) + 1) == loop_times([2, *prompt], new, trigger, hold)
+        with mock.patch.object(clocks, "MEMORY", memory):
+            found = clock.times(new, 0, len(new) + 1)
+        assert found == loop_times([2, *prompt], new, trigger, memory)
 
 
-def test_the_gate_opens_at_the_trigger_and_closes_after_the_hold():
-    phrase = [1, 2, 3, 4, 5, 6, 7, 8]
-    # The second 4 ends the first repeated phrase, and the second 5 is the second repeat.
-    found = times(phrase * 2 + [11, 12, 13, 14], trigger=2, hold=2)
-    assert found == [0] * 13 + [1, 2, 3, 4, 5, 6, 0, 0]
+def test_the_gate_opens_at_the_trigger_closes_at_once_and_reopens_sooner():
+    phrase = [1, 2, 3, 4, 5, 6]
+    # The second 2 ends the first repeated pair, so the second 4 is the third repeat.
+    found = times([*phrase, *phrase, 7, 1, 2, 3], trigger=3)
+    assert found == [0] * 10 + [1, 2, 3, 0, 0, 0, 1]
+
+
+def test_a_distant_phrase_is_a_repeat_only_from_its_third_copy():
+    long = list(range(10, 310))
+    assert not any(times(long * 2))
+    assert times(long * 3)[-1] > 0
 
 
 def test_quoting_the_prompt_is_free_until_the_output_outdoes_it():
@@ -54,7 +64,7 @@ def test_text_without_repeats_is_scored_by_the_untouched_model(checkpoint):
 def test_gated_scores_equal_scaled_weights(any_model):
     lm = ours(**any_model, **GATE)
     prompt, new = lm.tok_encode("Say:"), lm.tok_encode(LOOPING)
-    clock = loop_times(prompt, new, 2, 3)
+    clock = loop_times(prompt, new, 2)
     reference = ScaledWeights(lm.model, HEADS, lambda step: 1 / (clock[step - 1] or 1))
     (score,) = likelihoods(lm, [("Say:", LOOPING)])
     assert score == pytest.approx(reference.likelihood(prompt, new), abs=2e-4)
@@ -71,7 +81,7 @@ def test_all_paths_decode_as_scaled_weights_do(looping_checkpoint):
         logits, cache = reference.step(prompt, None, factor)
         while len(new) < 60 and new[-1:] != [0]:
             new.append(int(logits.argmax()))
-            factor = 1 / (loop_times(prompt, new, 2, 3)[-1] or 1)
+            factor = 1 / (loop_times(prompt, new, 2)[-1] or 1)
             logits, cache = reference.step(new[-1:], cache, factor)
         expected.append(lm.tok_decode(new))
     fast = generate(lm, max_gen_toks=60)
@@ -104,7 +114,7 @@ def test_the_gated_share_is_recorded_for_each_task(looping_checkpoint):
     lm.loglikelihood_rolling([request("loglikelihood_rolling", "c", LOOPING)])
     lm.generate_until([request("generate_until", "d", p, {"max_gen_toks": 60}) for p in PROMPTS])
     new = lm.tok_encode(LOOPING)
-    gated = sum(map(bool, loop_times([0], new, 2, 3)[:-1]))
+    gated = sum(map(bool, loop_times([0], new, 2)[:-1]))
     record = lm.get_model_info()["ihtox"]["gated"]
     assert record["a"] == record["c"] == {"tokens": 85, "gated": gated, "share": gated / 85}
     assert record["b"] == {"tokens": 2, "gated": 0, "share": 0}
@@ -123,5 +133,5 @@ def test_the_defaults_alone_break_a_real_loop():
     (gated,) = generate(lm, prompt, max_gen_toks=96)
     assert (analyze(plain).kind, analyze(gated).kind) == ("exact", "none")
     said = lm.tok_encode(plain)
-    clock = loop_times(lm.tok_encode(prompt[0]), said, lm.variant.trigger, lm.variant.hold)
+    clock = loop_times(lm.tok_encode(prompt[0]), said, lm.variant.trigger)
     assert gated.startswith(lm.tok_decode(said[: clock.index(1)]))

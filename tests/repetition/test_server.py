@@ -11,7 +11,7 @@ from harness import stock
 from lm_eval import evaluate
 from lm_eval.api.registry import get_model
 from lm_eval.tasks import TaskManager
-from tiny import EOS, save_checkpoint, tiny_model
+from tiny import save_checkpoint, tiny_model
 
 _STARTED = re.compile(r"Uvicorn running on (http://127\.0\.0\.1:\d+)")
 
@@ -71,6 +71,5 @@ def test_a_served_model_gives_the_texts_and_scores_of_hf(served, caplog):
             assert answers(remote, arguments, "repetition_16", is_chat) != expected
             assert "frequency_penalty=0" in caplog.text
 
-        remote = get_model(name)(**arguments, eos_string=EOS)
         expected = answers(local, {}, "loops_open", is_chat, max_gen_toks=48)
         assert answers(remote, arguments, "loops_open", is_chat, max_gen_toks=48) == expected
