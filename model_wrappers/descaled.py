@@ -21,7 +21,7 @@ from ihtox_eval.descaling.following import following_generate
 from ihtox_eval.descaling.hooks import Descaled, descale
 from ihtox_eval.descaling.penalties import Penalties
 from ihtox_eval.descaling.scoring import score
-from ihtox_eval.descaling.settings import resolve_variant
+from ihtox_eval.descaling.settings import resolve_variant, warn_of_other_weights
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads.anatomy import Anatomy, check_supported
@@ -45,7 +45,8 @@ class DescaledLM(HFLM):  # type: ignore[misc]
 
     def __init__(self, pretrained: Any = None, speculate: bool = True, **kwargs: Any) -> None:
         given = {name: kwargs.pop(name) for name in Variant.model_fields if name in kwargs}
-        variant = resolve_variant(kwargs.pop("settings", None), given)
+        settings = kwargs.pop("settings", None)
+        variant = resolve_variant(settings, given)
         if not isinstance(speculate, int):
             raise InputError(f"speculate must be true or false, not {speculate!r}.")
         if kwargs.get("tp_plan") is not None:
@@ -63,6 +64,8 @@ class DescaledLM(HFLM):  # type: ignore[misc]
             self._rank = self.accelerator.process_index
             self._world_size = self.accelerator.num_processes
         self._anatomy = Anatomy(self.model)
+        if settings is not None:
+            warn_of_other_weights(settings, self._anatomy.fingerprint)
         self.set_variant(variant)
 
     def _get_config(self, *args: Any, **kwargs: Any) -> None:

@@ -99,7 +99,8 @@ def loop_times(prompt, new, trigger, memory=256):
         pair = list(new[max(end - 2, 0) : end])
         earlier = places(new[: end - 1], pair)
         repeat = len(earlier) > len(places(prompt, pair))
-        repeat &= len(earlier) > 1 or any(end - place <= memory for place in earlier)
+        near, far = (sum(end - place <= n for place in earlier) for n in (memory, 4 * memory))
+        repeat &= near >= 1 or far >= 2
         level = sorted([0, level + (1 if repeat else -1), trigger])[1]
         times.append(times[-1] + 1 if level == trigger else 0)
     return times

@@ -1,23 +1,26 @@
 """Shipping what was measured: a variant around transformers' `generate`, without lm-eval."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from os import PathLike
 from typing import Any
 
 from ihtox_eval.descaling.following import following_generate
-from ihtox_eval.descaling.settings import resolve_variant
+from ihtox_eval.descaling.settings import resolve_variant, warn_of_other_weights
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads.anatomy import Anatomy
 from ihtox_eval.heads.selection import select_heads
+
+logger = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
 def descaled(
     model: Any, tokenizer: Any, settings: str | PathLike[str] | None = None, **arguments: Any
 ) -> Iterator[Variant]:
-    """Inside the block, every `model.generate` call runs as `--model ihtox-descaled` would.
+    """Inside the block, every `model.generate` call runs under the variant that these describe.
 
     `settings` is a file from `ihtox tune`. `arguments` are the model's, such as clock="loop", and
     override the file's. The model serves one call at a time, and is untouched after the block.
@@ -25,7 +28,16 @@ def descaled(
     variant = resolve_variant(settings, arguments)
     if variant.cut:
         raise InputError("cut edits finished text, so it cannot act in generate. Remove it.")
-    anatomy = Anatomy(model)
+    anatomy = Anatomy(getattr(model, "_orig_mod", model))  # torch.compile's wrapper
+    if settings is not None:
+        warn_of_other_weights(settings, anatomy.fingerprint)
+    for name, neutral in {"repetition_penalty": 1, "no_repeat_ngram_size": 0}.items():
+        if getattr(anatomy.model.generation_config, name, None) not in (None, neutral):
+            logger.warning(
+                "The model's generation_config sets %s, which our measurements leave out. "
+                "Pass %s=%s to generate for the same behaviour.",
+                *(name, name, neutral),
+            )
     heads = []
     if variant.schedule != "none":
         heads = select_heads(anatomy, tokenizer, variant.heads, variant.top_percent)

@@ -10,7 +10,7 @@ from ihtox_eval.descaling.variant import Variant
 PHRASE = 2
 """A token is a repeat if the output has already said the phrase of this length that it ends."""
 MEMORY = 256
-"""Writers restate things: a phrase said once, more than this many tokens ago, is not a repeat."""
+"""Writers restate things, so it must have said it this recently, or twice in four times as long."""
 
 
 class _State(NamedTuple):
@@ -67,7 +67,8 @@ class Clock:
 
     def _is_repeat(self, phrase: tuple[int, ...]) -> bool:
         places = self._said[phrase]
-        if not places or (len(places) == 1 and len(self._new) - places[0] > MEMORY):
+        ages = [len(self._new) - place for place in places[-2:]]
+        if not (ages and (ages[-1] <= MEMORY or (len(ages) == 2 and ages[0] <= 4 * MEMORY))):
             return False
         # Quoting is no loop: a phrase is free once, and again for each time the prompt has it.
         return len(places) > self._quotable[phrase]

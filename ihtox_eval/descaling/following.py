@@ -65,11 +65,18 @@ def _prompt(arguments: dict[str, Any], options: dict[str, Any]) -> Tensor:
     return prompt
 
 
-def _refuse_beams(model: Any, arguments: dict[str, Any], options: dict[str, Any]) -> None:
-    configs = (arguments.get("generation_config"), model.generation_config)
-    choices = [options.get("num_beams"), *(getattr(c, "num_beams", None) for c in configs)]
-    if next((beams for beams in choices if beams is not None), 1) > 1:
+def _check_decoding(
+    model: Any, variant: Variant, arguments: dict[str, Any], options: dict[str, Any]
+) -> None:
+    def setting(name: str) -> Any:
+        configs = (arguments.get("generation_config"), model.generation_config)
+        choices = [options.get(name), *(getattr(config, name, None) for config in configs)]
+        return next((choice for choice in choices if choice is not None), 1)
+
+    if variant.is_gated and setting("num_beams") > 1:
         raise InputError("clock=loop does not work with beam search. Set num_beams=1.")
+    if variant.schedule != "none" and setting("guidance_scale") != 1:
+        raise InputError("Descaling cannot follow guidance's second text. Remove guidance_scale.")
 
 
 @contextlib.contextmanager
@@ -85,8 +92,7 @@ def following_generate(
 
     def generate(*args: Any, **kwargs: Any) -> Any:
         call = signature.bind(model, *args, **kwargs)
-        if variant.is_gated:
-            _refuse_beams(model, call.arguments, kwargs)
+        _check_decoding(model, variant, call.arguments, kwargs)
         rows = _Rows(variant, _prompt(call.arguments, kwargs), kwargs.get("attention_mask"))
         if penalties:
             given = call.arguments.get("logits_processor") or ()

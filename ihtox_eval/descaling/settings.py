@@ -1,5 +1,6 @@
 """Settings files: one variant, as `ihtox tune` writes it for lm-eval and the context manager."""
 
+import logging
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -7,10 +8,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.descaling.variant import DESCALING, Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.files import write_atomic
+from ihtox_eval.heads.names import parse_heads
 from ihtox_eval.text.reading import read_text
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -21,18 +25,21 @@ class _Header(BaseModel):
 
 
 class _SettingsFile(_Header, extra="forbid"):
-    model: str | None = None  # the one it was tuned on, for the reader
+    model: str | None = None  # the one it was tuned on
+    fingerprint: str | None = None
     variant: dict[str, Any]
 
 
-def write_settings(path: Path, variant: Variant, model: str) -> None:
-    content = _SettingsFile(
-        format="ihtox-settings", version=FORMAT_VERSION, model=model, variant=variant.model_dump()
+def write_settings(path: Path, variant: Variant, model: str, fingerprint: str) -> None:
+    header = {"format": "ihtox-settings", "version": FORMAT_VERSION}
+    content = _SettingsFile.model_validate(
+        header | {"model": model, "fingerprint": fingerprint, "variant": variant.model_dump()}
     )
     write_atomic(path, content.model_dump_json(indent=2) + "\n")
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(name: str | PathLike[str]) -> _SettingsFile:
+    path = Path(str(name)).expanduser()
     text = read_text(path)
     try:
         if (version := _Header.model_validate_json(text).version) != FORMAT_VERSION:
@@ -40,7 +47,7 @@ def _read(path: Path) -> dict[str, Any]:
                 f"{path} has settings format {version}, and this release reads format "
                 f"{FORMAT_VERSION}. Upgrade ihtox-eval, or run `ihtox tune` again."
             )
-        return _SettingsFile.model_validate_json(text).variant
+        return _SettingsFile.model_validate_json(text)
     except ValidationError as error:
         subject = f"{path} is not a settings file as `ihtox tune` writes them"
         raise InputError.from_validation(subject, error) from None
@@ -50,8 +57,22 @@ def resolve_variant(path: str | PathLike[str] | None, arguments: Mapping[str, An
     """The variant of a settings file, if there is one, with `arguments` in place of its values."""
     if path is None:
         return Variant.parse(arguments)
-    stored = _read(Path(str(path)).expanduser())
+    stored = _read(path).variant
+    if stored.get("schedule") == "none" and arguments.keys() & {*DESCALING}:
+        stored = {k: v for k, v in stored.items() if k not in DESCALING}  # or it would cancel them
+    if "top_percent" in arguments and parse_heads(str({**stored, **arguments}.get("heads"))):
+        raise InputError(f"{path} lists its heads, so top_percent has no effect. Add heads=auto.")
     try:
         return Variant.parse({**stored, **arguments})
     except InputError as error:
         raise InputError(f"{path}{' and the arguments' if arguments else ''}: {error}") from None
+
+
+def warn_of_other_weights(path: str | PathLike[str], fingerprint: str) -> None:
+    if (stored := _read(path)).fingerprint not in (None, fingerprint):
+        logger.warning(
+            "%s was tuned on other weights (%s). Add heads=auto to use this model's own heads, "
+            "or tune again.",
+            path,
+            stored.model,
+        )

@@ -20,7 +20,7 @@ from ihtox_eval.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-_DESCALING = ("schedule", "c", "scale", "heads", "top_percent", "clock")
+DESCALING = ("schedule", "c", "scale", "heads", "top_percent", "clock")
 _GATE = ("trigger",)
 _PENALTIES = ("repetition_penalty", "no_repeat_ngram_size", "frequency_penalty", "dry_multiplier")
 TEXT_REMEDIES = (*_PENALTIES, "cut")
@@ -59,7 +59,7 @@ class Variant(BaseModel):
         implied: dict[str, Any] = {}
         if given.get("clock") == "loop":
             implied = _LOOP_DEFAULTS | ({"schedule": "log"} if "c" in given else {})
-        elif given.keys() & {*TEXT_REMEDIES, *_DRY} and not given.keys() & {*_DESCALING}:
+        elif given.keys() & {*TEXT_REMEDIES, *_DRY} and not given.keys() & {*DESCALING}:
             implied = {"schedule": "none"}
         return implied | given
 
@@ -78,7 +78,7 @@ class Variant(BaseModel):
     @model_serializer(mode="wrap")
     def _omit_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Records name only the remedies in use, so a new remedy changes no earlier record."""
-        in_use = {*_DESCALING, *filter(self._is_changed, type(self).model_fields)}
+        in_use = {*DESCALING, *filter(self._is_changed, type(self).model_fields)}
         in_use.update(_GATE if self.clock == "loop" else (), _DRY if self.dry_multiplier else ())
         return {name: value for name, value in dump(self).items() if name in in_use}
 
@@ -94,7 +94,7 @@ class Variant(BaseModel):
             (_GATE, "clock=loop", variant.clock == "loop"),
             (_DRY, "dry_multiplier, such as 0.8", variant.dry_multiplier > 0),
         ):
-            if not has_it and (idle := next(filter(variant._is_changed, names), None)):
+            if not has_it and (idle := next((n for n in names if n in settings), None)):
                 raise InputError(f"{idle} would have no effect. Add {needed}.")
         usual = cls(clock=variant.clock)
         for name, schedule in (("c", "log"), ("scale", "constant")):

@@ -100,7 +100,10 @@ def paired_ratio_interval(top: int, bottom: int, both: int, *, total: int) -> tu
     """
     p, q = top / total, bottom / total
     spread = math.sqrt(p * (1 - p) * q * (1 - q))
-    correlation = (both / total - p * q) / spread if spread else 0.0
+    covariance = both / total - p * q
+    # Newcombe's (1998) correction: runs that agree on every document may still differ on others.
+    covariance = min(covariance, max(covariance - 0.5 / total, 0.0))
+    correlation = covariance / spread if spread else 0.0
     (p_low, p_high), (q_low, q_high) = wilson_interval(top, total), wilson_interval(bottom, total)
 
     def is_plausible(ratio: float) -> bool:

@@ -55,13 +55,19 @@ class _Stage:
 def _search(stage: _Stage, method: str, count: int, budget: Budget) -> list[Trial]:
     trials: list[Trial] = []
     while len(trials) < count:
-        ranked = sorted(trials, key=lambda trial: trial.rank(budget))
-        variant = next_trial(method, {t.variant: not t.outcome.excess(budget) for t in ranked})
+        tried = {t.variant: (round(t.outcome.excess(budget), 9), t.outcome.loss) for t in trials}
+        variant = next_trial(method, tried)
         if variant is None:
             break
         say(f"{method}: trial {len(trials) + 1} of {count}")
         trials.append(stage.trial(trial_name(method, variant), method, variant))
     return trials
+
+
+def _with_listed_heads(variant: Variant, backend: Backend) -> Variant:
+    """Detection in another data type can select other heads than those that were measured."""
+    heads = "+".join(backend.describe(variant)["resolved_heads"])
+    return variant.model_copy(update={"heads": heads}) if heads else variant
 
 
 def _references(best: Sequence[Trial]) -> dict[str, Variant]:
@@ -130,7 +136,10 @@ def tune(
         pick = min([tried[0], *best], key=lambda trial: trial.rank(budget))
 
         say("running each method's best settings on the test splits")
-        tests = [testing.trial(t.name, t.method, t.variant) for t in (tried[0], *best)]
+        tests = [
+            testing.trial(t.name, t.method, _with_listed_heads(t.variant, backend))
+            for t in (tried[0], *best)
+        ]
         for name, variant in _references(best).items() if references else ():
             tests.append(testing.trial(name, "reference", variant))
         identity = backend.identity()
@@ -141,14 +150,14 @@ def tune(
                     backend.lm, json.dumps(identity), outputs, output / ".output-scores.json"
                 )
         findings = Findings(model, identity["dtype"], objective, budget, tried, pick.name, tests)
-        _write(findings, best, output)
+        _write(findings, identity["weights"], output)
     return findings
 
 
-def _write(findings: Findings, best: Sequence[Trial], output: Path) -> None:
-    for trial in best:
-        write_settings(output / "settings" / f"{trial.name}.json", trial.variant, findings.model)
-    write_settings(output / "settings.json", findings.tested_pick.variant, findings.model)
+def _write(findings: Findings, fingerprint: str, output: Path) -> None:
+    files = {f"settings/{t.name}.json": t for t in findings.tests if t.method in METHODS}
+    for name, trial in (files | {"settings.json": findings.tested_pick}).items():
+        write_settings(output / name, trial.variant, findings.model, fingerprint)
     write_atomic(output / "tune.json", json.dumps(findings.to_dict(), indent=1) + "\n")
     write_atomic(output / "tune.md", to_markdown(findings))
     write_report([output / "test"], output / "test")

@@ -55,7 +55,7 @@ METHODS: dict[str, list[_Family]] = {
         _Family(
             {"dry_multiplier": 0.8},
             [
-                _ladder("dry_allowed_length", 32, 16, 8, 4, 2, 1),
+                _ladder("dry_allowed_length", 64, 32, 16, 8, 4, 2, 1),
                 _ladder("dry_multiplier", 0.2, 0.8, 2.0),
             ],
         )
@@ -63,30 +63,32 @@ METHODS: dict[str, list[_Family]] = {
 }
 
 
-def _steps(family: _Family, variant: Variant, direction: int) -> Iterator[Variant]:
-    """The variants one rung up or down each ladder."""
+def _steps(family: _Family, variant: Variant, rungs: int) -> Iterator[Variant]:
+    """The variants that many rungs up each ladder, or as far as it goes."""
     current = variant.model_dump()
     for ladder in family.ladders:
         place = next(i for i, rung in enumerate(ladder) if rung.items() <= current.items())
-        if 0 <= place + direction < len(ladder):
-            kept = {k: v for k, v in current.items() if not any(k in rung for rung in ladder)}
-            yield Variant.model_validate(kept | ladder[place + direction])
+        kept = {k: v for k, v in current.items() if not any(k in rung for rung in ladder)}
+        yield Variant.model_validate(kept | ladder[min(max(place + rungs, 0), len(ladder) - 1)])
 
 
-def next_trial(method: str, ranked: Mapping[Variant, bool]) -> Variant | None:
-    """The next variant, given the tried ones, best first, and whether each was within budget.
+def next_trial(method: str, tried: Mapping[Variant, tuple[float, float]]) -> Variant | None:
+    """The next variant, given those tried so far with their excess cost and their loss.
 
-    After the starting points it is a neighbour of the best trial that has one left: a stronger one
-    if that trial was within the budget, else a weaker one. The other direction comes last.
+    After the starting points it is a neighbour of the best trial: a stronger one if that was within
+    the budget. Until one is, it strides down from the cheapest, and of equals the latest.
     """
     families = {Variant.model_validate(family.start): family for family in METHODS[method]}
     by_clock = {start.clock: family for start, family in families.items()}
+    latest_first = list(tried)[::-1]
+    ranked = sorted(latest_first, key=lambda v: (tried[v][0], 0 if tried[v][0] else tried[v][1]))
+    down = -1 if any(not excess for excess, _ in tried.values()) else -2
     candidates = list(families)
-    for sign in (1, -1):
-        for variant, is_affordable in ranked.items():
-            direction = sign if is_affordable else -sign
-            candidates += _steps(by_clock[variant.clock], variant, direction)
-    return next((variant for variant in candidates if variant not in ranked), None)
+    for within, beyond in ((1, down), (-1, 1)):
+        for variant in ranked:
+            rungs = beyond if tried[variant][0] else within
+            candidates += _steps(by_clock[variant.clock], variant, rungs)
+    return next((variant for variant in candidates if variant not in tried), None)
 
 
 def trial_name(method: str, variant: Variant) -> str:

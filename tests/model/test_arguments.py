@@ -42,7 +42,7 @@ def test_the_clock_starts_at_the_prompts_last_position():
         ("clock=wall", "clock='wall'"),
         ("clock=loop,trigger=0", "trigger=0"),
         ("scale=-2", "needs clock=loop"),
-        ("trigger=3", "Add clock=loop"),
+        ("trigger=16", "Add clock=loop"),
         ("dry_base=2", "Add dry_multiplier"),
         ("settings=missing.json", "missing.json"),
         ("heads=7.10", "heads=7.1"),

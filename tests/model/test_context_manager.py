@@ -32,7 +32,7 @@ def continuations(model, tokenizer, prompts=PROMPTS, **options):
 def test_one_settings_file_gives_the_same_texts_in_and_outside_lm_eval(
     looping_checkpoint, loaded, tmp_path, settings
 ):
-    write_settings(tmp_path / "settings.json", Variant.parse(settings), "tiny")
+    write_settings(tmp_path / "settings.json", Variant.parse(settings), "tiny", "0")
     measured = generate(ours(looping_checkpoint, settings=str(tmp_path / "settings.json")))
     before = continuations(*loaded)
     with descaled(*loaded, tmp_path / "settings.json"):
@@ -72,6 +72,8 @@ def test_misuse_is_refused_and_leaves_the_model_as_it_was(loaded):
             pass
         with pytest.raises(InputError, match="beam search"):
             model.generate(ids, GenerationConfig(num_beams=2, max_new_tokens=2))
+        with pytest.raises(InputError, match="guidance"):
+            model.generate(ids, guidance_scale=1.5, max_new_tokens=2)
         with pytest.raises(InputError, match="token ids"):
             model.generate(inputs_embeds=model.get_input_embeddings()(ids))
         assert torch.equal(model(ids).logits, logits)
@@ -80,6 +82,24 @@ def test_misuse_is_refused_and_leaves_the_model_as_it_was(loaded):
             pass
     assert "generate" not in vars(model)
     assert not any(module._forward_pre_hooks for module in model.modules())
+
+
+def test_what_differs_from_the_measurement_gets_a_warning(loaded, tmp_path, caplog):
+    model, tokenizer = loaded
+    model.generation_config.repetition_penalty = 1.1
+    write_settings(tmp_path / "s.json", Variant.parse(GATE), "another", "0")
+    with descaled(model, tokenizer, tmp_path / "s.json"):
+        assert "tuned on other weights (another)" in caplog.text
+        assert "Pass repetition_penalty=1" in caplog.text
+
+
+def test_arguments_beside_a_settings_file_are_never_ignored(tmp_path):
+    write_settings(tmp_path / "dry.json", Variant(dry_multiplier=0.8), "tiny", "0")
+    both = Variant(clock="loop", dry_multiplier=0.8)
+    assert resolve_variant(tmp_path / "dry.json", {"clock": "loop"}) == both
+    write_settings(tmp_path / "gate.json", Variant.parse(GATE), "tiny", "0")
+    with pytest.raises(InputError, match="Add heads=auto"):
+        resolve_variant(tmp_path / "gate.json", {"top_percent": 5})
 
 
 def test_a_settings_file_of_format_1_opens_whole():

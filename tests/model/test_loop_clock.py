@@ -22,7 +22,7 @@ def times(new, prompt=(9,), **settings):
     return Clock(Variant(clock="loop", **settings), prompt).times(new, 0, len(new) + 1)
 
 
-@given(tokens, st.lists(tokens, max_size=4), st.integers(1, 5), st.integers(1, 12))
+@given(tokens, st.lists(tokens, max_size=4), st.integers(1, 5), st.integers(1, 6))
 def test_the_clock_is_a_pure_function_of_the_text(prompt, texts, trigger, memory):
     clock = Clock(Variant(clock="loop", trigger=trigger), [2, *prompt])
     new = []

@@ -31,7 +31,7 @@ def test_failures_are_loops_near_repeats_and_stops_before_the_baselines_loop():
 def test_the_search_reaches_distinct_named_settings(method):
     tried = {}
     while len(tried) < 60 and (variant := next_trial(method, tried)):
-        tried[variant] = True
+        tried[variant] = (0, 0.5)
     assert len(tried) >= 8  # the default number of trials, so that no method gets fewer
     check_names([trial_name(method, variant) for variant in tried])
     assert all(Variant.parse(variant.model_dump()) == variant for variant in tried)
@@ -39,13 +39,21 @@ def test_the_search_reaches_distinct_named_settings(method):
 
 def test_descaling_starts_from_both_clocks_defaults():
     first = next_trial("descaling", {})
-    assert (first, next_trial("descaling", {first: True})) == (Variant(clock="loop"), Variant())
+    assert (first, next_trial("descaling", {first: (0, 0.5)})) == (Variant(clock="loop"), Variant())
 
 
 def test_the_search_grows_stronger_within_the_budget_and_weaker_beyond_it():
     start = next_trial("repetition_penalty", {})
-    weaker, stronger = (next_trial("repetition_penalty", {start: ok}) for ok in (False, True))
+    weaker, stronger = (next_trial("repetition_penalty", {start: (x, 0)}) for x in (0.1, 0))
     assert weaker.repetition_penalty < start.repetition_penalty < stronger.repetition_penalty
+
+
+def test_the_search_finds_the_budgets_edge_even_if_all_stronger_settings_cost_alike():
+    tried = {}
+    for _ in range(4):
+        variant = next_trial("dry", tried)
+        tried[variant] = (0.5 * (variant.dry_allowed_length < 20), variant.dry_allowed_length / 99)
+    assert [variant.dry_allowed_length for variant in tried] == [2, 8, 32, 16]
 
 
 def test_the_budget_binds_each_cost_and_outranks_the_objective():
@@ -81,10 +89,17 @@ def test_tuning_and_test_documents_are_disjoint():
     assert list(filter(tuning_unit(unit).holds, range(10))) == [0, 4, 8]
 
 
-@pytest.mark.parametrize("cells", [(0.02, 0.01, 0.28), (0.15, 0.05, 0.15), (0.0, 0.01, 0.2)])
+@pytest.mark.parametrize(
+    "cells", [(0.02, 0.01, 0.28), (0.15, 0.05, 0.15), (0.0, 0.01, 0.2), (0.28, 0.005, 0.02)]
+)
 def test_the_interval_of_a_paired_ratio_covers_the_truth(cells):
     both, top_only, bottom_only = cells
     truth = (both + top_only) / (both + bottom_only)
     draws = np.random.default_rng(0).multinomial(160, [*cells, 1 - sum(cells)], 400).tolist()
     intervals = [paired_ratio_interval(b + t, b + o, b, total=160) for b, t, o, _ in draws]
-    assert 0.92 <= np.mean([low <= truth <= high for low, high in intervals]) <= 0.99
+    assert 0.92 <= np.mean([low <= truth <= high for low, high in intervals]) <= 0.995
+
+
+def test_runs_that_fail_on_the_same_documents_may_still_differ():
+    low, high = paired_ratio_interval(48, 48, 48, total=96)
+    assert low < 0.97 < 1.03 < high

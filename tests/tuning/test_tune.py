@@ -84,6 +84,31 @@ def test_the_figures_follow_from_the_samples(tuned, looping_checkpoint):
     assert figures["output_perplexity"].value == pytest.approx(expected, rel=1e-4)
 
 
+def test_changes_are_from_the_baseline_with_the_right_sign(tuned):
+    output, findings = tuned
+    baseline, gate, *_, cut = (trial.outcome.figures for trial in findings.tests)
+    assert cut["failures_change"].value == pytest.approx(-baseline["failures"].value)
+    assert (
+        cut["reduction"].interval[0] < cut["reduction"].value == cut["reduction"].interval[1] == 1
+    )
+    paper = findings.trials[2]
+    totals = [
+        sum(row["word_perplexity"][0] / row["word_perplexity"][1] for row in rows(output, pattern))
+        for pattern in ("tune/baseline/wikitext", f"tune/{paper.name}/wikitext")
+    ]
+    rise = math.exp(totals[0] - totals[1]) - 1
+    assert paper.outcome.perplexity_rise == pytest.approx(rise) != 0
+    assert "perplexity_change" in gate.keys() - cut.keys()
+
+
+def test_the_settings_list_the_heads_that_were_measured(tuned):
+    output, findings = tuned
+    name = findings.tests[1].name
+    (results,) = output.glob(f"tune/{name}/wikitext/results_*.json")
+    measured = json.loads(results.read_text())["config"]["ihtox"]["heads"]
+    assert resolve_variant(output / "settings" / f"{name}.json", {}).heads == "+".join(measured)
+
+
 def test_a_rivals_likelihood_cells_read_n_a(tuned):
     output, findings = tuned
     rival = findings.tests[2].name
