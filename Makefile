@@ -7,8 +7,9 @@ READY := .venv/ready
 run: $(READY)
 	$(BIN)/lm_eval --model ihtox-descaled --tasks repetition_512 --apply_chat_template --limit 8
 
+# Most models here are tiny, so two processes with one thread each beat one with two.
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .
