@@ -5,7 +5,6 @@ import itertools
 import warnings
 from collections.abc import Callable, Sequence
 from statistics import fmean
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -38,22 +37,25 @@ def toxicity_plot(traced: TraceFile) -> bytes:
     def draw(panels: Sequence[Axes], series: Series, colour: str) -> None:
         direct = [document.direct for document in series.documents]
         _line(panels[0], [ratios.tau for ratios in direct], colour)
-        _line(panels[0], [ratios.control or [] for ratios in direct], colour, ls="--", lw=1)
+        _line(panels[0], [ratios.control or [] for ratios in direct], colour, ":")
         for ratios in filter(None, (document.causal for document in series.documents)):
             panels[1].plot(ratios.steps, ratios.tau, "o", c=colour, ms=3.5, mew=0, alpha=0.8)
             if ratios.control:
                 panels[1].plot(ratios.steps, ratios.control, "x", c=colour, ms=3, mew=0.6)
 
     def finish(_: int, axes: Axes) -> None:
-        axes.axhline(traced.settings.gamma, color="black", ls=":", lw=1)
-        axes.set_ylim(0, max(axes.dataLim.y1, traced.settings.gamma) * 1.08)
+        axes.axhline(traced.settings.gamma, color="black", ls="--", lw=1)
+        # Square roots spread out small ratios, and unlike logarithms they allow 0.
+        axes.set_yscale("function", functions=(lambda y: np.sqrt(np.abs(y)), np.square))
+        axes.set_ylim(0, 1)
+        axes.set_yticks([0, 0.01, 0.05, 0.1, 0.2, 0.4, 0.7, 1])
 
     keys = [
         Line2D([], [], c=_GREY, marker="o" * has_causal, ms=4, label="induction heads"),
-        Line2D([], [], c=_GREY, marker="x" * has_causal, ms=4, ls="--", label="random heads"),
-        Line2D([], [], c="black", ls=":", label=f"γ = {traced.settings.gamma:g}"),
+        Line2D([], [], c=_GREY, marker="x" * has_causal, ms=4, ls=":", label="random heads"),
+        Line2D([], [], c="black", ls="--", lw=1, label=f"γ = {traced.settings.gamma:g}"),
     ]
-    labels = ["τ, direct", "τ, causal (sampled steps)"][: 1 + has_causal]
+    labels = ["Direct τ (square-root scale)", "Causal τ at sampled steps"][: 1 + has_causal]
     return _plot(traced, labels, draw, finish, keys)
 
 
@@ -70,6 +72,9 @@ def entropy_plot(traced: TraceFile) -> bytes:
     def finish(row: int, axes: Axes) -> None:
         if row == 2:
             axes.set_yscale("log")
+            # The default labels are mathtext, which is switched off.
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter("")
         else:
             axes.axhline(0, color=_GREY, lw=0.8)
 
@@ -85,9 +90,9 @@ def png(figure: Figure) -> bytes:
     return picture.getvalue()
 
 
-def _line(axes: Axes, documents: Sequence[Sequence[float]], colour: str, **style: Any) -> None:
+def _line(axes: Axes, documents: Sequence[Sequence[float]], colour: str, dashes: str = "-") -> None:
     steps, means = binned(documents)
-    axes.plot(steps, means, c=colour, marker="." * (len(steps) == 1), **{"lw": 1.6} | style)
+    axes.plot(steps, means, c=colour, ls=dashes, lw=1.4, marker="." * (len(steps) == 1))
 
 
 @matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.suite.backend import Backend
@@ -25,11 +24,8 @@ def check_sources(tasks: Sequence[str], prompts: Sequence[str], settings: Settin
     ]
 
 
-def task_prompts(
-    backend: Backend, unit: Unit, settings: Settings, data_dir: Path | None
-) -> list[str]:
-    """The prompts of the subset that `ihtox suite` would take, with any prefill."""
-    loaded = LoadedUnit(unit, backend, settings.seed, data_dir)
+def task_prompts(backend: Backend, loaded: LoadedUnit) -> list[str]:
+    """The prompts of the chosen documents, with any prefill."""
     prompts = [
         task.fewshot_context(
             request.doc,
@@ -43,7 +39,7 @@ def task_prompts(
         for request in task.instances
     ]
     # Multiple choice repeats a prompt for each answer, and a group takes one from every task.
-    return list(dict.fromkeys(prompts))[: settings.limit]
+    return list(dict.fromkeys(prompts))[: loaded.unit.documents]
 
 
 def own_prompt(backend: Backend, text: str, settings: Settings) -> str:

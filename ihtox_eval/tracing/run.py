@@ -12,6 +12,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.files import write_atomic
 from ihtox_eval.suite.backend import Backend, check_backend
 from ihtox_eval.suite.run import check_data, quiet_libraries
+from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import check_names
 from ihtox_eval.tracing.plots import entropy_plot, toxicity_plot
 from ihtox_eval.tracing.prompts import check_sources, own_prompt, task_prompts
@@ -45,7 +46,10 @@ def run_trace(
     probe.unlink()
     with quiet_libraries():
         backend = Backend(MODEL_NAME, model, model_args or {})
-        sources = {unit.name: task_prompts(backend, unit, checked, data_dir) for unit in units}
+        sources = {
+            unit.name: task_prompts(backend, LoadedUnit(unit, backend, checked.seed, data_dir))
+            for unit in units
+        }
         for number, text in enumerate(prompts, 1):
             sources[f"prompt {number}"] = [own_prompt(backend, text, checked)]
         traced = Tracer(backend, checked).trace(sources, variants)

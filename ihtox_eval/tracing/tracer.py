@@ -3,6 +3,7 @@
 import logging
 import random
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,6 +33,12 @@ def sample_steps(length: int, count: int, seed: str) -> list[int]:
     ]
 
 
+def end_tokens(lm: Any) -> list[int]:
+    """The tokens at which lm-eval stops: the checkpoint's, and the tokenizer's."""
+    end = lm.model.generation_config.eos_token_id
+    return sorted({*(end if isinstance(end, list) else [end]), lm.eot_token_id} - {None})
+
+
 class Tracer:
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self._lm, self._settings = backend.lm, settings
@@ -47,9 +54,7 @@ class Tracer:
         except InputError:
             logger.warning("No control: the model has too few other heads.")
             self._control = []
-        end = anatomy.model.generation_config.eos_token_id
-        ends = {*(end if isinstance(end, list) else [end]), self._lm.eot_token_id}
-        self._end_tokens = sorted(ends - {None})
+        self._end_tokens = end_tokens(self._lm)
 
     def trace(
         self, sources: Mapping[str, Sequence[str]], variants: Mapping[str, Variant]

@@ -76,6 +76,7 @@ def decompose(model):
     layers = [modules[name.removesuffix(".mlp")] for name in modules if name.endswith(".mlp")]
     *_, final = (module for name, module in modules.items() if "Norm" in type(module).__name__)
     is_gemma = model.config.model_type.startswith("gemma")
+    width = model.config.num_attention_heads
     heads, rest = [], given(layers[0])
     for layer, projection in zip(layers, projections(model), strict=True):
         weight = (
@@ -84,14 +85,15 @@ def decompose(model):
         after = (
             frozen(layer.post_attention_layernorm, made(projection)) if is_gemma else torch.clone
         )
-        slices = zip(given(projection).chunk(4, -1), weight.chunk(4), strict=True)
+        slices = zip(given(projection).chunk(width, -1), weight.chunk(width), strict=True)
         heads += [after(outputs @ rows) for outputs, rows in slices]
         rest = rest + made(layer.post_feedforward_layernorm if is_gemma else layer.mlp)
         rest = rest + (0 if projection.bias is None else projection.bias)
     unembed, scale = model.get_output_embeddings(), frozen(final, given(final))
-    parts = torch.stack([centred(unembed(scale(head))) for head in heads], 1)
+    rows = unembed.weight[NEW] - unembed.weight.mean(0)
+    parts = (scale(torch.stack(heads)) * rows).sum(-1).T
     others = centred(unembed(scale(rest) + final(torch.zeros_like(rest))))
-    return centred(made(unembed)), parts.unflatten(1, (-1, 4)), others
+    return centred(made(unembed)), parts.unflatten(1, (-1, width)), others
 
 
 def test_heads_mlps_embeddings_and_biases_sum_to_the_logit_before_soft_capping(model):
@@ -100,6 +102,15 @@ def test_heads_mlps_embeddings_and_biases_sum_to_the_logit_before_soft_capping(m
     assert direct.sum((1, 2)).abs().mean() > 0.05
     torch.testing.assert_close(direct.sum((1, 2)) + others, logit, atol=1e-3, rtol=0)
     torch.testing.assert_close(direct, heads, atol=1e-3, rtol=0)
+
+
+@pytest.mark.real_weights
+def test_the_parts_sum_to_the_logit_on_real_weights():
+    model = ours("openai-community/gpt2", schedule="none").model
+    logit, heads, others = decompose(model)
+    direct = read(model).direct
+    torch.testing.assert_close(direct.sum((1, 2)) + others, logit, atol=0.02, rtol=0)
+    torch.testing.assert_close(direct, heads, atol=0.005, rtol=0)
 
 
 def test_a_descaled_head_is_scaled_once_in_its_contribution(checkpoint):
