@@ -17,11 +17,14 @@ from typing import Any, NamedTuple
 from records import HEADS, HERE, LADDER, RESULTS, Scores, scores_file, trace_file
 
 from ihtox_eval._registration import MODEL_NAME
+from ihtox_eval.descaling.decoding import Job, decode
+from ihtox_eval.descaling.hooks import descale
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.files import write_atomic
 from ihtox_eval.heads.anatomy import Anatomy
 from ihtox_eval.heads.headfile import HeadFile
 from ihtox_eval.heads.headfile import Settings as DetectionSettings
+from ihtox_eval.heads.names import parse_heads
 from ihtox_eval.heads.selection import detect_once, random_control
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import choose_units
@@ -31,7 +34,7 @@ from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import read_variants
 from ihtox_eval.tracing.prompts import check_sources, task_prompts
 from ihtox_eval.tracing.tracefile import Settings
-from ihtox_eval.tracing.tracer import Tracer
+from ihtox_eval.tracing.tracer import Tracer, end_tokens
 
 
 class Model(NamedTuple):
@@ -43,6 +46,7 @@ class Score(NamedTuple):
     variant: str
     task: str
     documents: int
+    budget: int | None = None
 
 
 class Trace(NamedTuple):
@@ -56,18 +60,18 @@ MODELS = [
     Model("HuggingFaceTB/SmolLM2-135M-Instruct", "float32"),
     Model("HuggingFaceTB/SmolLM2-360M-Instruct", "bfloat16"),
 ]
-ITEMS = 24
-CAUSAL_STEPS = 3
+ITEMS = 16
+CAUSAL_STEPS = 2
+_LOOPS_AT_ONCE = 4  # few rows share a pass, so each checks a long guess
 # The most important first.
 PLAN: list[Score | Trace] = [
     *(Score(variant, "repetition_512", ITEMS) for variant in ("baseline", "log")),
-    Trace(["baseline", "log"], "repetition_512", 16),
-    *(Trace(["baseline"], task, 14) for task in ("arc_challenge", "mmlu_pro")),
+    Trace(["baseline", "log"], "repetition_512", 12),
+    *(Trace(["baseline"], task, 10, 128) for task in ("arc_challenge", "mmlu_pro")),
     *(Score("baseline", f"repetition_{n}", ITEMS) for n in LADDER[:-1]),
     *(Score(variant, "repetition_512", ITEMS) for variant in ("linear", "constant")),
-    *(Score("baseline", f"repetition_128_{words}", 40) for words in ("common", "rare")),
-    *(Score(variant, "generated_text", 24) for variant in ("baseline", "log")),
-    *(Score(variant, "generated_text", 24) for variant in ("linear", "constant")),
+    *(Score("baseline", f"repetition_128_{words}", 32) for words in ("common", "rare")),
+    *(Score(v, "generated_text", 24, 128) for v in ("baseline", "log", "linear", "constant")),
     Score("c1", "repetition_512", ITEMS),
     *(Score(variant, "copy_fidelity", 40) for variant in ("log", "c10")),
     *(Score(variant, "repetition_512", ITEMS) for variant in ("c10", "random")),
@@ -102,21 +106,53 @@ def _metrics(sample: dict[str, Any]) -> dict[str, float]:
     return metrics
 
 
-def _score(model: Model, step: Score, variants: dict[str, Variant]) -> bytes:
-    backend = _backend(*model)
-    backend.switch(variants[step.variant])
-    (unit,) = choose_units("full", [step.task])
-    loaded = LoadedUnit(replace(unit, documents=step.documents), backend, 0, None)
+def _evaluate(loaded: LoadedUnit) -> dict[str, dict[str, float]]:
     with tempfile.TemporaryDirectory() as folder:
         loaded.evaluate(Path(folder), {}, {})
         files = sorted(Path(folder).glob("samples_*.jsonl"))
         samples = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+    return {s["doc"].get("item", s["doc_hash"][:16]): _metrics(s) for s in samples}
+
+
+def _until_settled(backend: Backend, loaded: LoadedUnit) -> dict[str, dict[str, float]]:
+    """`_evaluate` for a prefilled repetition task, less the text that cannot change a score."""
+    lm, (task,) = backend.lm, loaded.tasks.values()
+    docs = [request.doc for request in task.instances]
+    anatomy = Anatomy(lm.model)
+    ends, heads = end_tokens(lm), parse_heads("+".join(backend.info()["ihtox"]["heads"]))
+
+    def job(doc: dict[str, Any], text: str) -> Job:
+        def is_finished(new: list[int]) -> bool:
+            is_due = len(new) % 16 == 0
+            return new[-1] in ends or (is_due and task.is_settled(doc, lm.tok_decode(new)))
+
+        prompt = lm.tok_encode(text)
+        return Job(prompt, lm.max_length - len(prompt), is_finished)
+
+    jobs = list(map(job, docs, task_prompts(backend, loaded)))
+    with descale(anatomy, lm.variant, heads or []) as model:
+        texts = dict(decode(model, jobs, _LOOPS_AT_ONCE, speculate=True))
+    return {
+        doc["item"]: task.process_results(doc, [lm.tok_decode(texts[index])])
+        for index, doc in enumerate(docs)
+    }
+
+
+def _score(model: Model, step: Score, variants: dict[str, Variant]) -> bytes:
+    backend = _backend(*model)
+    backend.switch(variants[step.variant])
+    (unit,) = choose_units("full", [step.task])
+    unit = replace(unit, documents=step.documents, budget=step.budget)
+    loaded = LoadedUnit(unit, backend, 0, None)
+    is_prefilled = step.task.startswith("repetition") and int(step.task.split("_")[1]) > 8
+    documents = _until_settled(backend, loaded) if is_prefilled else _evaluate(loaded)
     scores = Scores(
         variant=step.variant,
         task=step.task,
+        budget=step.budget,
         run=backend.info()["ihtox"],
         packages={name: version(name) for name in ("lm-eval", "transformers", "torch")},
-        documents={s["doc"].get("item", s["doc_hash"][:16]): _metrics(s) for s in samples},
+        documents=documents,
     )
     return scores.model_dump_json().encode() + b"\n"
 
@@ -131,7 +167,7 @@ def _trace(model: Model, step: Trace, variants: dict[str, Variant]) -> bytes:
         limit=step.documents,
     )
     (unit,) = check_sources([step.task], [], settings)
-    sources = {step.task: task_prompts(backend, unit, settings, None)}
+    sources = {step.task: task_prompts(backend, LoadedUnit(unit, backend, settings.seed, None))}
     traced = Tracer(backend, settings).trace(sources, {v: variants[v] for v in step.variants})
     record = json.loads(
         traced.model_dump_json(round_trip=True),  # without the derived fields

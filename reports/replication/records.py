@@ -17,6 +17,7 @@ class Scores(BaseModel):
     format_version: Literal[1] = 1
     variant: str
     task: str
+    budget: int | None  # of new tokens, where it is not the task's own
     run: dict[str, Any]  # what `ihtox-descaled` records: weights, data type, settings and heads
     packages: dict[str, str]
     documents: dict[str, dict[str, float]]  # by item, or by the document's hash
