@@ -27,7 +27,7 @@ class _Header(BaseModel):
 class _SettingsFile(_Header, extra="forbid"):
     model: str | None = None  # the one it was tuned on
     fingerprint: str | None = None
-    variant: dict[str, Any]
+    variant: dict[str, str | bool | int | float]  # no null, which would read as schedule=none
 
 
 def write_settings(path: Path, variant: Variant, model: str, fingerprint: str) -> None:

@@ -115,6 +115,7 @@ def test_a_settings_file_of_format_1_opens_whole():
         ('{"format": "ihtox-settings", "vers', "not a settings file"),
         ('{"format": "ihtox-settings", "version": 2}', "Upgrade"),
         ('{"format": "ihtox-settings", "version": 1, "variant": {"triger": 2}}', "triger"),
+        ('{"format": "ihtox-settings", "version": 1, "variant": {"schedule": null}}', "schedule"),
     ],
 )
 def test_a_bad_settings_file_is_named_with_the_cause(tmp_path, content, cause):
