@@ -17,7 +17,7 @@ _OUTCOMES = {
     "exact": "#009E73",
     "over": "#E69F00",
     "runaway": "#D55E00",
-    "derailed": "#6b7280",
+    "derailed": "#9ca3af",
 }
 _VARIANTS = ("baseline", "log", "linear", "constant", "c1", "c10", "random")
 
@@ -25,8 +25,9 @@ _VARIANTS = ("baseline", "log", "linear", "constant", "c1", "c10", "random")
 def pictures(models: Sequence[Results]) -> Iterator[tuple[str, bytes]]:
     """Each figure's file name and PNG."""
     ladder = {str(n): f"baseline/repetition_{n}" for n in LADDER}
-    ladder |= {f"128\n{words}": f"baseline/repetition_128_{words}" for words in ("common", "rare")}
     yield "ladder.png", _outcomes(models, ladder, "Copies requested")
+    words = {kind: f"baseline/repetition_128_{kind}" for kind in ("common", "rare")}
+    yield "words.png", _outcomes(models, words, "Words, at N = 128")
     variants = {name: f"{name}/repetition_512" for name in _VARIANTS}
     yield "variants.png", _outcomes(models, variants, "Variant, at N = 512")
     for model in models:

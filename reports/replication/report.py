@@ -74,6 +74,7 @@ def markdown(models: Sequence[Results]) -> str:
     return environment.get_template("report.md.j2").render(
         models=models,
         judged=judged,
+        cells={line.check.what: line.cells for entry in judged for line in entry.lines},
         tally=Counter(entry.verdict for entry in judged),
         fewest=criteria.fewest,
     )
