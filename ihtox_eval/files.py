@@ -23,3 +23,9 @@ def write_atomic(path: Path, content: str | bytes) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+
+
+def check_writable(folder: Path) -> None:
+    """Fail before a long computation, not after it."""
+    write_atomic(probe := folder / ".writable", "")
+    probe.unlink()

@@ -148,14 +148,13 @@ def _public(name: str) -> str:
 def _count(
     texts: Iterable[str], name: str, tokenizers: list[str], limit: int | None, output: Path
 ) -> _Frequencies:
-    from ihtox_eval.files import write_atomic
+    from ihtox_eval.files import check_writable
     from ihtox_eval.text.corpus.tally import count_corpus
     from ihtox_eval.text.frequencies import write_counts
 
     if not tokenizers:
         raise InputError("Counting a corpus needs --tokenizer. Give a model's name or folder.")
-    write_atomic(probe := output / ".writable", "")
-    probe.unlink()
+    check_writable(output)
     tally = count_corpus(texts, tokenizers[0], limit)
     size = f"{tally.tokens:,} tokens of {_public(tokenizers[0])} in {tally.texts:,} texts"
     typer.echo(f"Counted {size}", err=True)

@@ -23,7 +23,7 @@ _Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 @contextlib.contextmanager
-def _recording(modules: Sequence[nn.Module]) -> Iterator[list[_Call]]:
+def recording(modules: Sequence[nn.Module]) -> Iterator[list[_Call]]:
     """The arguments of each call of `modules`, in order."""
     calls: list[_Call] = []
     with contextlib.ExitStack() as stack:
@@ -53,11 +53,11 @@ class Experiment:
         self._layout = SlotLayout(cache, spans)
 
         clean_tokens = [t for trial in trials for t in trial.clean[trial.place :]]
-        with _recording(anatomy.projections) as calls, _recording([anatomy.final_norm]) as final:
+        with recording(anatomy.projections) as calls, recording([anatomy.final_norm]) as final:
             clean_logit = self._answer_logit(forward(anatomy, clean_tokens, self._layout))
         self._clean = [anatomy.by_head(args[0][0]) for args, _ in calls]
         self._clean_residual: Tensor = final[0][0][0][0, self._ends]
-        with _recording(anatomy.layers) as self._layer_calls:
+        with recording(anatomy.layers) as self._layer_calls:
             self._corrupt = self._answer_logit(forward(anatomy, self._corrupt_tokens, self._layout))
         self.gap = (clean_logit - self._corrupt).cpu()  # Eq. 1's denominator
 
@@ -100,7 +100,7 @@ class Experiment:
         hook = anatomy.model.get_input_embeddings().register_forward_hook(
             lambda _module, _args, output: output.detach().requires_grad_()
         )
-        with hook, torch.enable_grad(), _recording(anatomy.projections) as calls:
+        with hook, torch.enable_grad(), recording(anatomy.projections) as calls:
             total = self._answer_logit(forward(anatomy, self._corrupt_tokens, self._layout)).sum()
         outputs = [args[0] for args, _ in calls]
         effects = []

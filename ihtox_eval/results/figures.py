@@ -24,9 +24,9 @@ from ihtox_eval.results.standings import Row
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osDvP"
-_GREY = "#6b7280"
+GREY = "#6b7280"
 _MOST_DOTS = 120
-_STYLE = {
+STYLE = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -62,7 +62,7 @@ class Figures:
 
 
 def draw_figures(board: Leaderboard) -> Figures:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         # The browser draws the text, with whatever fonts a model's name needs.
         warnings.filterwarnings("ignore", message="Glyph .* missing")
         gain = board.columns[0]
@@ -75,7 +75,7 @@ def draw_figures(board: Leaderboard) -> Figures:
             [_counts(row, first_ladders[row]) for row in board.rows if row in first_ladders],
             [_vocabularies(row) for row in twins],
             [_trade_off(moved, gain, cost) for cost in costs],
-            [(_colour(place), row.name) for place, row in enumerate(moved)],
+            [(colour_at(place), row.name) for place, row in enumerate(moved)],
         )
 
 
@@ -127,7 +127,7 @@ def _count_axes(row: Row, requested: Sequence[int], suffix: str = "") -> Axes:
     axes = _axes(f"{model}\n{excerpt(row.variant + suffix, 42)}")
     low, high = min(requested) / 1.5, max(requested) * 1.5
     top = 2 * max(2 * max(requested), max(requested) + 64)
-    axes.plot([low, high], [low, high], "--", color=_GREY, lw=0.9, label="as requested")
+    axes.plot([low, high], [low, high], "--", color=GREY, lw=0.9, label="as requested")
     axes.set_xscale("log", base=2)
     axes.set_yscale("symlog", base=2, linthresh=1, linscale=0.5)  # a count can be 0
     ticks = [0, *(4**power for power in range(int(math.log(top, 4)) + 1))]
@@ -141,12 +141,12 @@ def _count_axes(row: Row, requested: Sequence[int], suffix: str = "") -> Axes:
 
 def _trade_off(rows: Sequence[Row], gain: Column, cost: Column) -> Panel:
     axes = _axes(excerpt(cost.title, 42))
-    axes.axhline(0, color=_GREY, lw=0.8)
-    axes.axvline(0, color=_GREY, lw=0.8)
+    axes.axhline(0, color=GREY, lw=0.8)
+    axes.axvline(0, color=GREY, lw=0.8)
     for place, row in enumerate(rows):
         if not ((paid := _change(row, cost)) and (gained := _change(row, gain))):
             continue
-        x, y, colour = paid.loss, -gained.loss, _colour(place)
+        x, y, colour = paid.loss, -gained.loss, colour_at(place)
         axes.plot(paid.losses(), [y, y], color=colour, lw=1)
         axes.plot([x, x], np.negative(gained.losses()), color=colour, lw=1)
         axes.plot(x, y, "o", color=colour, ms=12, mec="white", zorder=3)
@@ -169,7 +169,7 @@ def _change(row: Row, column: Column) -> Change | None:
     return row.cells[column].change if column in row.cells else None
 
 
-def _colour(place: int) -> str:
+def colour_at(place: int) -> str:
     return _COLOURS[place % len(_COLOURS)]
 
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from ihtox_eval.results.display import excerpt, printable
-from ihtox_eval.results.figures import _GREY, _STYLE, _colour
+from ihtox_eval.results.figures import GREY, STYLE, colour_at
 from ihtox_eval.tracing.tracefile import Series, TraceFile
 
 _NOTE = "Lines are means over documents and widening bins of steps, while half the documents go on."
@@ -51,8 +51,8 @@ def toxicity_plot(traced: TraceFile) -> bytes:
         axes.set_yticks([0, 0.01, 0.05, 0.1, 0.2, 0.4, 0.7, 1])
 
     keys = [
-        Line2D([], [], c=_GREY, marker="o" * has_causal, ms=4, label="induction heads"),
-        Line2D([], [], c=_GREY, marker="x" * has_causal, ms=4, ls=":", label="random heads"),
+        Line2D([], [], c=GREY, marker="o" * has_causal, ms=4, label="induction heads"),
+        Line2D([], [], c=GREY, marker="x" * has_causal, ms=4, ls=":", label="random heads"),
         Line2D([], [], c="black", ls="--", lw=1, label=f"γ = {traced.settings.gamma:g}"),
     ]
     labels = ["Direct τ (square-root scale)", "Causal τ at sampled steps"][: 1 + has_causal]
@@ -76,7 +76,7 @@ def entropy_plot(traced: TraceFile) -> bytes:
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter("")
         else:
-            axes.axhline(0, color=_GREY, lw=0.8)
+            axes.axhline(0, color=GREY, lw=0.8)
 
     labels = ["Entropy (nats)", "H(t) − H(t + 1)", "Probability of stopping"]
     return _plot(traced, labels, draw, finish, [])
@@ -95,7 +95,7 @@ def _line(axes: Axes, documents: Sequence[Sequence[float]], colour: str, dashes:
     axes.plot(steps, means, c=colour, ls=dashes, lw=1.4, marker="." * (len(steps) == 1))
 
 
-@matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
+@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
 def _plot(
     traced: TraceFile,
     labels: Sequence[str],
@@ -106,7 +106,7 @@ def _plot(
     """A row for each label, a column for each variant, and a colour for each source."""
     variants = list(traced.variants)
     sizes = {series.source: len(series.documents) for series in traced.series}
-    colours = {source: _colour(place) for place, source in enumerate(sizes)}
+    colours = {source: colour_at(place) for place, source in enumerate(sizes)}
     size = (3.6 + 3.4 * len(variants), 1 + 2.1 * len(labels))
     figure = Figure(figsize=size, layout="constrained")
     grid = figure.subplots(len(labels), len(variants), sharex=True, sharey="row", squeeze=False)
@@ -123,7 +123,7 @@ def _plot(
     sources = [Line2D([], [], c=colours[s], label=f"{s} (n = {n})") for s, n in sizes.items()]
     figure.legend(handles=[*sources, *keys], loc="outside right center")
     figure.suptitle(printable(excerpt(traced.model.name.rstrip("/").rpartition("/")[2], 60)))
-    figure.supxlabel(_NOTE, fontsize="small", color=_GREY)
+    figure.supxlabel(_NOTE, fontsize="small", color=GREY)
     return png(figure)
 
 

@@ -15,7 +15,7 @@ from ihtox_eval.descaling.hooks import Descaled
 from ihtox_eval.forward.matmul import quick_matmul
 from ihtox_eval.forward.packed import Rule, attention, attention_bias, forward, logits_in_chunks
 from ihtox_eval.forward.slots import SlotCache
-from ihtox_eval.heads.patching import _recording
+from ihtox_eval.heads.patching import recording
 
 
 class _Alternatives:
@@ -61,7 +61,7 @@ def removal_effects(
             stack.enter_context(projection.register_forward_pre_hook(remove_heads))
         stack.enter_context(quick_matmul(anatomy.model, n_heads))
         # GPT-2 reshapes its output for the one token that it was given.
-        calls = stack.enter_context(_recording([anatomy.final_norm]))
+        calls = stack.enter_context(recording([anatomy.final_norm]))
         forward(anatomy, [token], _Alternatives(cache, position))
     chunks = logits_in_chunks(anatomy, anatomy.final_norm(calls[0][0][0][0]))
     centred = torch.cat([logits[:, chosen] - logits.mean(-1) for logits in chunks]).cpu()

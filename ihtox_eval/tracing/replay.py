@@ -12,7 +12,7 @@ from ihtox_eval.forward.matmul import quick_matmul
 from ihtox_eval.forward.packed import forward, logits_in_chunks
 from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
 from ihtox_eval.heads.anatomy import Anatomy
-from ihtox_eval.heads.patching import _recording
+from ihtox_eval.heads.patching import recording
 from ihtox_eval.tracing.removal import removal_effects
 
 _SPAN = 256  # positions whose activations are held at a time
@@ -50,7 +50,7 @@ def replay(
     entropy, stop_probability, direct = [], [], []
     for done in range(0, len(new), _SPAN):
         chosen = torch.tensor(new[done : done + _SPAN])
-        with _recording([*anatomy.projections, anatomy.final_norm]) as calls:
+        with recording([*anatomy.projections, anatomy.final_norm]) as calls:
             hidden = read(first + done, first + done + len(chosen))
         *head_outputs, residual = (args[0][0] for args, _ in calls)
         direct.append(_attribute(anatomy, head_outputs, residual, chosen))

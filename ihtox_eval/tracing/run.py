@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
-from ihtox_eval.files import write_atomic
+from ihtox_eval.files import check_writable, write_atomic
 from ihtox_eval.suite.backend import Backend, check_backend
 from ihtox_eval.suite.run import check_data, quiet_libraries
 from ihtox_eval.suite.units import LoadedUnit
@@ -42,8 +42,7 @@ def run_trace(
     _check_model(model_args or {}, variants)
     units = check_sources(tasks, prompts, checked)
     check_data(units, data_dir)
-    write_atomic(probe := output / ".writable", "")  # before the wait, not after it
-    probe.unlink()
+    check_writable(output)
     with quiet_libraries():
         backend = Backend(MODEL_NAME, model, model_args or {})
         sources = {
