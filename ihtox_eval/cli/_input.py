@@ -1,8 +1,16 @@
 """Options that several subcommands parse alike."""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
 
 from ihtox_eval.errors import InputError
+
+DataDir = Annotated[
+    Path | None, typer.Option(help="Local benchmark data.", show_default="$IHTOX_DATA_DIR")
+]
+ModelArgs = Annotated[str, typer.Option(help="As for lm-eval, such as dtype=bfloat16.")]
 
 
 def split_names(names: str) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ihtox_eval._registration import MODEL_NAME
-from ihtox_eval.cli._input import parse_model_args, split_names
+from ihtox_eval.cli._input import DataDir, ModelArgs, parse_model_args, split_names
 from ihtox_eval.cli._output import JsonFlag, print_json
 
 
@@ -27,11 +27,9 @@ def command(
         str | None, typer.Option(help="Comma-separated tasks.", show_default="the preset's")
     ] = None,
     seed: Annotated[int, typer.Option(help="Of the subsets and generated documents.")] = 0,
-    data_dir: Annotated[
-        Path | None, typer.Option(help="Local benchmark data.", show_default="$IHTOX_DATA_DIR")
-    ] = None,
+    data_dir: DataDir = None,
     backend: Annotated[str, typer.Option(help="Any lm-eval model type.")] = MODEL_NAME,
-    model_args: Annotated[str, typer.Option(help="As for lm-eval, such as dtype=bfloat16.")] = "",
+    model_args: ModelArgs = "",
     confirm_run_unsafe_code: Annotated[
         bool,
         typer.Option(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ihtox_eval.cli._input import parse_model_args, split_names
+from ihtox_eval.cli._input import DataDir, ModelArgs, parse_model_args, split_names
 from ihtox_eval.cli._output import JsonFlag, print_json
 
 if TYPE_CHECKING:
@@ -41,10 +41,8 @@ def command(
     top_percent: Annotated[float, typer.Option(help="Their share of all heads.")] = 2.0,
     chat: Annotated[bool, typer.Option(help="Apply the chat template, if there is one.")] = True,
     seed: Annotated[int, typer.Option(help="Of the documents and the sampled steps.")] = 0,
-    data_dir: Annotated[
-        Path | None, typer.Option(help="Local benchmark data.", show_default="$IHTOX_DATA_DIR")
-    ] = None,
-    model_args: Annotated[str, typer.Option(help="As for lm-eval, such as dtype=bfloat16.")] = "",
+    data_dir: DataDir = None,
+    model_args: ModelArgs = "",
     as_json: JsonFlag = False,
 ) -> None:
     """Follow generation step by step: toxicity ratio, entropy and the probability of stopping."""

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ihtox_eval.cli._input import parse_model_args, split_names
+from ihtox_eval.cli._input import DataDir, ModelArgs, parse_model_args, split_names
 from ihtox_eval.cli._output import JsonFlag, print_json
 
 
@@ -32,10 +32,8 @@ def command(
     ] = False,
     preset: Annotated[str, typer.Option(help="quick, small or standard.")] = "small",
     seed: Annotated[int, typer.Option(help="Of the subsets and generated documents.")] = 0,
-    data_dir: Annotated[
-        Path | None, typer.Option(help="Local benchmark data.", show_default="$IHTOX_DATA_DIR")
-    ] = None,
-    model_args: Annotated[str, typer.Option(help="As for lm-eval, such as dtype=bfloat16.")] = "",
+    data_dir: DataDir = None,
+    model_args: ModelArgs = "",
     as_json: JsonFlag = False,
 ) -> None:
     """Search the settings that stop loops within a cost budget. Exits 1 if none is confirmed."""
