@@ -83,7 +83,7 @@ def test_cutting_keeps_one_copy_of_the_first_loop():
 
 @pytest.mark.parametrize("settings", [{}, {"min_new_tokens": 0}])
 def test_cut_ends_looping_outputs_also_from_the_cache(looping_checkpoint, tmp_path, settings):
-    settings |= {"max_gen_toks": 260}
+    settings |= {"max_gen_toks": 600}
     whole = generate(ours(looping_checkpoint, schedule="none"), PROMPTS[:2], **settings)
     assert any(analyze(text).kind != "none" for text in whole)
     lm = CachingLM(ours(looping_checkpoint, schedule="none", cut=True), str(tmp_path / "c.db"))
