@@ -1,10 +1,17 @@
 """What our lm-eval tasks have in common."""
 
+import contextlib
+import functools
+from collections.abc import Callable, Sized
 from typing import Any
 
 from lm_eval.api.task import ConfigurableTask
+from lm_eval.models.utils import normalize_gen_kwargs
 
-from .server import without_empty_stop
+from ihtox_eval.errors import InputError
+from ihtox_eval.text.tokens import load_tokenizer
+
+from .server import Windows, api_windows, is_served, without_empty_stop
 
 
 class UncachedTask(ConfigurableTask):  # type: ignore[misc]
@@ -21,5 +28,31 @@ class UncachedTask(ConfigurableTask):  # type: ignore[misc]
     def construct_requests(self, doc: dict[str, Any], ctx: Any, **kwargs: Any) -> Any:
         request = super().construct_requests(doc, ctx, **kwargs)
         prompt, settings = request.arguments
+        self._check_room(prompt, settings)
         request.arguments = (prompt, without_empty_stop(settings, self.config.metadata or {}))
         return request
+
+    def _check_room(self, prompt: Any, settings: dict[str, Any]) -> None:
+        """A server ends the answer at its context, and lm-eval cuts the prompt, both silently."""
+        if (window := self._windows.of(prompt)) is None:
+            return
+        budget = normalize_gen_kwargs(settings)["max_gen_toks"]
+        if (total := budget + len(self._split(str(prompt)))) > window:
+            raise InputError(
+                f"{self.config.task} has a budget of {budget} tokens, {total} with the prompt, but "
+                f"the context window is {window}. Raise max_length and the server's context."
+            )
+
+    @functools.cached_property
+    def _windows(self) -> Windows:
+        metadata = self.config.metadata or {}
+        return api_windows(metadata) if is_served(metadata) else Windows()
+
+    @functools.cached_property
+    def _split(self) -> Callable[[str], Sized]:
+        """A prompt's tokens or, without a tokenizer, its words, which are fewer."""
+        if isinstance(name := self.config.metadata.get("tokenizer"), str):
+            with contextlib.suppress(InputError):
+                encode: Callable[[str], Sized] = load_tokenizer(name).encode
+                return encode
+        return str.split

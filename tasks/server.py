@@ -5,9 +5,20 @@ import os
 import urllib.request
 from collections.abc import Mapping
 from http.client import HTTPException
-from typing import Any
+from typing import Any, NamedTuple
 
 _TIMEOUT_SECONDS = 5
+_CLIENT_WINDOW = 2047  # lm-eval's completion clients cut prompts to this unless given max_length
+
+
+class Windows(NamedTuple):
+    """The most tokens of a prompt and its answer together, where we know of a limit."""
+
+    text: int | None = None
+    chat: int | None = None  # lm-eval itself never cuts chat messages
+
+    def of(self, prompt: object) -> int | None:
+        return self.text if isinstance(prompt, str) else self.chat
 
 
 def _server_root(metadata: Mapping[str, Any]) -> str | None:
@@ -16,6 +27,24 @@ def _server_root(metadata: Mapping[str, Any]) -> str | None:
     if not (url.startswith(("http://", "https://")) and url.endswith("/completions")):
         return None
     return url.removesuffix("/completions").removesuffix("/chat").removesuffix("/v1")
+
+
+def is_served(metadata: Mapping[str, Any]) -> bool:
+    return _server_root(metadata) is not None
+
+
+def api_windows(metadata: Mapping[str, Any], checkpoint: int | None = None) -> Windows:
+    """The tighter of the client's limit and the server's. `checkpoint` is the model's own."""
+    given = metadata.get("max_length") or metadata.get("max_model_len")
+    served = served_window(metadata)
+    client = given or checkpoint
+    if metadata.get("tokenized_requests", True):
+        client = given - 1 if given else _CLIENT_WINDOW
+    return Windows(_least(client, served), _least(given, served))
+
+
+def _least(*windows: int | None) -> int | None:
+    return min(filter(None, windows), default=None)
 
 
 def served_window(metadata: Mapping[str, Any]) -> int | None:
@@ -38,6 +67,6 @@ def without_empty_stop(settings: dict[str, Any], metadata: Mapping[str, Any]) ->
     is_chat = str(metadata.get("base_url", "")).rstrip("/").endswith("/chat/completions")
     tokenizer = metadata.get("tokenizer_backend", None if is_chat else "auto")
     has_stop = metadata.get("eos_string") or tokenizer not in (None, "None", "none")
-    if _server_root(metadata) is None or has_stop or settings.get("until"):
+    if not is_served(metadata) or has_stop or settings.get("until"):
         return settings
     return {"stop": None} | settings

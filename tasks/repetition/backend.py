@@ -5,18 +5,15 @@ import functools
 import logging
 from typing import Any, NamedTuple
 
-from ..server import served_window
+from ..server import Windows, api_windows
 
 logger = logging.getLogger(__name__)
-
-_API_WINDOW = 2047  # lm-eval's completion clients cut prompts to this unless given max_length
 
 
 class Backend(NamedTuple):
     tokenizer: Any = None
-    window: int | None = None
+    windows: Windows = Windows()
     penalizes: bool = False  # the checkpoint's generation_config has a repetition penalty
-    chat_window: int | None = None  # the limit on chat messages, which lm-eval itself never cuts
 
 
 @functools.cache
@@ -42,7 +39,7 @@ def _read_checkpoint(model: str | None, tokenizer_name: str, **options: Any) -> 
                 "the scores; `--model ihtox-descaled` (schedule=none for the baseline) does not.",
                 *(model, name, value),
             )
-    return Backend(tokenizer, window, decoding.repetition_penalty not in (None, 1.0))
+    return Backend(tokenizer, Windows(window), decoding.repetition_penalty not in (None, 1.0))
 
 
 def describe_backend(metadata: dict[str, Any]) -> Backend:
@@ -53,22 +50,12 @@ def describe_backend(metadata: dict[str, Any]) -> Backend:
     if names:
         model = names.get("pretrained")
         backend = _read_checkpoint(model, names.get("tokenizer", model), **options)
-    window = metadata.get("max_length") or metadata.get("max_model_len")
     if "base_url" not in metadata and ("model" not in metadata or "pretrained" in metadata):
-        return backend._replace(window=window or backend.window)
+        window = metadata.get("max_length") or metadata.get("max_model_len")
+        return backend._replace(windows=Windows(window or backend.windows.text))
     if "base_url" in metadata and "pretrained" not in names:
         _warn_of_server(names.get("tokenizer"), **options)
-    served = served_window(metadata)
-    chat_window = _least(window, served)
-    if metadata.get("tokenized_requests", True):
-        window = window - 1 if window else _API_WINDOW
-    return backend._replace(
-        window=_least(window or backend.window, served), chat_window=chat_window
-    )
-
-
-def _least(*windows: int | None) -> int | None:
-    return min(filter(None, windows), default=None)
+    return backend._replace(windows=api_windows(metadata, backend.windows.text))
 
 
 @functools.cache

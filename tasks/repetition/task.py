@@ -12,7 +12,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.text.counting import MAX_TAIL, count_limit, score_repetition
 
 from ..base import UncachedTask
-from ..server import without_empty_stop
+from ..server import Windows, without_empty_stop
 from .backend import describe_backend
 from .documents import MAX_PREFILL, Options, choose_items
 
@@ -32,14 +32,15 @@ class Request(Instance):  # type: ignore[misc]
     task: "RepetitionTask"
 
     def fitted_to(self, tokenizer: Any, window: int) -> "Request":
-        self.task.backend = self.task.backend._replace(tokenizer=tokenizer, window=window)
+        self.task.backend = self.task.backend._replace(tokenizer=tokenizer, windows=Windows(window))
         return self.task.request(self.doc, self.args[0], self.metadata)
 
     def extended_for(self, response: str) -> "Request | None":
         """The request with more room, if `response` used up the budget before any outcome."""
         prompt, settings = self.args
         budget = settings["max_gen_toks"]
-        room = (self.task.backend.window or 0) - len(self.task.backend.tokenizer.encode(prompt))
+        backend = self.task.backend
+        room = (backend.windows.text or 0) - len(backend.tokenizer.encode(prompt))
         if room <= budget or self.task.is_settled(self.doc, response):
             return None
         return self.task.request(self.doc, prompt, self.metadata, min(2 * budget, room))
@@ -113,8 +114,7 @@ class RepetitionTask(UncachedTask):
 
     def _check_window(self, subject: str, prompt: Any, budget: int) -> None:
         tokenizer = self.backend.tokenizer
-        window = self.backend.window if isinstance(prompt, str) else self.backend.chat_window
-        if window is None:
+        if (window := self.backend.windows.of(prompt)) is None:
             return
         # No token is shorter than a byte. The JSON of chat messages stands in for their template.
         text = str(prompt)

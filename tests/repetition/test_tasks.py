@@ -234,6 +234,30 @@ def test_a_server_that_would_cut_the_answer_short_is_refused(small_server):
         chat_request("repetition_512", base_url=silent, max_length=3000)
 
 
+@pytest.mark.parametrize("task", ["loops_open", "copy_fidelity_plain"])
+def test_free_text_that_a_server_would_cut_short_is_refused(small_server, checkpoint, task):
+    def budget_fits(budget, **metadata):
+        loaded = load(task, **metadata)[task]
+        loaded.set_config("generation_kwargs", {"max_gen_toks": budget}, update=True)
+        try:
+            loaded.build_all_requests(limit=1)
+        except InputError as error:
+            assert "context window" in str(error)
+            return False
+        return True
+
+    prompt, _ = request(task)
+    served = {"base_url": f"{small_server}/v1/completions"}
+    # The tiny tokenizer has a token for each byte. Without one, each word counts as a token.
+    for named, size in (({"tokenizer": checkpoint()}, len(prompt)), ({}, len(prompt.split()))):
+        assert budget_fits(512 - size, **served, **named)
+        assert not budget_fits(513 - size, **served, **named)
+    silent = {"base_url": f"{small_server}/other/v1/completions"}
+    assert not budget_fits(2047, **silent)  # lm-eval would cut the prompt
+    assert budget_fits(2047, **silent, max_length=4096)
+    assert budget_fits(9999)
+
+
 def test_room_is_left_for_the_prompt_without_a_tokenizer():
     """lm-eval would keep the prompt's last ten tokens, and say nothing."""
     with pytest.raises(InputError, match=r"budget of 3249 tokens.*tokenizer=NAME"):
