@@ -12,12 +12,15 @@ from ihtox_eval.cli._output import JsonFlag, print_json
 def command(
     runs: Annotated[list[Path], typer.Argument(help="lm-eval output folders or results files.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="Folder for the report.")],
+    samples: Annotated[
+        bool, typer.Option(help="Quote the worst prompts and answers on the page.")
+    ] = True,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a leaderboard (Markdown, CSV, JSON) and a page with figures and the worst samples."""
     from ihtox_eval.results.report import write_report
 
-    board = write_report(runs, output)
+    board = write_report(runs, output, samples=samples)
     if as_json:
         print_json(board.to_dict())
     else:

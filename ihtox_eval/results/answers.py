@@ -17,6 +17,8 @@ def measure_answers(entry: Entry) -> list[Measure]:
     """The loop rate and the mean length in characters; nothing unless every task logged texts."""
     if not all(t.documents and t.config.output_type == "generate_until" for t in entry.tasks):
         return []
+    if not all(document.has_response for task in entry.tasks for document in task.documents or ()):
+        return []
     documents = [document for task in entry.tasks for document in _analyzed(task)]
     found = {name: Series.of(documents, name, MEAN) for name in _DIRECTIONS}
     return [

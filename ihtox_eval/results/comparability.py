@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from ihtox_eval.results.entries import Entry
 from ihtox_eval.results.measures import Measure
@@ -63,9 +63,12 @@ def cautions(baseline: Entry, candidate: Entry, *, same_model: bool = True) -> l
             found += _differences(_metadata(task, ("judge",)), _metadata(other, ("judge",)))
             if task.documents and other.documents:
                 found += _differences(*(_logged_decoding(t, same_model) for t in (task, other)))
-    effective = [_effective_decoding(entry, same_model) for entry in (baseline, candidate)]
+    effective = [_effective_decoding(entry) for entry in (baseline, candidate)]
     if all(effective):
-        found += _differences(*({"effective decoding": records} for records in effective))
+        # In float32 every path gives the same text.
+        exact = {baseline.source.dtype, candidate.source.dtype} == {"float32"}
+        names = ["effective decoding"] + ["decoding path"] * (same_model and not exact)
+        found += _differences(*({name: record[name] for name in names} for record in effective))
     return list(dict.fromkeys(found))
 
 
@@ -151,10 +154,14 @@ def _is_windowed(task: Entry) -> bool:
     return rolling or any(m.aggregation == "weighted_perplexity" for m in task.metrics.values())
 
 
-def _effective_decoding(entry: Entry, same_model: bool) -> Sequence[object]:
+def _effective_decoding(entry: Entry) -> dict[str, object]:
     descaling = entry.source.content.config.ihtox
-    records = descaling.decoding if descaling else []
-    return records if same_model else sorted({_spelled(r.get("settings")) for r in records})
+    if not (descaling and (records := descaling.decoding)):
+        return {}
+    return {
+        "effective decoding": sorted({_spelled(record.get("settings")) for record in records}),
+        "decoding path": ", ".join(sorted({str(record.get("path")) for record in records})),
+    }
 
 
 def _logged_decoding(task: Entry, same_model: bool) -> dict[str, object]:

@@ -89,9 +89,10 @@ def fold(text: str) -> Passage:
 
 
 def _gallery(row: Row, column: Column, cell: Cell) -> Gallery | None:
-    if (series := cell.measure.series) is None:
+    if (series := cell.measure.series) is None or not _has_texts(cell.measure):
         return None
     change = cell.change if cell.change and cell.change.method != "unpaired" else None
+    change = change if change and _has_texts(change.baseline) else None
     worse = [moved.index for moved in change.worse_documents()] if change else []
     if worse:
         caption, chosen = f"{len(worse):,} of {len(series.documents):,} got worse", worse[:SHOWN]
@@ -111,6 +112,10 @@ def _gallery(row: Row, column: Column, cell: Cell) -> Gallery | None:
         for place, (index, (transcript, side)) in enumerate(zip(chosen, candidates, strict=True))
     ]
     return Gallery(row, column, caption, examples)
+
+
+def _has_texts(measure: Measure) -> bool:
+    return all(document.has_response for document in measure.scored or ())
 
 
 def _worst(measure: Measure) -> list[int]:

@@ -14,7 +14,7 @@ from ihtox_eval.results.figures import draw_figures
 from ihtox_eval.results.leaderboard import Leaderboard
 
 
-def render_page(board: Leaderboard) -> str:
+def render_page(board: Leaderboard, *, samples: bool = True) -> str:
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -27,7 +27,7 @@ def render_page(board: Leaderboard) -> str:
     return environment.from_string(_asset("page.html.j2")).render(
         board=board,
         figures=draw_figures(board),
-        galleries=galleries(board),
+        galleries=galleries(board) if samples else [],
         display=display,
         Table=Table,
         style=Markup(_asset("page.css")),

@@ -25,14 +25,17 @@ def build_leaderboard(runs: Sequence[Path]) -> Leaderboard:
     return Leaderboard(columns, rows, notes(rows))
 
 
-def write_report(runs: Sequence[Path], output: Path) -> Leaderboard:
-    """Write index.html and leaderboard.md, .csv and .json into the folder `output`."""
+def write_report(runs: Sequence[Path], output: Path, *, samples: bool = True) -> Leaderboard:
+    """Write index.html and leaderboard.md, .csv and .json into the folder `output`.
+
+    Without `samples` the page quotes no prompt and no answer.
+    """
     board = build_leaderboard(runs)
     # matplotlib takes a second to import, which bad input should not have to wait for.
     from ihtox_eval.results.page import render_page
 
     files = {
-        "index.html": render_page(board),
+        "index.html": render_page(board, samples=samples),
         "leaderboard.md": board.to_markdown(),
         "leaderboard.csv": board.to_csv(),
         "leaderboard.json": json.dumps(board.to_dict(), indent=2, allow_nan=False) + "\n",

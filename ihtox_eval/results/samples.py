@@ -33,6 +33,8 @@ class Document:
     """By metric key, such as "acc,none"."""
     settings: str = "{}"
     """The generation settings of its request, as JSON."""
+    has_response: bool = True
+    """False where the texts were taken out, so that a run can be published."""
 
     def has(self, key: str) -> bool:
         """Whether the metric scored this document: `nanmean` passes over a NaN."""
@@ -104,7 +106,8 @@ def _document(
         item, requested = doc["item"], doc["n"]
     key = f"{doc_hash}#{copies[doc_hash]}"
     digest = _request_digest(row)
-    return Document(task, key, doc_id, position, digest, item, requested, {}, _settings(row))
+    logged = _settings(row), "resps" in row
+    return Document(task, key, doc_id, position, digest, item, requested, {}, *logged)
 
 
 def _settings(row: Row) -> str:

@@ -138,6 +138,47 @@ def test_benchmark_answers_get_a_loop_rate_and_a_length(tmp_path):
     assert values["humaneval_plus_evalplus", "answer_loop_rate"] == 1
 
 
+def test_samples_without_their_texts_give_scores_but_no_figures_of_the_answers(tmp_path):
+    write_run(tmp_path, {"mmlu_pro_law": Task({"exact_match": [0, 1]}, responses=[LOOP] * 2)})
+    whole = build_leaderboard([tmp_path])
+    assert figures(whole, "mmlu_pro_law", "answer_loop_rate") and galleries(whole)
+    (file,) = tmp_path.glob("samples_*")
+    rows = [json.loads(line) for line in file.read_text().splitlines()]
+    file.write_text("".join(json.dumps(r).replace('"resps"', '"gone"') + "\n" for r in rows))
+    board = build_leaderboard([tmp_path])
+    assert [column.metric for column in board.columns] == ["exact_match"]
+    assert not galleries(board)
+
+
+def test_a_page_without_samples_quotes_nothing_and_keeps_its_figures(ihtox, tmp_path):
+    task = Task({"exact_match": [0, 1]}, prompt="Secret question", responses=["Secret reply"] * 2)
+    write_run(tmp_path / "run", {"quiz": task, "repetition_32": repetition(32, [32, 999])})
+    pages = {}
+    for flag in ("--samples", "--no-samples"):
+        assert ihtox("report", tmp_path / "run", "-o", tmp_path / flag, flag)[0] == 0
+        pages[flag] = (tmp_path / flag / "index.html").read_text()
+    for secret in ("Secret question", "Secret reply"):
+        assert secret in pages["--samples"] and secret not in pages["--no-samples"]
+    assert pages["--samples"].count("<img") == pages["--no-samples"].count("<img") > 0
+
+
+@pytest.mark.parametrize(("dtype", "warned"), [("float32", False), ("bfloat16", True)])
+def test_another_decoding_path_is_noted_only_where_it_can_change_a_text(tmp_path, dtype, warned):
+    def notes(name, path, beams=1):
+        for variant, record in (
+            ({"schedule": "none"}, {"path": "speculative", "settings": {"num_beams": 1}}),
+            (LOG, {"path": path, "settings": {"num_beams": beams}}),
+        ):
+            ran = {"model": "m", "variant": variant, "dtype": dtype, "decoding": [record]}
+            folder = tmp_path / name / variant["schedule"]
+            write_run(folder, {"task": passes(1, 2)}, config={"ihtox": ran})
+        return " ".join(build_leaderboard([tmp_path / name]).notes)
+
+    assert ("other decoding path (speculative against greedy)" in notes("a", "greedy")) == warned
+    assert notes("b", "speculative") == ""
+    assert "other effective decoding" in notes("c", "generate", beams=4)
+
+
 def test_loop_tasks_show_every_loop_metric(tmp_path):
     names = ["loop_rate", "near_repeat_rate", "seq_rep_4", "wasted_share", "length"]
     task = Task({name: [0.0, 1.0] for name in names}, tuple(names), ("length",))
