@@ -1,6 +1,7 @@
 """Generation and scoring against lm-eval's `hf` model."""
 
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -44,21 +45,15 @@ def lookup(bench: Bench) -> Race:
 
 def limit(bench: Bench) -> Race:
     """Reading each finished text once, unpadded, with the same matrix kernel as ours."""
-    requests, lm, finished = _repetition(bench), bench.lm, []
+    requests, lm = _repetition(bench), bench.lm
+    finished: list[tuple[list[int], list[int]]] = []  # each prompt, and its new tokens
     work = bench.ours(requests, 16)
 
     def ours() -> None:
         # Decoded text need not encode to the same tokens again, so note the tokens themselves.
-        decode, finished[:] = lm._text, []
-        prompts = {id(r.args[1]): lm.tok_encode(r.args[0]) for r in requests}
-
-        def note(tokens: list[int], settings: Any) -> str:
-            finished.append((prompts[id(settings)], tokens))
-            return decode(tokens, settings)
-
-        lm._text = note
-        work()
-        del lm._text
+        with mock.patch.object(lm, "_finish", wraps=lm._finish) as finish:
+            work()
+        finished[:] = [call.args[-2:] for call in finish.call_args_list]
 
     @torch.inference_mode()
     def read() -> list[list[int]]:

@@ -5,8 +5,9 @@ import hashlib
 import os
 from pathlib import Path
 
-from ihtox_eval.errors import InputError
+from ihtox_eval.errors import InputError, cause_of
 
+WIKITEXT = "EleutherAI/wikitext_document_level"
 _HUB_TIMEOUT_SECONDS = 10
 DATA_DIR_REMEDY = (
     "Name a folder that holds it with --data-dir or IHTOX_DATA_DIR (layout: docs/costs.md)."
@@ -47,9 +48,8 @@ def dataset_source(hub_id: str, data_dir: Path | None = None) -> str:
     try:
         HfApi().dataset_info(hub_id, timeout=_HUB_TIMEOUT_SECONDS)
     except Exception as error:  # the client's transport errors share no narrower base
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         raise InputError(
-            f"Cannot get {hub_id} from the Hugging Face hub ({cause}). {DATA_DIR_REMEDY}"
+            f"Cannot get {hub_id} from the Hugging Face hub ({cause_of(error)}). {DATA_DIR_REMEDY}"
         ) from None
     return hub_id
 

@@ -21,3 +21,8 @@ class InputError(ValueError):
             message = problem["msg"].removeprefix("Value error, ")
             complaints.append(f"{field}: {message}" if field else message)
         return cls(f"{subject}: {'; '.join(complaints)}.")
+
+
+def cause_of(error: Exception) -> str:
+    """Another library's complaint as one line of our own message, without a full stop."""
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

@@ -4,7 +4,25 @@ import contextlib
 import hashlib
 import json
 from collections.abc import Iterator
+from importlib.metadata import version
 from typing import Any
+
+from ihtox_eval.heads.anatomy import Anatomy
+
+
+def identity(lm: Any, anatomy: Anatomy, run: object, arguments: object) -> list[object]:
+    """Everything that an answer depends on, beside its request."""
+    adapters = getattr(lm.model, "peft_config", {}).values()
+    return [
+        version("ihtox-eval"),
+        run,
+        anatomy.describe_config(),
+        anatomy.model.generation_config.eos_token_id,
+        [(a.lora_alpha, a.use_rslora, a.alpha_pattern) for a in adapters],
+        arguments,
+        describe_tokenizer(lm.tokenizer),
+        lm.max_length,
+    ]
 
 
 def use_own_table(database: Any, identity: object) -> None:

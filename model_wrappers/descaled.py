@@ -3,20 +3,15 @@
 import contextlib
 import logging
 from collections.abc import Iterator
-from importlib.metadata import version
 from typing import Any
 
 import torch
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
-from lm_eval.models.utils import (
-    handle_stop_sequences,
-    normalize_gen_kwargs,
-    postprocess_generated_text,
-)
+from lm_eval.models.utils import normalize_gen_kwargs
 from tqdm import tqdm
 
-from ihtox_eval.descaling.decoding import Job, decode
+from ihtox_eval.descaling.decoding import decode
 from ihtox_eval.descaling.following import following_generate
 from ihtox_eval.descaling.hooks import Descaled, descale
 from ihtox_eval.descaling.penalties import Penalties
@@ -30,9 +25,10 @@ from ihtox_eval.heads.selection import select_heads
 from ihtox_eval.text.cutting import cut_at_first_loop
 
 from . import generation
-from .cache import describe_tokenizer, paused, use_own_table
+from .cache import identity, paused, use_own_table
 from .devices import join_cpu_processes, resolve_device
 from .gating import GateTally, scored_tokens
+from .jobs import cut_left, make_job, response_text
 
 logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
 
@@ -104,22 +100,8 @@ class DescaledLM(HFLM):  # type: ignore[misc]
     def set_cache_hook(self, cache_hook: Any) -> None:
         super().set_cache_hook(cache_hook)
         if cache_hook.dbdict is not None:
-            identity = [
-                version("ihtox-eval"),
-                self._describe() | {"decoding": self.speculate},
-                self._anatomy.describe_config(),
-                self._anatomy.model.generation_config.eos_token_id,
-                self._adapter_settings(),
-                self._arguments,
-                describe_tokenizer(self.tokenizer),
-                self.max_length,
-            ]
-            use_own_table(cache_hook.dbdict, identity)
-
-    def _adapter_settings(self) -> object:
-        """What scales an adapter beside its weights."""
-        adapters = getattr(self.model, "peft_config", {}).values()
-        return [(a.lora_alpha, a.use_rslora, a.alpha_pattern) for a in adapters]
+            run = self._describe() | {"decoding": self.speculate}
+            use_own_table(cache_hook.dbdict, identity(self, self._anatomy, run, self._arguments))
 
     def _describe(self) -> dict[str, Any]:
         name = self.pretrained if isinstance(self.pretrained, str) else self.config.name_or_path
@@ -208,12 +190,7 @@ class DescaledLM(HFLM):  # type: ignore[misc]
                 f"Cannot score {len(scored)} tokens after a context of {len(context)}: both need "
                 f"at least one, and the context window is {self.max_length}."
             )
-        return self._cut_left(context, room), scored
-
-    def _cut_left(self, context: list[int], room: int) -> list[int]:
-        if len(context) > room:
-            logger.warning("A prompt of %d tokens is cut to its last %d.", len(context), room)
-        return context[-room:]
+        return cut_left(context, room), scored
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
         fast: dict[int, Instance] = {}
@@ -268,40 +245,13 @@ class DescaledLM(HFLM):  # type: ignore[misc]
     ) -> Iterator[tuple[int, str, bool, tuple[list[int], list[int]]]]:
         """Each request's index, its response, whether that used up the budget, and all tokens."""
         indices, rows = list(requests), self._rows_at_once()
-        jobs = [self._job(*request.args) for request in requests.values()]
+        jobs = [make_job(self, request, self._penalties) for request in requests.values()]
         with self._progress(len(jobs), "generate_until", quiet) as bar, self._descaled() as model:
             for place, tokens in decode(model, jobs, rows, self.speculate):
                 bar.update()
-                text = self._text(tokens, requests[indices[place]].args[1])
+                text = response_text(self, tokens, requests[indices[place]].args[1])
                 job = jobs[place]
                 yield indices[place], text, len(tokens) == job.budget, (job.prompt, tokens)
-
-    def _stops(self, settings: dict[str, Any]) -> list[str]:
-        until = normalize_gen_kwargs(settings)["until"]
-        end = self.tok_decode(self.eot_token_id, skip_special_tokens=False)
-        return list(handle_stop_sequences(until, eos=end))
-
-    def _job(self, context: str, settings: dict[str, Any]) -> Job:
-        budget = normalize_gen_kwargs(settings, self.max_gen_toks)["max_gen_toks"]
-        if not 0 < budget < self.max_length:
-            raise InputError(
-                f"The budget of {budget} new tokens must be above 0 and below the context window "
-                f"of {self.max_length}. Change max_gen_toks, or max_length."
-            )
-        ids, _ = self.tok_batch_encode([context], truncation=self.truncation)
-        prompt = self._cut_left(ids[0].tolist() or [self.prefix_token_id], self.max_length - budget)
-        rule = generation.stop_rule(self._anatomy.model, self.tokenizer, self._stops(settings))
-        return Job(prompt, budget, rule, self._penalties)
-
-    def _text(self, tokens: list[int], settings: dict[str, Any]) -> str:
-        """The response, trimmed as `hf` trims it."""
-        marker = self.think_end_token
-        if isinstance(marker, int):
-            start = len(tokens) - tokens[::-1].index(marker) if marker in tokens else 0
-            text, marker = self.tok_decode(tokens[start:]).lstrip(), None
-        else:
-            text = self.tok_decode(tokens)
-        return str(postprocess_generated_text(text, self._stops(settings), marker))
 
     def _model_generate(self, context: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         with (

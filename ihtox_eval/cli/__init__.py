@@ -7,15 +7,32 @@ import importlib
 import pkgutil
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.messages import say
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ihtox-eval {version('ihtox-eval')}")
+        raise typer.Exit
+
+
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Does a language model loop, why, and what does a fix cost?"""
 
 
 def _build_app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="Does a language model loop, why, and what does a fix cost?")(lambda: None)
+    app.callback()(_options)
     for module in pkgutil.iter_modules(__path__):
         if not module.name.startswith("_"):
             app.command(module.name)(importlib.import_module(f"{__name__}.{module.name}").command)
@@ -27,7 +44,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         _build_app()(args=arguments, prog_name="ihtox")
     except InputError as error:
-        # Messages quote users' files, whose control characters must not reach the terminal.
-        message = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(error))
-        print(f"ihtox: {message}", file=sys.stderr)
+        say(str(error), keep_lines=True)
         sys.exit(2)

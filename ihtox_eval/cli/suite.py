@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from ihtox_eval._registration import MODEL_NAME
-from ihtox_eval.cli._input import DataDir, ModelArgs, parse_model_args, split_names
+from ihtox_eval.cli._input import DataDir, ModelArgs, split_names
 from ihtox_eval.cli._output import JsonFlag, print_json
+from ihtox_eval.loading import parse_model_args
+from ihtox_eval.messages import say
 
 
 def command(
@@ -39,7 +41,6 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Run variants of one model over the tasks, then report. Exits 1 if a task failed."""
-    from ihtox_eval.suite.progress import say
     from ihtox_eval.suite.variants import read_variants
 
     default = "baseline,log" if backend == MODEL_NAME else "baseline"

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ihtox_eval.cli._input import DataDir, ModelArgs, parse_model_args, split_names
+from ihtox_eval.cli._input import DataDir, ModelArgs, split_names
 from ihtox_eval.cli._output import JsonFlag, print_json
+from ihtox_eval.loading import parse_model_args
+from ihtox_eval.messages import say
 
 if TYPE_CHECKING:
     from ihtox_eval.tracing.tracefile import TraceFile
@@ -46,7 +48,6 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Follow generation step by step: toxicity ratio, entropy and the probability of stopping."""
-    from ihtox_eval.suite.progress import say
     from ihtox_eval.suite.variants import read_variants
 
     named = read_variants(split_names(variants))

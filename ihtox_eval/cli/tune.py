@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
-from ihtox_eval.cli._input import DataDir, ModelArgs, parse_model_args, split_names
+from ihtox_eval.cli._input import DataDir, ModelArgs, split_names
 from ihtox_eval.cli._output import JsonFlag, print_json
+from ihtox_eval.loading import parse_model_args
+from ihtox_eval.messages import say
 
 
 def command(
@@ -37,7 +39,6 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Search the settings that stop loops within a cost budget. Exits 1 if none is confirmed."""
-    from ihtox_eval.suite.progress import say
     from ihtox_eval.tuning.run import tune
     from ihtox_eval.tuning.search import METHODS
     from ihtox_eval.tuning.summary import to_markdown

@@ -37,7 +37,7 @@ def require_evalplus() -> None:
     except ImportError as error:
         raise InputError(
             f"HumanEval+ is scored by evalplus, which cannot be imported ({error}). "
-            "In a clone of ihtox-eval, run: pip install '.[code]'"
+            "Install the extra `code`, or run: pip install evalplus==0.3.1"
         ) from None
 
 

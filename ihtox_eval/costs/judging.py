@@ -6,6 +6,7 @@ from typing import Any
 from lm_eval.api.model import TemplateLM
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.loading import default_device
 
 # The `hf` arguments that say which weights and tokenizer to load, and where.
 _LOADING_ARGUMENTS = """
@@ -28,11 +29,9 @@ def judge_arguments(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 def load_judge(arguments: Mapping[str, Any]) -> TemplateLM:
     """A copy of the model under lm-eval's stock backend, so that no intervention reaches it."""
-    import torch
     from lm_eval.models.huggingface import HFLM
 
-    device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-    return HFLM(**{"device": str(device), **arguments})
+    return HFLM(**{"device": default_device(), **arguments})
 
 
 def judge_texts(judge: TemplateLM, pairs: Sequence[tuple[str, str]]) -> list[tuple[float, int]]:

@@ -1,7 +1,5 @@
 """The head file: every head's scores, how they were measured, and on which model."""
 
-import math
-from fractions import Fraction
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,14 +8,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from ihtox_eval.errors import InputError
 from ihtox_eval.files import write_atomic
 from ihtox_eval.heads.names import Head
+from ihtox_eval.shares import count_of
 from ihtox_eval.text.reading import read_text
 
 FORMAT_VERSION = 1
 
 
 def head_count(total: int, top_percent: float) -> int:
-    """`top_percent` of `total`, rounded up. In floats, 7% of 100 would round up to 8."""
-    return math.ceil(Fraction(str(top_percent)) * total / 100)
+    return count_of(total, top_percent)
 
 
 class _Frozen(BaseModel):

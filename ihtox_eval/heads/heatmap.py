@@ -1,13 +1,12 @@
 """The layer-by-head picture of a head file."""
 
-import io
-
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from ihtox_eval.heads.headfile import HeadFile
+from ihtox_eval.plotting import png
 
 
 def heat_map(found: HeadFile) -> bytes:
@@ -37,6 +36,4 @@ def heat_map(found: HeadFile) -> bytes:
         note += f" The importance of {estimated} of {len(found.heads)} heads is an estimate."
     figure.suptitle(found.model.name, parse_math=False)
     figure.supxlabel(note, fontsize="small")
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=120)
-    return picture.getvalue()
+    return png(figure, dpi=120)

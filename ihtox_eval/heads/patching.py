@@ -4,36 +4,19 @@ Before the corrupted token both texts are the same, and below a patched head the
 the corrupted one. Neither is computed twice.
 """
 
-import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ihtox_eval.forward.matmul import quick_matmul
 from ihtox_eval.forward.packed import forward, packed_mode
+from ihtox_eval.forward.recording import recording
 from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
 from ihtox_eval.heads.anatomy import Anatomy
 from ihtox_eval.heads.names import Head
 from ihtox_eval.heads.trials import Trial
-
-_Call = tuple[tuple[Any, ...], dict[str, Any]]
-
-
-@contextlib.contextmanager
-def recording(modules: Sequence[nn.Module]) -> Iterator[list[_Call]]:
-    """The arguments of each call of `modules`, in order."""
-    calls: list[_Call] = []
-    with contextlib.ExitStack() as stack:
-        for module in modules:
-            stack.enter_context(
-                module.register_forward_pre_hook(
-                    lambda _, args, kwargs: calls.append((args, kwargs)), with_kwargs=True
-                )
-            )
-        yield calls
 
 
 class Experiment:

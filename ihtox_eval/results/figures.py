@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
+from ihtox_eval.plotting import COLOURS, GREY, STYLE, colour_at
 from ihtox_eval.results.columns import Column
 from ihtox_eval.results.display import excerpt, printable
 from ihtox_eval.results.entries import Entry
@@ -21,29 +22,8 @@ from ihtox_eval.results.leaderboard import Leaderboard
 from ihtox_eval.results.measures import Change, Measure
 from ihtox_eval.results.standings import Row
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osDvP"
-GREY = "#6b7280"
 _MOST_DOTS = 120
-STYLE = {
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#9ca3af",
-    "axes.titlesize": 9.5,
-    "axes.titlelocation": "left",
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#eef0f3",
-    "legend.fontsize": 8,
-    "legend.frameon": False,
-    "svg.hashsalt": "ihtox",  # the same runs give the same page
-    "svg.fonttype": "none",
-    "font.sans-serif": ["DejaVu Sans", "Verdana", "sans-serif"],
-    "text.parse_math": False,  # a "$" in a model's name is no formula
-    "text.usetex": False,
-}
 
 
 @dataclass(frozen=True)
@@ -62,7 +42,7 @@ class Figures:
 
 
 def draw_figures(board: Leaderboard) -> Figures:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         # The browser draws the text, with whatever fonts a model's name needs.
         warnings.filterwarnings("ignore", message="Glyph .* missing")
         gain = board.columns[0]
@@ -87,8 +67,8 @@ def _counts(row: Row, ladder: str) -> Panel:
         # A little seeded sideways noise keeps equal counts from hiding each other.
         x = points[:, 0] * 2 ** np.random.default_rng(0).uniform(-0.22, 0.22, len(points))
         y, ran = points[:, 1], points[:, 2] > 0
-        axes.plot(x[~ran], y[~ran], "o", c=_COLOURS[0], ms=4, mew=0, alpha=0.45, label="one answer")
-        axes.plot(x[ran], y[ran], "^", c=_COLOURS[1], ms=5.5, mew=0, alpha=0.7, label="runaway")
+        axes.plot(x[~ran], y[~ran], "o", c=COLOURS[0], ms=4, mew=0, alpha=0.45, label="one answer")
+        axes.plot(x[ran], y[ran], "^", c=COLOURS[1], ms=5.5, mew=0, alpha=0.7, label="runaway")
     means = [count.value if (count := t.metric("count")) else math.nan for t in tasks.values()]
     axes.plot(list(tasks), means, "_-", color="#111827", lw=1.1, label="mean")
     axes.legend(loc="lower right")
@@ -111,7 +91,7 @@ def _points(requested: int, task: Entry) -> list[tuple[int, Any, Any]]:
 def _vocabularies(row: Row) -> Panel:
     ladders = {name: rungs(row.run, f"repetition_{name}") for name in ("common", "rare")}
     axes = _count_axes(row, sorted({n for tasks in ladders.values() for n in tasks}))
-    for (name, tasks), colour, marker in zip(ladders.items(), _COLOURS[2:], _MARKERS, strict=False):
+    for (name, tasks), colour, marker in zip(ladders.items(), COLOURS[2:], _MARKERS, strict=False):
         means = {n: Measure.of(t, m) for n, t in tasks.items() if (m := t.metric("count"))}
         x, y = list(means), [mean.value for mean in means.values()]
         axes.plot(x, y, f"{marker}-", color=colour, ms=4, lw=1.3, label=f"{name} words")
@@ -167,10 +147,6 @@ def _axis_label(role: str, column: Column, move: str) -> str:
 
 def _change(row: Row, column: Column) -> Change | None:
     return row.cells[column].change if column in row.cells else None
-
-
-def colour_at(place: int) -> str:
-    return _COLOURS[place % len(_COLOURS)]
 
 
 def _axes(title: str) -> Axes:

@@ -11,7 +11,7 @@ from typing import Self
 
 from scipy import special
 
-from ihtox_eval.text.logs.scan import wilson_interval
+from ihtox_eval.shares import wilson_interval
 
 ALPHA = 0.05
 Z95 = float(special.ndtri(1 - ALPHA / 2))

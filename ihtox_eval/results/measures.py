@@ -14,7 +14,7 @@ from ihtox_eval.results.entries import Entry, Metric
 from ihtox_eval.results.intervals import Flips, Spread
 from ihtox_eval.results.samples import Document
 from ihtox_eval.results.series import Series, rebuild
-from ihtox_eval.text.logs.scan import wilson_interval
+from ihtox_eval.shares import wilson_interval
 
 Interval = tuple[float, float]
 Method = Literal["exact", "bootstrap", "clustered bootstrap", "unpaired"]

@@ -9,15 +9,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import torch
-from lm_eval.api.registry import get_model
 from lm_eval.models.huggingface import HFLM
 
-from ihtox_eval._registration import MODEL_NAME, register
+from ihtox_eval._registration import MODEL_NAME
+from ihtox_eval.descaling.settings import warn_of_other_weights
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
+from ihtox_eval.loading import default_device, load_model, model_class
+from ihtox_eval.messages import say
 from ihtox_eval.suite.presets import PERPLEXITY_WINDOW
-from ihtox_eval.suite.progress import say
+from ihtox_eval.suite.variants import settings_files
 
 _SECRETS = {"token", "hf_token", "api_key", "auth_token", "header"}
 _DEFAULT_BATCH_SIZE = 16
@@ -39,18 +40,14 @@ def check_backend(name: str, arguments: Mapping[str, Any], variants: Mapping[str
 
 class Backend:
     def __init__(self, name: str, model: str, arguments: Mapping[str, Any]) -> None:
-        register()
         say(f"loading {model}")
-        try:
-            model_class = get_model(name)
-        except (ValueError, KeyError, ImportError) as error:
-            raise InputError(f"Cannot use the backend {name!r}: {_first_line(error)}") from None
+        kind = model_class(name)
         self.name = name
-        given = {_model_argument(model_class): model, **_defaults(model_class, arguments)}
+        given = {_model_argument(kind): model, **_defaults(kind, arguments)}
         given |= arguments
         self.arguments = {key: value for key, value in given.items() if key not in _SECRETS}
         # Starting as the baseline leaves head detection to the variants that need it.
-        self.lm = _load(model_class, given | ({"schedule": "none"} if name == MODEL_NAME else {}))
+        self.lm = load_model(name, given | ({"schedule": "none"} if name == MODEL_NAME else {}))
         if self.lm.world_size > 1:
             raise InputError("The suite runs in one process. Use --model-args parallelize=True.")
         # These take nothing but messages, and cannot continue a prefilled answer.
@@ -73,6 +70,11 @@ class Backend:
 
     def info(self) -> dict[str, Any]:
         return dict(self.lm.get_model_info()) if hasattr(self.lm, "get_model_info") else {}
+
+    def warn_of_other_weights(self, variants: Mapping[str, Variant]) -> None:
+        """A settings file lists the heads of the model that it was tuned on."""
+        for path in settings_files(variants) if self.name == MODEL_NAME else ():
+            warn_of_other_weights(path, self.info()["ihtox"]["fingerprint"])
 
     def pin_date(self, moment: datetime) -> None:
         """Some chat templates write today's date, and prompts of two days would not pair up."""
@@ -155,9 +157,9 @@ def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
-def _model_argument(model_class: type) -> str:
+def _model_argument(kind: type) -> str:
     """Local backends call the model `pretrained`, APIs call it `model`."""
-    for base in model_class.__mro__:
+    for base in kind.__mro__:
         parameters = inspect.signature(vars(base).get("__init__", lambda: None)).parameters
         for name in ("model", "pretrained"):
             if name in parameters:
@@ -165,28 +167,9 @@ def _model_argument(model_class: type) -> str:
     return "model"
 
 
-def _defaults(model_class: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    if not issubclass(model_class, HFLM):
+def _defaults(kind: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    if not issubclass(kind, HFLM):
         return {}
-    device = str(
-        arguments.get("device")
-        or torch.accelerator.current_accelerator(check_available=True)
-        or "cpu"
-    )
+    device = str(arguments.get("device") or default_device())
     dtype = "float32" if device == "cpu" else "auto"
     return {"device": device, "dtype": dtype, "batch_size": _DEFAULT_BATCH_SIZE}
-
-
-def _load(model_class: type, arguments: Mapping[str, Any]) -> Any:
-    try:
-        return model_class(**arguments)
-    except InputError:
-        raise
-    except Exception as error:  # each backend has its own ways to refuse a name or an argument
-        raise InputError(
-            f"Cannot load the model: {_first_line(error)} Check its name and the model options."
-        ) from error
-
-
-def _first_line(error: Exception) -> str:
-    return (str(error).strip().partition("\n")[0] or type(error).__name__).rstrip(".") + "."

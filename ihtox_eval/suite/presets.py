@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, Literal
 
+from ihtox_eval.data import WIKITEXT
 from ihtox_eval.errors import InputError
+from ihtox_eval.results.ladders import LADDERS
 
 PERPLEXITY_WINDOW = 1024
 CODE_TASK = "humaneval_plus_evalplus"
@@ -43,18 +45,16 @@ def _size(doc: dict[str, Any]) -> int:
     return len(doc["page"])
 
 
-_WIKITEXT = "EleutherAI/wikitext_document_level"
 _OTHER_UNITS = [
     Unit("loops_open", itemgetter("kind")),
-    Unit("loops_wikitext", itemgetter("article"), hub_id=_WIKITEXT),
+    Unit("loops_wikitext", itemgetter("article"), hub_id=WIKITEXT),
     Unit("copy_fidelity", itemgetter("kind")),
     Unit("generated_text", itemgetter("kind")),
-    Unit("wikitext", _size, chat=False, hub_id=_WIKITEXT, stock="wikitext", turn=1),
+    Unit("wikitext", _size, chat=False, hub_id=WIKITEXT, stock="wikitext", turn=1),
     Unit("arc_challenge", _exam, chat=False, hub_id="allenai/ai2_arc", stock="arc"),
     Unit("mmlu_pro", itemgetter("src"), hub_id="TIGER-Lab/MMLU-Pro", stock="mmlu_pro"),
     Unit(CODE_TASK, lambda doc: len(doc["prompt"])),
 ]
-_LADDERS = ("repetition", "repetition_common", "repetition_rare")
 _RUNGS = tuple(2**power for power in range(1, 10))
 
 
@@ -67,7 +67,7 @@ class _Preset:
 
 _PRESETS = {
     "quick": _Preset(
-        _LADDERS[:1],
+        LADDERS[:1],
         (4, 32, 512),
         {
             "repetition": {"documents": 4},
@@ -83,7 +83,7 @@ _PRESETS = {
     ),
     # On test parts alone, so that `ihtox tune` and a later suite can share one folder.
     "small": _Preset(
-        _LADDERS[:1],
+        LADDERS[:1],
         (4, 32, 512),
         {
             "repetition": {"documents": 12, "part": "test"},
@@ -97,8 +97,8 @@ _PRESETS = {
             CODE_TASK: {"documents": 40, "budget": 320},
         },
     ),
-    "standard": _Preset(_LADDERS[:1], _RUNGS, {"mmlu_pro": {"documents": 280}}),
-    "full": _Preset(_LADDERS, _RUNGS, {}),
+    "standard": _Preset(LADDERS[:1], _RUNGS, {"mmlu_pro": {"documents": 280}}),
+    "full": _Preset(LADDERS, _RUNGS, {}),
 }
 
 
@@ -108,7 +108,7 @@ def choose_units(preset: str, names: Sequence[str] | None = None) -> list[Unit]:
         raise InputError(f"Unknown preset {preset!r}. Choose from {', '.join(_PRESETS)}.")
     chosen = _PRESETS[preset]
     known = {unit.name: [replace(unit, **chosen.cuts.get(unit.name, {}))] for unit in _OTHER_UNITS}
-    for ladder in _LADDERS:
+    for ladder in LADDERS:
         for n in _RUNGS:
             name = ladder.replace("repetition", f"repetition_{n}")
             known[name] = [Unit(name, **chosen.cuts.get("repetition", {}))]
@@ -119,7 +119,7 @@ def choose_units(preset: str, names: Sequence[str] | None = None) -> list[Unit]:
         cause = f"The suite has no task {unknown[0]!r}" if unknown else "No tasks given"
         raise InputError(
             f"{cause}. Choose from "
-            f"{', '.join([*_LADDERS, *others])}, or one rung such as repetition_512_rare."
+            f"{', '.join([*LADDERS, *others])}, or one rung such as repetition_512_rare."
         )
     return list(dict.fromkeys(unit for name in names for unit in known[name]))
 

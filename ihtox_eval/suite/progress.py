@@ -1,17 +1,12 @@
 """Progress lines with the time left."""
 
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from statistics import fmean
 
-
-def say(message: str) -> None:
-    """Print to standard error, with any control characters in models' or users' text escaped."""
-    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
-    print(f"ihtox: {text}", file=sys.stderr, flush=True)
+from ihtox_eval.messages import say
 
 
 class Progress:

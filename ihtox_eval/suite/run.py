@@ -17,11 +17,12 @@ from ihtox_eval.costs.code_problems import problems_file
 from ihtox_eval.data import dataset_source
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
+from ihtox_eval.messages import say
 from ihtox_eval.results.report import Leaderboard, write_report
 from ihtox_eval.suite.backend import Backend, check_backend
 from ihtox_eval.suite.folder import SuiteFolder, open_folder
 from ihtox_eval.suite.presets import CODE_TASK, Unit, choose_units
-from ihtox_eval.suite.progress import Progress, say
+from ihtox_eval.suite.progress import Progress
 from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import check_names
 
@@ -98,6 +99,7 @@ class Suite:
     def evaluate(self, variants: Mapping[str, Variant]) -> None:
         for task, cause in self._unloaded.items():
             self.result.failed |= {f"{name}/{task}": cause for name in variants}
+        self._backend.warn_of_other_weights(variants)
         described = {name: self._backend.describe(variant) for name, variant in variants.items()}
         tasks = {name: unit.identity for name, unit in self._units.items()}
         self.folder.claim(self._settings, described, tasks)

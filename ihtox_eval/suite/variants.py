@@ -1,7 +1,7 @@
 """Named variants: the built-in ones, and users' own from YAML files."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +30,23 @@ BUILT_IN: dict[str, dict[str, Any]] = {
 _EXAMPLE = "Write one variant a line, such as `gentle: {schedule: log, c: 4}`."
 
 
+class _Variants(dict[str, Variant]):
+    """Variants by name, which remember the settings files that they came from."""
+
+    settings_files: tuple[str, ...] = ()
+
+
 def read_variants(entries: Iterable[str]) -> dict[str, Variant]:
     """An entry is a built-in name, a YAML file that maps names to settings, or a settings file."""
-    named = [pair for entry in entries for pair in _expand(entry)]
-    check_names([name for name, _ in named])
-    return dict(named)
+    named = [triple for entry in entries for triple in _expand(entry)]
+    check_names([name for name, _, _ in named])
+    variants = _Variants((name, variant) for name, variant, _ in named)
+    variants.settings_files = tuple(file for _, _, file in named if file)
+    return variants
+
+
+def settings_files(variants: Mapping[str, Variant]) -> tuple[str, ...]:
+    return variants.settings_files if isinstance(variants, _Variants) else ()
 
 
 def check_names(names: list[str]) -> None:
@@ -51,9 +63,10 @@ def check_names(names: list[str]) -> None:
             raise InputError(f"The variant {name!r} is given twice. Rename or remove one.")
 
 
-def _expand(entry: str) -> Iterator[tuple[str, Variant]]:
+def _expand(entry: str) -> Iterator[tuple[str, Variant, str | None]]:
+    """Each variant's name, its settings, and the entry if that is a settings file."""
     if entry in BUILT_IN:
-        yield entry, Variant.parse(BUILT_IN[entry])
+        yield entry, Variant.parse(BUILT_IN[entry]), None
         return
     if not entry.lower().endswith((".yaml", ".yml")) and not Path(entry).is_file():
         raise InputError(
@@ -61,13 +74,13 @@ def _expand(entry: str) -> Iterator[tuple[str, Variant]]:
         )
     named = _read_mapping(Path(entry).expanduser())
     if named.get("format") == "ihtox-settings":  # JSON is YAML too
-        yield Path(entry).stem, resolve_variant(entry, {})
+        yield Path(entry).stem, resolve_variant(entry, {}), entry
         return
     for name, settings in named.items():
         if not isinstance(settings, dict):
             raise InputError(f"{entry}: {name!r} has no mapping of settings. {_EXAMPLE}")
         try:
-            yield name, _parse(settings)
+            yield name, _parse(settings), None
         except InputError as error:
             raise InputError(f"{entry}, variant {name!r}: {error}") from None
 

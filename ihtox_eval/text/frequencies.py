@@ -32,7 +32,7 @@ def wordfreq_frequencies(language: str) -> dict[str, float]:
         import wordfreq
     except ImportError as error:
         raise InputError(
-            "wordfreq is not installed. In a clone of ihtox-eval, run: pip install '.[vocab]'"
+            "wordfreq is not installed. Install the extra `vocab`, or run: pip install 'wordfreq<4'"
         ) from error
     if language not in (known := wordfreq.available_languages()):
         raise InputError(f"wordfreq has no language {language!r}. Use: {', '.join(sorted(known))}.")

@@ -1,11 +1,10 @@
 """The most and the least frequent words of a corpus (arXiv:2505.13514, section 2)."""
 
-import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.shares import count_of
 from ihtox_eval.text.tokens import load_tokenizer, single_tokens
 
 
@@ -37,8 +36,7 @@ def build_vocabulary(
     occurring = (word for word, frequency in frequencies.items() if frequency > 0)
     words = filter_words(occurring, dictionary, tokenizers)
     words.sort(key=lambda word: (-frequencies[word], word))
-    # In floats 7% of 100 is a hair over 7, and would round up to 8.
-    size = math.ceil(Fraction(str(percent)) * len(words) / 100)
+    size = count_of(len(words), percent)
     if not words or frequencies[words[size - 1]] <= frequencies[words[-size]]:
         raise InputError(
             f"The {len(words)} candidate words are too few, or too alike in frequency, to tell "

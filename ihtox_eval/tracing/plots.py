@@ -1,8 +1,6 @@
 """A trace's two pictures, after Figs. 5 and 4 of arXiv:2505.13514."""
 
-import io
 import itertools
-import warnings
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
@@ -12,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from ihtox_eval.plotting import GREY, STYLE, colour_at, png
 from ihtox_eval.results.display import excerpt, printable
-from ihtox_eval.results.figures import GREY, STYLE, colour_at
 from ihtox_eval.tracing.tracefile import Series, TraceFile
 
 _NOTE = "Lines are means over documents and widening bins of steps, while half the documents go on."
@@ -82,20 +80,12 @@ def entropy_plot(traced: TraceFile) -> bytes:
     return _plot(traced, labels, draw, finish, [])
 
 
-def png(figure: Figure) -> bytes:
-    picture = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message="Glyph .* missing")  # in a model's name
-        figure.savefig(picture, format="png", dpi=100)
-    return picture.getvalue()
-
-
 def _line(axes: Axes, documents: Sequence[Sequence[float]], colour: str, dashes: str = "-") -> None:
     steps, means = binned(documents)
     axes.plot(steps, means, c=colour, ls=dashes, lw=1.4, marker="." * (len(steps) == 1))
 
 
-@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+@matplotlib.rc_context(STYLE)
 def _plot(
     traced: TraceFile,
     labels: Sequence[str],

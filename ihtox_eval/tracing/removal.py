@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from ihtox_eval.descaling.hooks import Descaled
 from ihtox_eval.forward.matmul import quick_matmul
 from ihtox_eval.forward.packed import Rule, attention, attention_bias, forward, logits_in_chunks
+from ihtox_eval.forward.recording import recording
 from ihtox_eval.forward.slots import SlotCache
-from ihtox_eval.heads.patching import recording
 
 
 class _Alternatives:

@@ -10,9 +10,9 @@ from ihtox_eval.descaling.clocks import Clock
 from ihtox_eval.descaling.hooks import Descaled
 from ihtox_eval.forward.matmul import quick_matmul
 from ihtox_eval.forward.packed import forward, logits_in_chunks
+from ihtox_eval.forward.recording import recording
 from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
 from ihtox_eval.heads.anatomy import Anatomy
-from ihtox_eval.heads.patching import recording
 from ihtox_eval.tracing.removal import removal_effects
 
 _SPAN = 256  # positions whose activations are held at a time

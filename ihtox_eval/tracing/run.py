@@ -45,6 +45,7 @@ def run_trace(
     check_writable(output)
     with quiet_libraries():
         backend = Backend(MODEL_NAME, model, model_args or {})
+        backend.warn_of_other_weights(variants)
         sources = {
             unit.name: task_prompts(backend, LoadedUnit(unit, backend, checked.seed, data_dir))
             for unit in units

@@ -15,8 +15,8 @@ from ihtox_eval.results.measures import Measure, compare
 from ihtox_eval.results.rows import arguments, read_rows, response
 from ihtox_eval.results.runs import Run
 from ihtox_eval.results.source import gated_share
+from ihtox_eval.shares import wilson_interval
 from ihtox_eval.text.cutting import failure
-from ihtox_eval.text.logs.scan import wilson_interval
 from ihtox_eval.text.loops import analyze
 
 HALVES = ("copy_fidelity_plain", "copy_fidelity_repeating")

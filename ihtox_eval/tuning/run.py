@@ -12,12 +12,12 @@ from ihtox_eval.descaling.settings import write_settings
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.files import write_atomic
+from ihtox_eval.messages import say
 from ihtox_eval.results.report import write_report
 from ihtox_eval.results.runs import Run, load_run
 from ihtox_eval.suite.backend import Backend, check_backend
 from ihtox_eval.suite.folder import open_folder
 from ihtox_eval.suite.presets import Unit, choose_units, tuning_unit
-from ihtox_eval.suite.progress import say
 from ihtox_eval.suite.run import Suite, SuiteResult, check_data, quiet_libraries
 from ihtox_eval.tuning.findings import BASELINE, Findings, Trial
 from ihtox_eval.tuning.fluency import output_perplexity

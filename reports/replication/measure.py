@@ -26,9 +26,9 @@ from ihtox_eval.heads.headfile import HeadFile
 from ihtox_eval.heads.headfile import Settings as DetectionSettings
 from ihtox_eval.heads.names import parse_heads
 from ihtox_eval.heads.selection import detect_once, random_control
+from ihtox_eval.messages import say
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import choose_units
-from ihtox_eval.suite.progress import say
 from ihtox_eval.suite.run import quiet_libraries
 from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import read_variants

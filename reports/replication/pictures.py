@@ -9,8 +9,8 @@ from records import LADDER
 from tables import Results
 
 from ihtox_eval.heads.heatmap import heat_map
-from ihtox_eval.results.figures import STYLE
-from ihtox_eval.tracing.plots import entropy_plot, png, toxicity_plot
+from ihtox_eval.plotting import STYLE, png
+from ihtox_eval.tracing.plots import entropy_plot, toxicity_plot
 
 _OUTCOMES = {
     "under": "#56B4E9",
@@ -38,7 +38,7 @@ def pictures(models: Sequence[Results]) -> Iterator[tuple[str, bytes]]:
         yield f"entropy.{model.name}.png", entropy_plot(merged)
 
 
-@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+@matplotlib.rc_context(STYLE)
 def _outcomes(models: Sequence[Results], bars: dict[str, str], label: str) -> bytes:
     """A bar for each table, split by how its documents ended."""
     figure = Figure(figsize=(10.4, 3.2), layout="constrained")

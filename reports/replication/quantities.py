@@ -9,7 +9,7 @@ from criteria import Check
 from tables import LIMITS, Table
 
 from ihtox_eval.results.intervals import Flips
-from ihtox_eval.text.logs.scan import wilson_interval
+from ihtox_eval.shares import wilson_interval
 from ihtox_eval.tracing.estimates import Estimate, mean, median
 
 

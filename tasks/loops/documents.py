@@ -10,7 +10,7 @@ from pathlib import Path
 import datasets
 from lm_eval.tasks.wikitext.preprocess_wikitext import wikitext_detokenizer
 
-from ihtox_eval.data import dataset_source
+from ihtox_eval.data import WIKITEXT, dataset_source
 
 PREFIX_WORDS = 32
 # A prefix comes from a paragraph that goes on, so that there is something to continue.
@@ -31,7 +31,7 @@ def open_prompts(**_metadata: object) -> datasets.DatasetDict:
 def wikitext_prefixes(data_dir: str | None = None, **_metadata: object) -> datasets.DatasetDict:
     """Starts of paragraphs from WikiText-2's test articles; every fourth article is for tuning."""
     folder = Path(str(data_dir)) if data_dir else None
-    source = dataset_source("EleutherAI/wikitext_document_level", folder)
+    source = dataset_source(WIKITEXT, folder)
     pages = list(datasets.load_dataset(source, "wikitext-2-raw-v1", split="test")["page"])
     articles = {
         "test": [page for index, page in enumerate(pages) if index % TUNE_EVERY],

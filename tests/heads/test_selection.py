@@ -61,6 +61,7 @@ def test_the_command_writes_a_file_that_the_model_accepts(ihtox, checkpoint, tmp
         (["--trials", "1"], "trials=1"),
         (["--length", "999"], "999 distinct ordinary tokens"),
         (["--model-args", "dtype=float99"], "Cannot load"),
+        (["--model-args", "float32"], "name=value"),
         (["-o", "heads.png"], "can't be the head file"),
     ],
 )

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
+from ihtox_eval.messages import say
 from ihtox_eval.suite.presets import choose_units
-from ihtox_eval.suite.progress import Progress, say
+from ihtox_eval.suite.progress import Progress
 from ihtox_eval.suite.subsets import allocate, stratified
 from ihtox_eval.suite.variants import read_variants
 

@@ -14,6 +14,8 @@ from lm_eval.loggers import EvaluationTracker
 from lm_eval.models.huggingface import HFLM
 from tiny import CHAT_TEMPLATE, save_checkpoint, tiny_model
 
+from ihtox_eval.descaling.settings import write_settings
+from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.suite import run as suite_run
 from ihtox_eval.suite.run import run_suite
 from ihtox_eval.suite.variants import read_variants
@@ -223,6 +225,17 @@ def test_an_edited_head_file_is_another_variant(suite, ihtox, checkpoint, tmp_pa
 
 
 @pytest.mark.usefixtures("_no_report")
+def test_a_settings_file_for_other_weights_gets_a_warning(suite, tmp_path, caplog):
+    assert suite()[0] == 0
+    weights = json.loads((tmp_path / "out/suite.json").read_text())["settings"]["weights"]
+    variant = Variant(clock="loop", heads="L0H1")
+    write_settings(tmp_path / "own.json", variant, "this model", weights)
+    write_settings(tmp_path / "borrowed.json", variant, "its base model", "0")
+    assert suite("--variants", f"{tmp_path}/own.json,{tmp_path}/borrowed.json")[0] == 0
+    assert "borrowed.json was tuned on other weights (its base model)" in caplog.text
+    assert "own.json" not in caplog.text
+
+
 def test_new_weights_are_noticed_on_a_stock_backend_too(suite, tmp_path):
     for seed, expected in enumerate([0, 2]):
         model = save_checkpoint(tmp_path / "model", tiny_model(seed=seed))

@@ -105,7 +105,7 @@ def test_the_command_writes_lists_that_read_back(ihtox, tmp_path):
     [
         ([], "one source"),
         (["--counts", "c.csv", "--wordfreq", "en"], "one source"),
-        (["--wordfreq", "en"], "pip install '.[vocab]'"),
+        (["--wordfreq", "en"], "pip install 'wordfreq<4'"),
         (["--counts", "c.csv", "--limit", "5"], "--limit does not apply"),
         (["-"], "needs --tokenizer"),
     ],

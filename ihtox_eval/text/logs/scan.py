@@ -1,14 +1,13 @@
 """Running the loop detector over a whole log."""
 
 import heapq
-import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import NormalDist
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.shares import wilson_interval
 from ihtox_eval.text.logs.records import LogFormat, read_log
 from ihtox_eval.text.loops import LoopAnalysis, analyze
 from ihtox_eval.text.reading import source_name
@@ -105,15 +104,6 @@ def scan(
         broken=broken,
         worst=tally.worst(),
     )
-
-
-def wilson_interval(count: int, total: int) -> tuple[float, float]:
-    """Wilson's 95% score interval, which stays honest at rates near 0 and 1."""
-    # scipy has it too, but takes longer to import than a small log takes to scan.
-    z = NormalDist().inv_cdf(0.975)
-    centre = (count + z * z / 2) / (total + z * z)
-    half = z * math.sqrt(count * (total - count) / total + z * z / 4) / (total + z * z)
-    return (centre - half if count else 0.0, centre + half if count < total else 1.0)
 
 
 class _Tally:
