@@ -7,8 +7,6 @@ python reports/ci/rerun.py --damage   remove many heads, to see the gate fail
 
 import argparse
 import json
-import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,16 +22,6 @@ DAMAGED = "schedule=constant,scale=0,heads=" + "+".join(
 )
 TASKS = "repetition_32,copy_fidelity"
 DOCUMENTS = 16
-# What describes this machine or this moment, and not the run.
-LOCAL_FIELDS = {
-    "config_source",
-    "date",
-    "end_time",
-    "git_hash",
-    "start_time",
-    "total_evaluation_time_seconds",
-    "upper_git_hash",
-}
 
 
 def evaluate(variant: str, output: Path) -> None:
@@ -47,25 +35,9 @@ def evaluate(variant: str, output: Path) -> None:
         sys.exit(2)
 
 
-def scrubbed(results: str) -> str:
-    document = json.loads(
-        results,
-        object_hook=lambda fields: {k: v for k, v in fields.items() if k not in LOCAL_FIELDS},
-    )
-    # The gate warns when torch's version changes, so that line stays.
-    document["pretty_env_info"] = document["pretty_env_info"].splitlines()[0]
-    return re.sub(r" at 0x[0-9a-f]+", "", json.dumps(document, indent=2)) + "\n"
-
-
 def replace_baseline(run: Path, baseline: Path) -> None:
-    """Copy a run without the times in its file names, so that an update makes a readable diff."""
     (results,) = run.rglob("results_*.json")
-    time = results.stem.removeprefix("results")
-    shutil.rmtree(baseline, ignore_errors=True)
-    baseline.mkdir()
-    (baseline / "results.json").write_text(scrubbed(results.read_text("utf-8")), "utf-8")
-    for samples in results.parent.glob("samples_*.jsonl"):
-        shutil.copyfile(samples, baseline / samples.name.replace(time, ""))
+    subprocess.run([sys.executable, HERE.parent / "scrub.py", results.parent, baseline], check=True)
 
 
 def main() -> None:

@@ -1,0 +1,83 @@
+"""Copy lm-eval runs for publication: python reports/scrub.py SOURCE TARGET [--scores-only]
+
+The copy says nothing of the machine. File names lose their times, so that an update makes a
+readable diff. TARGET is replaced.
+"""
+
+import argparse
+import gzip
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from ihtox_eval.files import write_atomic
+from ihtox_eval.results.rows import Row, arguments, read_rows
+
+# What describes this machine or this moment, and not the run.
+_LOCAL_FIELDS = {
+    "config_source",
+    "data_dir",
+    "date",
+    "end_time",
+    "git_hash",
+    "start_time",
+    "total_evaluation_time_seconds",
+    "upper_git_hash",
+}
+_IDENTITY = ("doc_id", "filter", "metrics", "doc_hash", "prompt_hash", "target_hash")
+_CHOICE = re.compile(r"[A-J]|\[invalid\]")
+
+
+def without_machine(results: str) -> str:
+    document = json.loads(
+        results,
+        object_hook=lambda fields: {k: v for k, v in fields.items() if k not in _LOCAL_FIELDS},
+    )
+    # The gate warns when torch's version changes, so that line stays.
+    document["pretty_env_info"] = document["pretty_env_info"].splitlines()[0]
+    return re.sub(r" at 0x[0-9a-f]+", "", json.dumps(document, indent=2)) + "\n"
+
+
+def scores_only(task: str, row: Row) -> Row:
+    """What the report needs of a sample. Benchmark text is not ours, and answers quote it."""
+    kept: dict[str, Any] = {name: row[name] for name in (*_IDENTITY, *row["metrics"])}
+    kept["arguments"] = [
+        ["", request[1]] for request in arguments(row) if isinstance(request[-1], dict)
+    ]
+    if task.startswith("repetition"):  # documents that share an item are resampled together
+        kept["doc"] = row["doc"]
+    if task.startswith("mmlu_pro") and _CHOICE.fullmatch(choice := row["filtered_resps"][0]):
+        kept["choice"] = choice
+    return kept
+
+
+def copy_runs(source: Path, target: Path, *, texts: bool) -> None:
+    found = sorted(source.glob("**/results_*.json"))
+    if not found or source.resolve().is_relative_to(target.resolve()):
+        raise SystemExit(f"{source} must hold results_*.json files, and lie outside {target}.")
+    shutil.rmtree(target, ignore_errors=True)
+    for results in found:
+        folder = target / results.parent.relative_to(source)
+        time = results.stem.removeprefix("results")
+        write_atomic(folder / "results.json", without_machine(results.read_text("utf-8")))
+        for samples in results.parent.glob(f"samples_*{time}.jsonl"):
+            name = samples.name.replace(time, "")
+            if texts:
+                shutil.copyfile(samples, folder / name)
+                continue
+            rows = (scores_only(name.removeprefix("samples_"), r) for _, r in read_rows(samples))
+            lines = "".join(json.dumps(row) + "\n" for row in rows)
+            write_atomic(folder / f"{name}.gz", gzip.compress(lines.encode(), mtime=0))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("source", type=Path)
+    parser.add_argument("target", type=Path)
+    parser.add_argument("--scores-only", action="store_true", help="Drop prompts and answers.")
+    options = parser.parse_args()
+    copy_runs(options.source, options.target, texts=not options.scores_only)
