@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import find_namespace_packages, setup
 from setuptools.command.build_py import build_py
 
 FOLDERS = {
@@ -30,7 +30,8 @@ setup(
     packages=[
         f"{package}.{child}".rstrip(".")
         for package, folder in FOLDERS.items()
-        for child in ["", *find_packages(folder)]
+        # Folders of data count too: setuptools warns that it will stop shipping unlisted ones.
+        for child in ["", *find_namespace_packages(folder, exclude=["*__pycache__"])]
     ],
     cmdclass={"build_py": BuildWithPth},
 )
