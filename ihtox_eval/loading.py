@@ -33,8 +33,9 @@ def load_model(backend: str, arguments: Mapping[str, Any]) -> Any:
     except InputError:
         raise
     except Exception as error:  # each backend has its own ways to refuse a name or an argument
+        name = arguments.get("pretrained") or arguments.get("model")
         raise InputError(
-            f"Cannot load the model: {cause_of(error)}. Check its name and --model-args."
+            f"Cannot load the model {name!r}: {cause_of(error)}. Check its name and --model-args."
         ) from error
 
 

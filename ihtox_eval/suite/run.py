@@ -159,8 +159,13 @@ def _permitted(units: list[Unit], confirmed: bool, result: SuiteResult) -> list[
 
 
 def check_data(units: Sequence[Unit], data_dir: Path | None) -> None:
+    """Refuse before the model loads, and name the tasks that lack their data."""
     for hub_id in dict.fromkeys(unit.hub_id for unit in units if unit.hub_id):
-        dataset_source(hub_id, data_dir)
+        try:
+            dataset_source(hub_id, data_dir)
+        except InputError as error:
+            names = " and ".join(unit.name for unit in units if unit.hub_id == hub_id)
+            raise InputError(f"{error} It is the data of {names}.") from None
     if any(unit.name == CODE_TASK for unit in units):
         problems_file(data_dir)
 

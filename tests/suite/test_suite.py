@@ -364,6 +364,7 @@ def test_missing_data_is_told_before_the_model_loads(ihtox, tmp_path, monkeypatc
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path)
     status, _, errors = ihtox("suite", tmp_path / "no-model", "-o", tmp_path / "out")
     assert (status, "--data-dir or IHTOX_DATA_DIR" in errors) == (2, True)
+    assert "the data of loops_wikitext and wikitext" in errors
     assert not (tmp_path / "out").exists()
 
 
