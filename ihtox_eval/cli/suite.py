@@ -66,6 +66,8 @@ def command(
         print_json(vars(result) | {"leaderboard": board.to_dict() if board else None})
     elif board:
         print(board.to_markdown())
+    if board:
+        say(f"the report is {output / 'index.html'}")
     for task, reason in result.left_out.items():
         say(f"left out {task}: {reason}")
     for step, cause in result.failed.items():
