@@ -1,0 +1,1 @@
+best_rival: {frequency_penalty: 0.3}
