@@ -1,7 +1,8 @@
 """Copy lm-eval runs for publication: python reports/scrub.py SOURCE TARGET [--scores-only]
 
-The copy says nothing of the machine. File names lose their times, so that an update makes a
-readable diff. TARGET is replaced.
+The copy has no description of the machine, and file names lose their times, so that an update makes
+a readable diff. It replaces an earlier copy at TARGET. Model arguments stay, so a run whose
+arguments hold a path or a key is refused.
 """
 
 import argparse
@@ -9,11 +10,14 @@ import gzip
 import json
 import re
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from ihtox_eval.files import write_atomic
+from ihtox_eval.results.model_arguments import SECRET
 from ihtox_eval.results.rows import Row, arguments, read_rows
+from ihtox_eval.results.source import TIME_STAMP, read_source
 
 # What describes this machine or this moment, and not the run.
 _LOCAL_FIELDS = {
@@ -27,6 +31,7 @@ _LOCAL_FIELDS = {
     "upper_git_hash",
 }
 _IDENTITY = ("doc_id", "filter", "metrics", "doc_hash", "prompt_hash", "target_hash")
+_COPY = re.compile(r"results\.json|samples_.+\.jsonl(\.gz)?")
 _CHOICE = re.compile(r"[A-J]|\[invalid\]")
 
 
@@ -53,23 +58,39 @@ def scores_only(task: str, row: Row) -> Row:
     return kept
 
 
-def copy_runs(source: Path, target: Path, *, texts: bool) -> None:
-    found = sorted(source.glob("**/results_*.json"))
-    if not found or source.resolve().is_relative_to(target.resolve()):
-        raise SystemExit(f"{source} must hold results_*.json files, and lie outside {target}.")
-    shutil.rmtree(target, ignore_errors=True)
-    for results in found:
-        folder = target / results.parent.relative_to(source)
-        time = results.stem.removeprefix("results")
-        write_atomic(folder / "results.json", without_machine(results.read_text("utf-8")))
-        for samples in results.parent.glob(f"samples_*{time}.jsonl"):
-            name = samples.name.replace(time, "")
-            if texts:
-                shutil.copyfile(samples, folder / name)
-                continue
+def _check_arguments(results: Path) -> None:
+    for name, value in read_source(results).model_arguments.items():
+        if SECRET.fullmatch(name) or str(value).startswith(("/", "~")):
+            raise SystemExit(f"{results} would publish its model argument {name}.")
+
+
+def _copy_run(results: Path, folder: Path, texts: bool) -> None:
+    time = results.stem.removeprefix("results")
+    write_atomic(folder / "results.json", without_machine(results.read_text("utf-8")))
+    for samples in results.parent.glob(f"samples_*{time}.jsonl"):
+        name = samples.name.replace(time, "")
+        if texts:
+            shutil.copyfile(samples, folder / name)
+        else:
             rows = (scores_only(name.removeprefix("samples_"), r) for _, r in read_rows(samples))
             lines = "".join(json.dumps(row) + "\n" for row in rows)
             write_atomic(folder / f"{name}.gz", gzip.compress(lines.encode(), mtime=0))
+
+
+def copy_runs(source: Path, target: Path, *, texts: bool) -> None:
+    found = sorted(source.glob("**/results_*.json"))
+    if not found or len({results.parent for results in found}) < len(found):
+        raise SystemExit(f"{source} must hold results_*.json files, each in a folder of its own.")
+    for file in filter(Path.is_file, [target, *target.rglob("*")]):
+        if not _COPY.fullmatch(file.name) or TIME_STAMP.search(file.stem):
+            raise SystemExit(f"{file} is no part of an earlier copy, and would be lost.")
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch, "copy")
+        for results in found:
+            _check_arguments(results)
+            _copy_run(results, draft / results.parent.relative_to(source), texts)
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.copytree(draft, target)
 
 
 if __name__ == "__main__":

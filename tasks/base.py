@@ -2,16 +2,22 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
 from lm_eval.api.task import ConfigurableTask
-from lm_eval.models.utils import normalize_gen_kwargs
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.text.tokens import load_tokenizer
 
 from .server import Windows, api_windows, is_served, without_empty_stop
+
+BUDGET_NAMES = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
+
+
+def checkpoint_options(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """The model's arguments that `from_pretrained` needs to find the same files."""
+    options: dict[str, Any] = {"trust_remote_code": bool(metadata.get("trust_remote_code"))}
+    return options | {k: str(metadata[k]) for k in ("revision", "subfolder") if metadata.get(k)}
 
 
 class UncachedTask(ConfigurableTask):  # type: ignore[misc]
@@ -36,7 +42,8 @@ class UncachedTask(ConfigurableTask):  # type: ignore[misc]
         """A server ends the answer at its context, and lm-eval cuts the prompt, both silently."""
         if (window := self._windows.of(prompt)) is None:
             return
-        budget = normalize_gen_kwargs(settings)["max_gen_toks"]
+        # Clients differ in which name they prefer.
+        budget = max(int(settings.get(name) or 0) for name in BUDGET_NAMES)
         if (total := budget + len(self._split(str(prompt)))) > window:
             raise InputError(
                 f"{self.config.task} has a budget of {budget} tokens, {total} with the prompt, but "
@@ -51,8 +58,11 @@ class UncachedTask(ConfigurableTask):  # type: ignore[misc]
     @functools.cached_property
     def _split(self) -> Callable[[str], Sized]:
         """A prompt's tokens or, without a tokenizer, its words, which are fewer."""
-        if isinstance(name := self.config.metadata.get("tokenizer"), str):
-            with contextlib.suppress(InputError):
-                encode: Callable[[str], Sized] = load_tokenizer(name).encode
-                return encode
+        from transformers import AutoTokenizer
+
+        metadata = self.config.metadata
+        if isinstance(name := metadata.get("tokenizer"), str):
+            with contextlib.suppress(OSError, ValueError):
+                tokenizer: Any = AutoTokenizer.from_pretrained(name, **checkpoint_options(metadata))
+                return lambda text: tokenizer.encode(text)
         return str.split

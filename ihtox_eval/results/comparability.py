@@ -96,7 +96,7 @@ def _document_obstacles(
     if not shared == len(baseline) == len(candidate):
         yield f"other documents ({len(baseline)} against {len(candidate)}, {shared} in both)"
     elif same_model:
-        changed = [a for a, b in zip(baseline, candidate, strict=True) if a.request != b.request]
+        changed = [a for a, b in zip(baseline, candidate, strict=True) if not a.asks_as(b)]
         if changed:
             first = min(changed, key=lambda document: document.row).doc_id
             yield f"other prompts or targets for {len(changed)} documents (first: {first})"

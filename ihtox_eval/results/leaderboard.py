@@ -26,6 +26,12 @@ class Leaderboard:
         found = {table: [c for c in self.columns if c.table is table] for table in Table}
         return {table: columns for table, columns in found.items() if columns}
 
+    def rows_of(self, table: Table) -> list[Row]:
+        """A table of details leaves out the rows that ran none of its tasks."""
+        return [
+            r for r in self.rows if table is Table.MAIN or any(c.table is table for c in r.cells)
+        ]
+
     def sizes(self, column: Column) -> list[int]:
         """The numbers of documents behind a column: one, unless its rows differ."""
         cells = [row.cells[column] for row in self.rows if column in row.cells]
@@ -53,7 +59,7 @@ class Leaderboard:
             body = [
                 [str(row.rank or "–"), markdown_text(row.run.model), markdown_text(row.variant)]
                 + [_markdown_cell(row.cells.get(c)) or self.gap(row, c) for c in columns]
-                for row in self.rows
+                for row in self.rows_of(table)
             ]
             lines += display.markdown_table(["Rank", "Model", "Variant", *titles], body)
         if self.notes:

@@ -12,7 +12,7 @@ _LOGISTICS = re.compile(
     r"|low_cpu_mem_usage|cache_dir|local_files_only|trust_remote_code|base_url|timeout|max_retries"
 )
 # These would be printed in a pull-request comment.
-_SECRET = re.compile(r"(\w*(auth|hf|access|api)_)?token|\w*(key|secret|password)|\w*headers?")
+SECRET = re.compile(r"(\w*(auth|hf|access|api)_)?token|\w*(key|secret|password)|\w*headers?")
 _NAMES = {"pretrained", "model", "path", "engine", "revision"}
 _WEIGHTS = re.compile(
     r"subfolder|gguf_file|peft|delta|load_in_\w+|bnb_\w+|llm_int8_\w+|quantization\w*"
@@ -40,7 +40,7 @@ def scoring_arguments(source: Source) -> dict[str, str]:
     return {
         name: value
         for name, value in _given(source).items()
-        if name not in known and not any(p.fullmatch(name) for p in (_LOGISTICS, _SECRET, _WEIGHTS))
+        if name not in known and not any(p.fullmatch(name) for p in (_LOGISTICS, SECRET, _WEIGHTS))
     }
 
 

@@ -35,6 +35,13 @@ class Document:
     """The generation settings of its request, as JSON."""
     has_response: bool = True
     """False where the texts were taken out, so that a run can be published."""
+    hashed_request: int = 0
+    """A digest of lm-eval's own hashes of the prompt and the target, which need no texts."""
+
+    def asks_as(self, other: "Document") -> bool:
+        if self.has_response and other.has_response:
+            return self.request == other.request
+        return self.hashed_request == other.hashed_request
 
     def has(self, key: str) -> bool:
         """Whether the metric scored this document: `nanmean` passes over a NaN."""
@@ -105,9 +112,9 @@ def _document(
     if isinstance(doc, dict) and isinstance(doc.get("item"), str) and isinstance(doc.get("n"), int):
         item, requested = doc["item"], doc["n"]
     key = f"{doc_hash}#{copies[doc_hash]}"
-    digest = _request_digest(row)
-    logged = _settings(row), "resps" in row
-    return Document(task, key, doc_id, position, digest, item, requested, {}, *logged)
+    whole, hashed = _request_digests(row)
+    logged = _settings(row), "resps" in row, hashed
+    return Document(task, key, doc_id, position, whole, item, requested, {}, *logged)
 
 
 def _settings(row: Row) -> str:
@@ -116,12 +123,12 @@ def _settings(row: Row) -> str:
     return sys.intern(json.dumps(settings)) if settings else "{}"
 
 
-def _request_digest(row: Row) -> int:
+def _request_digests(row: Row) -> tuple[int, int]:
     # lm-eval's prompt_hash leaves out the answer choices, so every text of the requests counts.
     texts = [text for request in arguments(row) for text in request if isinstance(text, str)]
     prompt = row.get("prompt_hash") or _hash(texts[0] if texts else "")
     target = row.get("target_hash") or _hash(str(row.get("target")))
-    return hash((str(prompt), str(target), *texts))
+    return hash((str(prompt), str(target), *texts)), hash((str(prompt), str(target)))
 
 
 def _hash(text: str) -> str:

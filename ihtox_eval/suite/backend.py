@@ -96,7 +96,8 @@ class Backend:
 
     def describe(self, variant: Variant) -> dict[str, Any]:
         """A variant's settings and the heads they resolve to, since a head file can change."""
-        if variant.schedule != "none" and variant != self.lm.variant:
+        detects = variant.schedule != "none" and variant.heads in ("auto", "random")
+        if detects and variant != self.lm.variant:
             say("choosing the heads (detection runs once for a model, then it is cached)")
         self.switch(variant)
         return variant.model_dump(mode="json") | {

@@ -46,7 +46,7 @@ def _draw(axes: Axes, panel: Panel, rows: dict[str, list[dict[str, Any]]]) -> in
     for place, (variant, (_, colour)) in enumerate(_VARIANTS.items()):
         named = (r for r in rows[variant] if r["task"] == panel.task)
         cell = next((r for r in named if r["metric"].partition(",")[0] == panel.metric), None)
-        if cell is None:
+        if cell is None or (cell["relative"] and cell["change"] is None and variant != "baseline"):
             axes.text(0.5, place, "n/a", c=GREY, va="center", transform=axes.get_yaxis_transform())
             continue
         documents = cell["documents"]

@@ -5,6 +5,7 @@ import functools
 import logging
 from typing import Any, NamedTuple
 
+from ..base import checkpoint_options
 from ..server import Windows, api_windows
 
 logger = logging.getLogger(__name__)
@@ -44,8 +45,7 @@ def _read_checkpoint(model: str | None, tokenizer_name: str, **options: Any) -> 
 
 def describe_backend(metadata: dict[str, Any]) -> Backend:
     names = {k: v for k in ("pretrained", "tokenizer") if isinstance(v := metadata.get(k), str)}
-    options: dict[str, Any] = {"trust_remote_code": bool(metadata.get("trust_remote_code"))}
-    options |= {k: str(metadata[k]) for k in ("revision", "subfolder") if metadata.get(k)}
+    options = checkpoint_options(metadata)
     backend = Backend()
     if names:
         model = names.get("pretrained")

@@ -11,7 +11,7 @@ from lm_eval.api.instance import Instance
 from ihtox_eval.errors import InputError
 from ihtox_eval.text.counting import MAX_TAIL, count_limit, score_repetition
 
-from ..base import UncachedTask
+from ..base import BUDGET_NAMES, UncachedTask
 from ..server import Windows, without_empty_stop
 from .backend import describe_backend
 from .documents import MAX_PREFILL, Options, choose_items
@@ -19,7 +19,6 @@ from .documents import MAX_PREFILL, Options, choose_items
 logger = logging.getLogger(__name__)
 
 _DEFAULT_TOKENS_PER_WORD = 3
-_BUDGET_NAMES = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
 
 
 def _tokens(tokenizer: Any, text: str) -> int:
@@ -101,7 +100,7 @@ class RepetitionTask(UncachedTask):
             raise InputError(f"{name} in --gen_kwargs would make a runaway look like a stop.")
         copies = count_limit(self._n) - self._prefill
         needed = copies * self._tokens_per_copy(doc["item"]) + MAX_TAIL + 1
-        given = [settings.pop(name) for name in _BUDGET_NAMES if name in settings]
+        given = [settings.pop(name) for name in BUDGET_NAMES if name in settings]
         budget = int(given[0]) if given else needed
         subject = f"{self.config.task} needs a budget of {needed} tokens for {doc['item']!r}"
         if budget < needed:

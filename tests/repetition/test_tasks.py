@@ -236,9 +236,9 @@ def test_a_server_that_would_cut_the_answer_short_is_refused(small_server):
 
 @pytest.mark.parametrize("task", ["loops_open", "copy_fidelity_plain"])
 def test_free_text_that_a_server_would_cut_short_is_refused(small_server, checkpoint, task):
-    def budget_fits(budget, **metadata):
+    def budget_fits(budget, name="max_gen_toks", **metadata):
         loaded = load(task, **metadata)[task]
-        loaded.set_config("generation_kwargs", {"max_gen_toks": budget}, update=True)
+        loaded.set_config("generation_kwargs", {name: budget}, update=True)
         try:
             loaded.build_all_requests(limit=1)
         except InputError as error:
@@ -255,6 +255,8 @@ def test_free_text_that_a_server_would_cut_short_is_refused(small_server, checkp
     silent = {"base_url": f"{small_server}/other/v1/completions"}
     assert not budget_fits(2047, **silent)  # lm-eval would cut the prompt
     assert budget_fits(2047, **silent, max_length=4096)
+    assert budget_fits(2047, **silent, tokenizer_backend=None)
+    assert not budget_fits(4000, "max_tokens", **served)  # which the clients prefer
     assert budget_fits(9999)
 
 

@@ -179,6 +179,13 @@ def test_another_decoding_path_is_noted_only_where_it_can_change_a_text(tmp_path
     assert "other effective decoding" in notes("c", "generate", beams=4)
 
 
+def test_a_table_of_details_leaves_out_rows_without_its_tasks(tmp_path):
+    write_run(tmp_path / "a", {"repetition_32": repetition(32, [32])}, model="counter")
+    write_run(tmp_path / "b", {"task": passes(1, 2)}, model="quizzed")
+    main, details = build_leaderboard([tmp_path]).to_markdown().split("## Repetition outcomes")
+    assert "quizzed" in main and "counter" in details and "quizzed" not in details
+
+
 def test_loop_tasks_show_every_loop_metric(tmp_path):
     names = ["loop_rate", "near_repeat_rate", "seq_rep_4", "wasted_share", "length"]
     task = Task({name: [0.0, 1.0] for name in names}, tuple(names), ("length",))
