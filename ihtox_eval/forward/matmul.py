@@ -44,9 +44,12 @@ def _kernel(device: torch.device, dtype: torch.dtype) -> _Kernel | None:
     """A quicker kernel than torch's own, if we know one."""
     if device.type != "cpu":
         return None
+    wide_vectors = torch.backends.cpu.get_cpu_capability() == "AVX512"
     if dtype == torch.float32:
-        wide_vectors = torch.backends.cpu.get_cpu_capability() == "AVX512"
         return _onednn if wide_vectors and hasattr(torch.ops.mkldnn, "_linear_pointwise") else None
+    if dtype == torch.bfloat16 and wide_vectors:
+        # oneDNN claims bfloat16 on every CPU with AVX-512, and emulates it on the older ones.
+        return None if getattr(torch.cpu, "_is_avx512_bf16_supported", bool)() else _widened
     if name := {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(dtype):
         is_native = getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported", None)
         return None if is_native and is_native() else _widened

@@ -137,6 +137,13 @@ def test_rerouted_products_round_like_torchs_own(
     )
 
 
+@pytest.mark.parametrize(("native", "kernel"), [(True, None), (False, matmul._widened)])
+def test_bfloat16_that_onednn_would_emulate_is_widened(monkeypatch, native, kernel):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    assert matmul._kernel.__wrapped__(torch.device("cpu"), torch.bfloat16) is kernel
+
+
 def test_mixed_precision_and_automatic_batches_run(checkpoint):
     lm = ours(checkpoint(), mixed_precision_dtype="bfloat16", batch_size="auto")
     assert len(generate(lm, max_gen_toks=4)) == len(PROMPTS)
