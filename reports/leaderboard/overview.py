@@ -28,7 +28,7 @@ _PANELS = [
     Panel("Copying\nexact ↑", "copy_fidelity", "exact_match"),
     Panel("WikiText\nΔ perplexity ↓", "wikitext", "word_perplexity"),
     Panel("ARC-Challenge\naccuracy ↑", "arc_challenge", "acc_norm", chance=0.25),
-    Panel("MMLU-Pro\naccuracy ↑", "mmlu_pro", "exact_match", chance=0.126),  # of these 42
+    Panel("MMLU-Pro\naccuracy ↑", "mmlu_pro", "exact_match", chance=0.1),
     Panel("HumanEval+\npassed ↑", "humaneval_plus_evalplus", "pass_plus"),
 ]
 _MODELS = ("135M", "360M")
@@ -67,12 +67,13 @@ def _draw(axes: Axes, panel: Panel, rows: dict[str, list[dict[str, Any]]]) -> in
 
 @matplotlib.rc_context(STYLE)
 def overview(board: dict[str, Any]) -> bytes:
-    figure = Figure(figsize=(11, 3.5), layout="constrained")
+    figure = Figure(figsize=(11, 3.8), layout="constrained")
     grid = figure.subplots(len(_MODELS), len(_PANELS), sharex="col", sharey=True, squeeze=False)
     for size, line in zip(_MODELS, grid, strict=True):
         rows = {row["variant"]: row["results"] for row in board["rows"] if size in row["model"]}
-        for panel, axes, top in zip(_PANELS, line, grid[0], strict=True):
-            top.set_title(f"{panel.title}\nn = {_draw(axes, panel, rows)}")
+        for panel, axes in zip(_PANELS, line, strict=True):
+            heading = f"{panel.title}\n" if size == _MODELS[0] else ""
+            axes.set_title(f"{heading}n = {_draw(axes, panel, rows)}")
         line[0].set_yticks(range(len(_VARIANTS)), [label for label, _ in _VARIANTS.values()])
         line[0].set(ylim=(len(_VARIANTS) - 0.5, -0.5), ylabel=f"SmolLM2-{size}")
     figure.supxlabel("Lines are 95% intervals. Dotted: chance.", fontsize="small", color=GREY)

@@ -1,34 +1,47 @@
 #!/usr/bin/env bash
-# Measures the leaderboard again, and replaces the files beside this script.
+# Measures models, puts their scores in runs/, and makes the leaderboard from all that is there.
 #
-#   reports/leaderboard/run.sh [OUTPUT]
+#   reports/leaderboard/run.sh 135M 360M 1.7B    measure these; run it again to resume
+#   reports/leaderboard/run.sh                   only make the tables and figures again
 #
-# The whole runs, with their texts, go to OUTPUT (default: out/leaderboard). Run it again to resume.
+# The whole runs, with their texts, go to $OUTPUT (default: out/leaderboard).
 # HumanEval+ runs the models' code on this machine.
 set -euo pipefail
 
 here=$(dirname "$0")
-output=${1:-out/leaderboard}
-mkdir -p "$output"
+output=${OUTPUT:-out/leaderboard}
 
-suite() {
-  local model=SmolLM2-$1-Instruct dtype=$2
+# measure SIZE PRESET [options of `ihtox suite`]
+measure() {
+  local model=SmolLM2-$1-Instruct preset=$2 run
   shift 2
-  ihtox suite "HuggingFaceTB/$model" -o "$output/$model" --preset small \
-    --model-args "dtype=$dtype,batch_size=64" "$@" >/dev/null
+  ihtox suite "HuggingFaceTB/$model" -o "$output/$preset/$model" --preset "$preset" \
+    --model-args dtype=float32,batch_size=64 "$@" >/dev/null
+  for run in "$output/$preset/$model"/*/*/; do
+    python "$here/../scrub.py" "$run" "$here/runs/${run#"$output/$preset/"}" --scores-only
+  done
 }
 
-all_tasks() {
+with_remedies() {
   # A settings file's variant is named after the file.
+  mkdir -p "$output"
   cp "$here/../remedies/SmolLM2-$1-Instruct/settings.json" "$output/loop_tuned.json"
-  suite "$1" "$2" --confirm-run-unsafe-code \
+  measure "$@" --confirm-run-unsafe-code \
     --variants "baseline,log,$output/loop_tuned.json,$here/SmolLM2-$1-Instruct.yaml"
 }
 
-all_tasks 135M float32
-all_tasks 360M bfloat16
-suite 1.7B bfloat16 --tasks repetition --variants baseline,log,loop,frequency_penalty
+for size in "$@"; do
+  case $size in
+    135M) with_remedies 135M small ;;
+    360M)
+      with_remedies 360M small \
+        --tasks repetition,loops_open,copy_fidelity,arc_challenge,humaneval_plus_evalplus
+      with_remedies 360M quick --tasks wikitext,mmlu_pro
+      ;;
+    1.7B) measure 1.7B quick --tasks repetition --variants baseline,log ;;
+    *) echo "Unknown size $size. Choose from 135M, 360M and 1.7B." >&2; exit 2 ;;
+  esac
+done
 
-ihtox report "$output" -o "$here" --no-samples >/dev/null
+ihtox report "$here/runs" -o "$here" --no-samples >/dev/null
 python "$here/overview.py"
-python "$here/../scrub.py" "$output" "$here/runs" --scores-only
