@@ -14,6 +14,7 @@ def variant_names(runs: Sequence[Run]) -> list[str]:
         lambda run: run.source.dtype or "",
         lambda run: run.source.suite_folder.name if run.source.suite_folder else "",
         lambda run: run.path.absolute().name if run.path.is_dir() else "",
+        _preset,
         lambda run: run.source.path.absolute().parent.name,
         _time,
         numbers.__getitem__,
@@ -45,6 +46,11 @@ def _plain_name(run: Run) -> str:
         changed["heads"] = f"{heads[0]} and {len(heads) - 1} more"
     settings = (changed | run.source.decoding_arguments).items()
     return ", ".join([*names, *(f"{key}={value}" for key, value in settings)])
+
+
+def _preset(run: Run) -> str:
+    unit = run.source.content.config.ihtox_suite
+    return (unit and unit.preset) or ""
 
 
 def _time(run: Run) -> str:

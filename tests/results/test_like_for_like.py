@@ -163,3 +163,12 @@ def test_two_suite_folders_of_one_model_keep_their_own_rows_and_baselines(tmp_pa
     changes = {row["variant"]: [r["change"] for r in row["results"]] for row in rows}
     assert changes.keys() == {"baseline (one)", "baseline (two)", "log (one)", "log (two)"}
     assert changes["log (one)"] + changes["log (two)"] == pytest.approx([0.1] * 4)
+
+
+def test_copies_of_two_presets_are_named_after_them(tmp_path):
+    for preset, task in (("small", "x"), ("small", "y"), ("quick", "z")):
+        config = {"ihtox_suite": {"variant": "baseline", "preset": preset}}
+        write_run(tmp_path / task, {task: passes(20, 100)}, config=config)
+    rows = build_leaderboard([tmp_path]).to_dict()["rows"]
+    tasks = {row["variant"]: {cell["task"] for cell in row["results"]} for row in rows}
+    assert tasks == {"baseline (small)": {"x", "y"}, "baseline (quick)": {"z"}}
