@@ -9,7 +9,7 @@ run: $(READY)
 
 # Most models here are tiny, so two processes with one thread each beat one with two.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -102,7 +102,7 @@ def test_the_task_needs_confirmation(tmp_path):
 
 def test_without_evalplus_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "evalplus.eval", None)
-    with pytest.raises(InputError, match=r"pip install '\.\[code\]'"):
+    with pytest.raises(InputError, match=r"extra `code`, or run: pip install evalplus==0\.3\.1"):
         run_task(Scripted(pytest.fail), TASK)
 
 
