@@ -35,7 +35,7 @@ def test_every_way_of_saving_gives_the_same_text(saved, encoding, ending, pack):
         ("ok\ncafé\n".encode("cp1252"), "line 2: byte 0xe9 is not UTF-8"),
         (b"first line\nsecond\0line\n", "line 2: a NUL byte"),
         (b"PK\x03\x04rest", "zip archive or a spreadsheet"),
-        (gzip.compress(TEXT.encode())[:-12], "unfinished gzip"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-12], "unfinished gzip"),
         (TEXT.encode("utf-16")[:-1], "not valid UTF-16"),
     ],
 )
