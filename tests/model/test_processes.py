@@ -2,13 +2,25 @@
 
 import json
 import os
+import runpy
 import socket
 import subprocess
 import sys
 
 import pytest
-from lm_eval.__main__ import cli_evaluate
 
+# The lm_eval command without its index of stock tasks, which takes longer than the evaluation.
+LM_EVAL = """
+from functools import partialmethod
+from unittest.mock import patch
+
+from lm_eval.__main__ import cli_evaluate
+from lm_eval.tasks import TaskManager
+
+ours_only = partialmethod(TaskManager.__init__, include_defaults=False)
+with patch.object(TaskManager, "__init__", ours_only):
+    cli_evaluate()
+"""
 SCORING_TASK = """
 task: {kind}
 output_type: {kind}
@@ -46,8 +58,10 @@ def test_two_processes_give_the_results_of_one(checkpoint, tmp_path, monkeypatch
         *("--include_path", str(tmp_path), "--limit", "3"),
         *("--tasks", "repetition_16,loglikelihood,loglikelihood_rolling"),
     ]
+    command = tmp_path / "command.py"
+    command.write_text(LM_EVAL)
     monkeypatch.setattr(sys, "argv", ["lm_eval", *arguments, "--output_path", f"{tmp_path}/one"])
-    cli_evaluate()
+    runpy.run_path(str(command))
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -56,7 +70,7 @@ def test_two_processes_give_the_results_of_one(checkpoint, tmp_path, monkeypatch
         *("--multi_gpu", "--num_processes", "2", "--main_process_port", str(port)),
     ]
     process = subprocess.run(
-        [*launch, "-m", "lm_eval", *arguments, "--output_path", tmp_path / "two"],
+        [*launch, command, *arguments, "--output_path", tmp_path / "two"],
         env=os.environ | {"IHTOX_CACHE_DIR": str(tmp_path / "cache"), "LMEVAL_LOG_LEVEL": "INFO"},
         capture_output=True,
         text=True,
