@@ -70,10 +70,7 @@ def overview(board: dict[str, Any]) -> bytes:
     figure = Figure(figsize=(11, 3.8), layout="constrained")
     grid = figure.subplots(len(_MODELS), len(_PANELS), sharex="col", sharey=True, squeeze=False)
     for size, line in zip(_MODELS, grid, strict=True):
-        rows: dict[str, list[dict[str, Any]]] = {variant: [] for variant in _VARIANTS}
-        for row in board["rows"]:
-            if size in row["model"]:  # a variant has a row for each preset, as in "log (quick)"
-                rows[row["variant"].split()[0]] += row["results"]
+        rows = {row["variant"]: row["results"] for row in board["rows"] if size in row["model"]}
         for panel, axes in zip(_PANELS, line, strict=True):
             heading = f"{panel.title}\n" if size == _MODELS[0] else ""
             axes.set_title(f"{heading}n = {_draw(axes, panel, rows)}")

@@ -34,8 +34,8 @@ for size in "$@"; do
   case $size in
     135M) with_remedies 135M small ;;
     360M)
-      with_remedies 360M small --tasks repetition,loops_open,copy_fidelity,arc_challenge
-      with_remedies 360M quick --tasks wikitext,mmlu_pro,humaneval_plus_evalplus
+      with_remedies 360M small \
+        --tasks repetition,loops_open,copy_fidelity,wikitext,arc_challenge,mmlu_pro,humaneval_plus_evalplus
       ;;
     1.7B) measure 1.7B quick --tasks repetition --variants baseline,log ;;
     *) echo "Unknown size $size. Choose from 135M, 360M and 1.7B." >&2; exit 2 ;;
