@@ -1,0 +1,47 @@
+"""One answer of a model, whichever engine made it or log kept it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Ending(StrEnum):
+    """Why a reply ended. Every provider's own words map to these."""
+
+    STOP = "stop"  # by itself: an end token, a stop string or a tool call
+    LENGTH = "length"  # the token budget or the context ran out
+    ERROR = "error"  # the request failed, so this is no answer
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: str
+    """As the model wrote them, or as JSON where only the parsed form was kept."""
+    result: str | None = None
+    """What the tool answered, where a conversation holds it."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a model wrote in one turn, and why it ended."""
+
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    ending: Ending = Ending.UNKNOWN
+    error: str | None = None
+    """The cause, if the ending is ERROR."""
+    prompt_tokens: int | None = None
+    tokens: int | None = None
+    """Those that the model generated, reasoning included."""
+
+    @property
+    def failed(self) -> bool:
+        return self.ending is Ending.ERROR
+
+    @property
+    def whole_text(self) -> str:
+        """All that the model wrote, in the order written: reasoning and tool arguments loop too."""
+        parts = [self.reasoning, self.text, *(call.arguments for call in self.tool_calls)]
+        return "\n".join(filter(None, parts))
