@@ -1,6 +1,7 @@
 """Does a language model loop, why, and what does a fix cost?"""
 
 # Every Python program in the environment imports this file through the .pth hook: keep it light.
+from ihtox_eval._aliases import install_aliases
 from ihtox_eval._registration import register
 
 TYPE_CHECKING = False
@@ -8,6 +9,8 @@ if TYPE_CHECKING:
     from ihtox_eval.descaling.applying import descaled
 
 __all__ = ["descaled", "register"]
+
+install_aliases()
 
 
 def __getattr__(name: str) -> object:
