@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from ihtox_eval.errors import InputError, cause_of
+from ihtox_eval.text.reading import check_not_lfs_pointer
 
 WIKITEXT = "EleutherAI/wikitext_document_level"
 _HUB_TIMEOUT_SECONDS = 10
@@ -29,6 +30,7 @@ def local_data(name: str, data_dir: Path | None = None) -> Path | None:
         )
     if not (folder / name).exists():
         raise InputError(f"The data folder {folder} has no {name}. {DATA_DIR_REMEDY}")
+    check_not_lfs_pointer(folder / name)
     return folder / name
 
 
@@ -65,6 +67,8 @@ def _link_named_by_content(folder: Path) -> Path:
     target = folder.resolve()
     try:
         files = [(file, file.stat()) for file in sorted(target.rglob("*")) if file.is_file()]
+        for file, _ in files:
+            check_not_lfs_pointer(file)
         state = [target, *((file, stat.st_size, stat.st_mtime_ns) for file, stat in files)]
         name = f"{folder.name}-{hashlib.sha256(repr(state).encode()).hexdigest()[:16]}"
         link = Path(config.HF_DATASETS_CACHE, "ihtox-links", name).absolute()

@@ -9,7 +9,7 @@ import pytest
 from benchmark_data import arc_row, write_rows, write_tiny_data
 from huggingface_hub import constants
 
-from ihtox_eval.data import dataset_source
+from ihtox_eval.data import dataset_source, local_data
 from ihtox_eval.errors import InputError
 
 ID = "someone/QuizSet"
@@ -52,6 +52,15 @@ def test_a_named_folder_must_hold_the_data(tmp_path):
         dataset_source(ID, tmp_path)
     with pytest.raises(InputError, match="does not exist"):
         dataset_source(ID, tmp_path / "typo")
+
+
+def test_a_git_lfs_pointer_among_the_data_is_named(tmp_path):
+    name = f"{ID}/data/test.parquet"
+    (tmp_path / name).parent.mkdir(parents=True)
+    (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\nsize 5\n")
+    for find, wanted in [(dataset_source, ID), (local_data, name)]:
+        with pytest.raises(InputError, match=r"test\.parquet is a Git LFS pointer"):
+            find(wanted, tmp_path)
 
 
 def test_an_unreachable_hub_names_the_option():

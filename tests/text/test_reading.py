@@ -1,13 +1,19 @@
 import gzip
+import io
+import random
+import sys
+import tracemalloc
+from pathlib import Path
 
 import pytest
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.text import reading
-from ihtox_eval.text.reading import read_lines, read_text
+from ihtox_eval.text.reading import check_not_lfs_pointer, open_text, read_lines, read_text
 from ihtox_eval.text.wordlists import read_word_list, write_word_list
 
 TEXT = "café au lait\n\nsecond line 我\u2028still\n" * 20
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{64 * 'a'}\nsize 925932\n"
 
 
 @pytest.fixture
@@ -32,16 +38,94 @@ def test_every_way_of_saving_gives_the_same_text(saved, encoding, ending, pack):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("ok\ncafé\n".encode("cp1252"), "line 2: byte 0xe9 is not UTF-8"),
+        ("naïve\n".encode() + "café\n".encode("cp1252"), "line 2: byte 0xe9 is not UTF-8"),
+        ("naïve\ncut 我".encode()[:-1], "line 2: byte 0xe6 is not UTF-8"),
+        ("ok\nкак дела\nпривет мир\n".encode("cp1251"), "line 2: byte 0xea is not UTF-8"),
+        ("你好世界，今天天气很好\n".encode("gbk"), "line 1: byte .* another encoding"),
+        (POINTER, "Git LFS pointer.*git lfs pull"),
         (b"first line\nsecond\0line\n", "line 2: a NUL byte"),
         (b"PK\x03\x04rest", "zip archive or a spreadsheet"),
         (gzip.compress(TEXT.encode(), mtime=0)[:-12], "unfinished gzip"),
-        (TEXT.encode("utf-16")[:-1], "not valid UTF-16"),
+        (TEXT.encode("utf-16")[:-1], "damaged"),
     ],
 )
 def test_unreadable_files_name_the_cause(saved, content, cause):
     with pytest.raises(InputError, match=f"file.txt.*{cause}"):
         read_text(saved(content))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["é", "€5", "café\n", "été\nça\nà\noù\n", "it’s – ok…", "„groß“", "« café\u00a0»", "ÉTÉ,3"],
+)
+def test_windows_1252_reads_however_short(saved, text):
+    assert read_text(saved(text.encode("cp1252"))) == text
+
+
+def test_utf_8_is_never_misread_however_disorderly(saved):
+    draw = random.Random(0)
+    pieces = [*"aZ é€ß“Ã©я我😀\u200b\x1b\x07\ufffd\n?{", "charset=cp1252 "]
+    for _ in range(300):
+        text = "".join(draw.choices(draw.sample(pieces, 3), k=draw.choice([1, 2, 5, 40])))
+        assert read_text(saved(text)) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("start", ["ab", "abc", "abcd", "abcde"])
+def test_the_sample_may_end_inside_a_character(saved, monkeypatch, encoding, start):
+    monkeypatch.setattr(reading, "_BLOCK", 32)
+    assert read_text(saved((start + "😀" * 40).encode(encoding))) == start + "😀" * 40
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "cause"),
+    [
+        ("utf-8", "é".encode("cp1252"), "line 41: byte 0xe9 is not UTF-8"),
+        ("cp1252", "é".encode(), "line 41: UTF-8 follows Windows-1252"),
+        ("cp1252", b"\x81", "line 41: byte 0x81 is not Windows-1252"),
+        ("utf-16", b"\0", "line 41: byte 0x00 is not UTF-16"),
+    ],
+)
+def test_bytes_that_do_not_fit_after_the_sample_are_refused(saved, monkeypatch, early, late, cause):
+    monkeypatch.setattr(reading, "_BLOCK", 32)
+    path = saved(("café\n" * 40).encode(early) + late)
+    with pytest.raises(InputError, match=cause):
+        list(read_lines(path, 100))
+    with pytest.raises(InputError, match=cause), open_text(path) as stream:
+        list(iter(lambda: stream.read(7), ""))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_anywhere(saved, monkeypatch, encoding):
+    monkeypatch.setattr(reading, "_BLOCK", 32)
+    for text in ("a" * length + "€ é\n" * 2 + "b" * 70 for length in range(100)):
+        assert read_text(saved(text.encode(encoding))) == text
+
+
+def test_gzip_on_standard_input_reads_and_leaves_it_open(monkeypatch):
+    packed = gzip.compress("café\r\n".encode("cp1252"))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(packed)))
+    with open_text(Path("-")) as stream:
+        assert list(stream) == ["café\n"]
+    assert not sys.stdin.closed
+
+
+def test_a_long_line_is_skipped_in_flat_memory_and_keeps_the_numbering(saved):
+    path = saved(gzip.compress(b"one\n" + b"x" * 30_000_000 + b"\nthree\n" + b"y" * 11, 1))
+    skipped = []
+    tracemalloc.start()
+    lines = list(read_lines(path, 10, skipped.append))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (lines, skipped) == (["one\n", "\n", "three\n", "\n"], [2, 4])
+    assert peak < 1_000_000
+
+
+def test_only_a_pointer_fails_the_check_for_pointers(saved, tmp_path):
+    for path in (tmp_path, tmp_path / "missing", saved(b"\0weights")):
+        check_not_lfs_pointer(path)
+    with pytest.raises(InputError, match=r"file\.txt is a Git LFS pointer"):
+        check_not_lfs_pointer(saved(POINTER))
 
 
 def test_a_missing_file_or_a_folder_is_bad_input(tmp_path):
