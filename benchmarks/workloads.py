@@ -10,8 +10,8 @@ from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 
 from ihtox_eval.data import dataset_source
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.model_wrappers.descaled import DescaledLM
+from ihtox_eval.remedies.variant import Variant
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _HUB_IDS = {"arc_challenge": "allenai/ai2_arc", "mmlu_pro_computer_science": "TIGER-Lab/MMLU-Pro"}

@@ -10,7 +10,11 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-MOVED: dict[str, str] = {}
+MOVED = {
+    "descaling.penalties": "remedies.penalties",
+    "descaling.settings": "remedies.settings",
+    "descaling.variant": "remedies.variant",
+}
 """Old name: new name, both below `ihtox_eval`. A package that is gone has "" as its new name."""
 
 _ROOT = "ihtox_eval."

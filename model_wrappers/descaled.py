@@ -14,14 +14,14 @@ from tqdm import tqdm
 from ihtox_eval.descaling.decoding import decode
 from ihtox_eval.descaling.following import following_generate
 from ihtox_eval.descaling.hooks import Descaled, descale
-from ihtox_eval.descaling.penalties import Penalties
 from ihtox_eval.descaling.scoring import score
-from ihtox_eval.descaling.settings import resolve_variant, warn_of_other_weights
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads.anatomy import Anatomy, check_supported
 from ihtox_eval.heads.names import Head
 from ihtox_eval.heads.selection import select_heads
+from ihtox_eval.remedies.penalties import Penalties
+from ihtox_eval.remedies.settings import resolve_variant, warn_of_other_weights
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.cutting import cut_at_first_loop
 
 from . import generation

@@ -8,7 +8,7 @@ import torch
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
 from ihtox_eval.descaling.clocks import Clock
-from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.remedies.variant import Variant
 
 
 def scored_tokens(lm: Any, texts: Sequence[str]) -> list[tuple[list[int], list[int]]]:

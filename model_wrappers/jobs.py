@@ -11,8 +11,8 @@ from lm_eval.models.utils import (
 )
 
 from ihtox_eval.descaling.decoding import Job
-from ihtox_eval.descaling.penalties import Penalties
 from ihtox_eval.errors import InputError
+from ihtox_eval.remedies.penalties import Penalties
 
 from .generation import stop_rule
 

@@ -21,10 +21,7 @@ def command(
     ] = "failures",
     methods: Annotated[
         str,
-        typer.Option(
-            help="Comma-separated: descaling, repetition_penalty, no_repeat_ngram, "
-            "frequency_penalty, dry; or all."
-        ),
+        typer.Option(help="Comma-separated remedies, such as descaling and dry; or all."),
     ] = "descaling",
     trials: Annotated[int, typer.Option(help="For each method.")] = 8,
     max_perplexity_rise: Annotated[float, typer.Option(help="On WikiText, as a share.")] = 0.01,

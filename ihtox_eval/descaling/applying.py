@@ -7,11 +7,11 @@ from os import PathLike
 from typing import Any
 
 from ihtox_eval.descaling.following import following_generate
-from ihtox_eval.descaling.settings import resolve_variant, warn_of_other_weights
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads.anatomy import Anatomy
 from ihtox_eval.heads.selection import select_heads
+from ihtox_eval.remedies.settings import resolve_variant, warn_of_other_weights
+from ihtox_eval.remedies.variant import Variant
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.remedies.variant import Variant
 
 PHRASE = 2
 """A token is a repeat if the output has already said the phrase of this length that it ends."""

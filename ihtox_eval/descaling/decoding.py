@@ -14,9 +14,9 @@ from torch import Tensor
 from ihtox_eval.descaling.clocks import Clock
 from ihtox_eval.descaling.guessing import History
 from ihtox_eval.descaling.hooks import Descaled
-from ihtox_eval.descaling.penalties import Penalties
 from ihtox_eval.forward.packed import forward, logits_in_chunks
 from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
+from ihtox_eval.remedies.penalties import Penalties
 
 # Rows share a pass's tokens equally. Short spans waste less on wrong guesses and masked attention.
 _PASS_TOKENS = 1024

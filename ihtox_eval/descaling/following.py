@@ -11,11 +11,11 @@ from transformers import LogitsProcessorList
 
 from ihtox_eval.descaling.clocks import Clock
 from ihtox_eval.descaling.hooks import descale
-from ihtox_eval.descaling.penalties import Penalties
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads.anatomy import Anatomy
 from ihtox_eval.heads.names import Head
+from ihtox_eval.remedies.penalties import Penalties
+from ihtox_eval.remedies.variant import Variant
 
 
 class _Rows:

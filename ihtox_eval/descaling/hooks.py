@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.heads.anatomy import Anatomy
 from ihtox_eval.heads.names import Head
+from ihtox_eval.remedies.variant import Variant
 
 
 class Descaled:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.runs import Run
 from ihtox_eval.results.source import TIME_STAMP
 

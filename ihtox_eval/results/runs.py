@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ihtox_eval.descaling.variant import TEXT_REMEDIES
 from ihtox_eval.errors import InputError
+from ihtox_eval.remedies.variant import TEXT_SETTINGS
 from ihtox_eval.results.entries import Entry, read_entries
 from ihtox_eval.results.model_arguments import SPEED
 from ihtox_eval.results.source import TIME_STAMP, Settings, Source, read_source
@@ -43,7 +43,7 @@ class Run:
     @property
     def edits_generation(self) -> bool:
         """Whether it has a penalty or a cut, and so no log-likelihoods of its own."""
-        return any(name in self.variant for name in TEXT_REMEDIES)
+        return any(name in self.variant for name in TEXT_SETTINGS)
 
     @cached_property
     def entries(self) -> dict[str, Entry]:

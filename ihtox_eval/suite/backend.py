@@ -12,11 +12,11 @@ from typing import Any
 from lm_eval.models.huggingface import HFLM
 
 from ihtox_eval._registration import MODEL_NAME
-from ihtox_eval.descaling.settings import warn_of_other_weights
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.loading import default_device, load_model, model_class
 from ihtox_eval.messages import say
+from ihtox_eval.remedies.settings import warn_of_other_weights
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.presets import PERPLEXITY_WINDOW
 from ihtox_eval.suite.variants import settings_files
 

@@ -15,9 +15,9 @@ from lm_eval.loggers.utils import add_env_info
 from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.costs.code_problems import problems_file
 from ihtox_eval.data import dataset_source
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.messages import say
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.report import Leaderboard, write_report
 from ihtox_eval.suite.backend import Backend, check_backend
 from ihtox_eval.suite.folder import SuiteFolder, open_folder

@@ -15,8 +15,8 @@ from lm_eval.loggers import EvaluationTracker
 from lm_eval.loggers.utils import add_tokenizer_info
 
 from ihtox_eval.data import dataset_source
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import CODE_TASK, Unit
 from ihtox_eval.suite.subsets import allocate, stratified

@@ -7,25 +7,15 @@ from typing import Any
 
 import yaml
 
-from ihtox_eval.descaling.settings import resolve_variant
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
+from ihtox_eval.remedies import REMEDIES
+from ihtox_eval.remedies.base import Values
+from ihtox_eval.remedies.settings import resolve_variant
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.reading import read_text
 
-BUILT_IN: dict[str, dict[str, Any]] = {
-    "baseline": {"schedule": "none"},
-    "log": {"schedule": "log"},
-    "linear": {"schedule": "linear"},
-    "constant": {"schedule": "constant"},
-    "random": {"heads": "random"},
-    "loop": {"clock": "loop"},
-    "loop_random": {"clock": "loop", "heads": "random"},
-    # The rivals, at their usual settings.
-    "repetition_penalty": {"repetition_penalty": 1.2},
-    "no_repeat_ngram": {"no_repeat_ngram_size": 4},
-    "frequency_penalty": {"frequency_penalty": 0.5},
-    "dry": {"dry_multiplier": 0.8},
-    "cut": {"cut": True},
+BUILT_IN: dict[str, Values] = {"baseline": {"schedule": "none"}} | {
+    name: values for remedy in REMEDIES.values() for name, values in remedy.built_in.items()
 }
 _EXAMPLE = "Write one variant a line, such as `gentle: {schedule: log, c: 4}`."
 
@@ -96,7 +86,18 @@ def _parse(settings: dict[str, Any]) -> Variant:
 
 
 class _Loader(yaml.SafeLoader):
-    """Keys stay as they were typed (`off`, `010`), and a repeated key is an error."""
+    """Keys stay as typed, and one that is repeated is an error. Values are decimals or text.
+
+    YAML itself reads `010` as 8, `1:30` as 90 and `yes` as true, which then counts as 1.
+    """
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        None: [
+            ("tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")),
+            ("tag:yaml.org,2002:null", re.compile(r"(~|null|Null|NULL|)$")),
+            ("tag:yaml.org,2002:merge", re.compile(r"<<$")),
+        ]
+    }
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -116,7 +117,7 @@ def _read_mapping(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: bad YAML ({error.problem}). {_EXAMPLE}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:  # ValueError: a bad date
+    except (yaml.YAMLError, ValueError, RecursionError) as error:  # ValueError: `!!int x`
         raise InputError(f"{path}: bad YAML ({str(error).splitlines()[0]}). {_EXAMPLE}") from None
     if not document or not isinstance(document, dict):
         raise InputError(f"{path} holds no variants. {_EXAMPLE}")

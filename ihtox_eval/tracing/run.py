@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from ihtox_eval._registration import MODEL_NAME
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.files import check_writable, write_atomic
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend, check_backend
 from ihtox_eval.suite.run import check_data, quiet_libraries
 from ihtox_eval.suite.units import LoadedUnit

@@ -11,12 +11,12 @@ from tqdm import tqdm
 
 from ihtox_eval.descaling.decoding import Job, decode
 from ihtox_eval.descaling.hooks import Descaled, descale
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads.anatomy import Anatomy
 from ihtox_eval.heads.detection import identify
 from ihtox_eval.heads.names import Head
 from ihtox_eval.heads.selection import random_control, select_heads
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.tracing.replay import replay
 from ihtox_eval.tracing.tracefile import DocumentTrace, Ratios, Series, Settings, TraceFile

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.tuning.outcomes import Budget, Outcome
 
 FORMAT_VERSION = 1

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ihtox_eval._registration import MODEL_NAME
-from ihtox_eval.descaling.settings import write_settings
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.files import write_atomic
 from ihtox_eval.messages import say
+from ihtox_eval.remedies.settings import write_settings
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.report import write_report
 from ihtox_eval.results.runs import Run, load_run
 from ihtox_eval.suite.backend import Backend, check_backend

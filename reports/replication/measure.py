@@ -19,7 +19,6 @@ from records import HEADS, HERE, LADDER, RESULTS, Scores, scores_file, trace_fil
 from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.descaling.decoding import Job, decode
 from ihtox_eval.descaling.hooks import descale
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.files import write_atomic
 from ihtox_eval.heads.anatomy import Anatomy
 from ihtox_eval.heads.headfile import HeadFile
@@ -27,6 +26,7 @@ from ihtox_eval.heads.headfile import Settings as DetectionSettings
 from ihtox_eval.heads.names import parse_heads
 from ihtox_eval.heads.selection import detect_once, random_control
 from ihtox_eval.messages import say
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import choose_units
 from ihtox_eval.suite.run import quiet_libraries

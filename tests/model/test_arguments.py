@@ -16,11 +16,11 @@ from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 from ihtox_eval.descaling.clocks import Clock
 from ihtox_eval.descaling.hooks import descale
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads.anatomy import Anatomy
 from ihtox_eval.heads.names import Head
 from ihtox_eval.model_wrappers.descaled import DescaledLM
+from ihtox_eval.remedies.variant import Variant
 
 
 def test_the_clock_starts_at_the_prompts_last_position():

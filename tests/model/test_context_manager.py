@@ -7,9 +7,9 @@ from harness import HEADS, PROMPTS, generate, ours
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, pipeline
 
 from ihtox_eval import descaled
-from ihtox_eval.descaling.settings import resolve_variant, write_settings
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
+from ihtox_eval.remedies.settings import resolve_variant, write_settings
+from ihtox_eval.remedies.variant import Variant
 
 GATE = {"clock": "loop", "trigger": 2, "heads": HEADS}
 

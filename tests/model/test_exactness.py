@@ -5,7 +5,7 @@ import torch
 from harness import HEADS, PAIRS, PROMPTS, generate, likelihoods, ours, rolling, stock
 from reference import SCHEDULES, ScaledWeights
 
-from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.remedies.variant import Variant
 
 TEXT = "A text that takes several windows to score, and more than one sliding window."
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -10,8 +10,8 @@ from reference import ScaledWeights, loop_times
 
 from ihtox_eval.descaling import clocks
 from ihtox_eval.descaling.clocks import Clock
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
+from ihtox_eval.remedies.variant import Variant
 
 GATE = {"clock": "loop", "schedule": "linear", "trigger": 2}
 LOOPING = " so it goes," * 4 + " and then, unlike all before, the end"

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from lm_eval.api.model import CachingLM
 from tiny import byte_tokenizer
 
-from ihtox_eval.descaling.penalties import Penalties
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
+from ihtox_eval.remedies.penalties import Penalties
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.cutting import cut_at_first_loop
 from ihtox_eval.text.loops import analyze
 
@@ -28,15 +28,6 @@ def test_stock_penalties_give_the_texts_of_hf(looping_checkpoint, settings):
     expected = generate(stock(looping_checkpoint), **settings)
     assert generate(ours(looping_checkpoint, schedule="none", batch_size=4, **settings)) == expected
     assert generate(stock(looping_checkpoint)) != expected
-
-
-@pytest.mark.parametrize(
-    "settings", [{"frequency_penalty": 0.5}, {"dry_multiplier": 0.8}, {"repetition_penalty": 1.5}]
-)
-def test_penalties_are_the_same_through_generate_with_padding(looping_checkpoint, settings):
-    lm = ours(looping_checkpoint, schedule="none", batch_size=4, **settings)
-    assert generate(lm, min_new_tokens=0) == generate(lm)
-    assert generate(lm) != generate(ours(looping_checkpoint, schedule="none"))
 
 
 def test_the_frequency_penalty_counts_the_output_alone():

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ihtox_eval.descaling.variant import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.messages import say
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.presets import choose_units
 from ihtox_eval.suite.progress import Progress
 from ihtox_eval.suite.subsets import allocate, stratified
@@ -55,7 +55,10 @@ def test_a_file_adds_variants_under_the_names_as_typed(tmp_path, encoding):
         ("a: {c: 1}\na: {c: 2}", "line 2.*'a' twice"),
         ("a: {c: 1, c: 2}", "'c' twice"),
         ("a: {c: [", "bad YAML"),
-        ("a: {c: 2026-13-45}", "bad YAML"),
+        ("a: {c: 2026-13-45}", "c='2026-13-45'"),
+        ("a: {scale: yes}", "scale='yes'"),
+        ("a: {clock: loop, trigger: 1:30}", "trigger='1:30'"),
+        ("a: {c: !!int x}", "bad YAML"),
         ("a: !!python/name:os.getcwd", "bad YAML"),
         ("../up: {}", "cannot name a variant"),
         ("suite.json: {}", "cannot name a variant"),
@@ -65,6 +68,15 @@ def test_a_file_adds_variants_under_the_names_as_typed(tmp_path, encoding):
 def test_a_bad_variant_file_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         from_yaml(tmp_path, text, "log")
+
+
+def test_values_are_read_as_their_setting_takes_them(tmp_path):
+    text = "a: {clock: loop, trigger: 010, heads: no}\nb: {cut: yes}\nc: {cut: off, c: 1e1}"
+    assert from_yaml(tmp_path, text) == {
+        "a": Variant(clock="loop", trigger=10, heads="no"),
+        "b": Variant(cut=True),
+        "c": Variant(c=10),
+    }
 
 
 def test_presets_differ_in_their_ladders_and_share_the_rest():

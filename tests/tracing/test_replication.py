@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 from ihtox_eval._registration import MODEL_NAME
-from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import Unit
 from ihtox_eval.suite.units import LoadedUnit

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ihtox_eval.descaling.variant import Variant
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.intervals import paired_ratio_interval
 from ihtox_eval.suite.presets import choose_units, tuning_unit
 from ihtox_eval.suite.variants import check_names

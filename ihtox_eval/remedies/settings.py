@@ -8,10 +8,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from ihtox_eval.descaling.variant import DESCALING, Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.files import write_atomic
 from ihtox_eval.heads.names import parse_heads
+from ihtox_eval.remedies.descaling import Descaling
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.reading import read_text
 
 logger = logging.getLogger(__name__)
@@ -58,8 +59,9 @@ def resolve_variant(path: str | PathLike[str] | None, arguments: Mapping[str, An
     if path is None:
         return Variant.parse(arguments)
     stored = _read(path).variant
-    if stored.get("schedule") == "none" and arguments.keys() & {*DESCALING}:
-        stored = {k: v for k, v in stored.items() if k not in DESCALING}  # or it would cancel them
+    names = Descaling.model_fields.keys()
+    if stored.get("schedule") == "none" and arguments.keys() & names:
+        stored = {k: v for k, v in stored.items() if k not in names}  # or it would cancel them
     if "top_percent" in arguments and parse_heads(str({**stored, **arguments}.get("heads"))):
         raise InputError(f"{path} lists its heads, so top_percent has no effect. Add heads=auto.")
     try:

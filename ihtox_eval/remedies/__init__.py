@@ -1,0 +1,13 @@
+"""The remedies for loops, one file each. `REMEDIES` is all that the rest of the package knows."""
+
+from ihtox_eval.remedies.base import Remedy, load
+
+REMEDIES: dict[str, type[Remedy]] = load(
+    # Logits are edited in this order.
+    "descaling",
+    "repetition_penalty",
+    "no_repeat_ngram",
+    "frequency_penalty",
+    "dry",
+    "cut",
+)

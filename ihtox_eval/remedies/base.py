@@ -1,0 +1,112 @@
+"""What a remedy declares, and what it may ask of an engine."""
+
+import importlib
+from collections.abc import Callable, Collection, Mapping, Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from pydantic import BaseModel
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Values = dict[str, Any]
+"""Settings by name, as a user writes them."""
+LogitEdit = Callable[["Tensor", Sequence[int], Sequence[int]], "Tensor"]
+"""From one position's logits, the prompt and the new tokens to the edited logits."""
+
+
+class Ability(StrEnum):
+    """What an engine may be able to do. Each value completes "it cannot ..."."""
+
+    LIKELIHOODS = "give log-likelihoods"
+    HEAD_HOOKS = "scale attention heads"
+    LOGIT_HOOKS = "edit logits"
+    SAMPLING = "sample"
+    CONTINUING = "continue a reply"
+
+
+class Search(NamedTuple):
+    """Where `ihtox tune` starts, and ladders of settings, each from weakest to strongest."""
+
+    start: Values
+    ladders: Sequence[Sequence[Values]]
+
+
+def ladder(name: str, *values: object) -> list[Values]:
+    """A ladder on which one setting takes these values."""
+    return [{name: value} for value in values]
+
+
+class Remedy(BaseModel, frozen=True):
+    """A remedy's fields are its settings. The first turns it on by leaving its default."""
+
+    title: ClassVar[str]
+    summary: ClassVar[str]
+    """One plain sentence."""
+    needs: ClassVar[frozenset[Ability]] = frozenset()
+    built_in: ClassVar[Mapping[str, Values]]
+    """The variants that `--variants` knows by name."""
+    searches: ClassVar[Sequence[Search]] = ()
+    changes_likelihoods: ClassVar[bool] = False
+    """False if it acts on generated text alone, which no log-likelihood would show."""
+
+    @property
+    def is_on(self) -> bool:
+        name, field = next(iter(type(self).model_fields.items()))
+        return bool(getattr(self, name) != field.default)
+
+    def logit_edit(self, tokenizer: Any) -> LogitEdit | None:
+        """What it does to the logits before each new token is chosen."""
+        return None
+
+    def edit_text(self, text: str) -> str:
+        """What it does to a finished reply."""
+        return text
+
+    @classmethod
+    def implied(cls, given: Mapping[str, Any]) -> Values:
+        """The defaults without which one of the `given` settings would be ignored."""
+        return {}
+
+    def check(self, given: Collection[str]) -> None:
+        """Raise ValueError if the settings with the `given` names cannot all take effect."""
+        switch, *others = type(self).model_fields
+        if not self.is_on and (idle := [name for name in others if name in given]):
+            usual = next(iter(self.built_in.values()))[switch]
+            raise ValueError(f"{idle[0]} would have no effect. Add {switch}, such as {usual}")
+
+    def warn(self) -> None:
+        """Log what is allowed but probably not meant."""
+
+    def record(self) -> Values:
+        """What results store. Nothing while it is off, so a new remedy changes no old record."""
+        return dict(self) if self.is_on else {}
+
+    def trial_name(self, method: str) -> str:
+        """A folder name that says the settings which `ihtox tune` varies."""
+        varied = {name for search in self.searches for steps in search.ladders for name in steps[0]}
+        return "-".join([method, *(f"{getattr(self, n):g}" for n in sorted(varied, reverse=True))])
+
+
+def load(*names: str) -> dict[str, type[Remedy]]:
+    """The one Remedy class that each of these modules of this package defines."""
+    modules = {name: importlib.import_module(f"{__package__}.{name}").__name__ for name in names}
+    classes = {remedy.__module__: remedy for remedy in Remedy.__subclasses__()}
+    return {name: classes[module] for name, module in modules.items()}
+
+
+def lowered(logits: "Tensor", amounts: Mapping[int, float]) -> "Tensor":
+    """`logits`, with those of these tokens lowered by these amounts."""
+    edited = logits.clone()
+    edited[list(amounts)] -= logits.new_tensor(list(amounts.values()))
+    return edited
+
+
+def from_processor(processor: Any) -> LogitEdit:
+    """One of transformers' logits processors, which sees the prompt too."""
+    import torch
+
+    return lambda logits, prompt, new: processor(
+        torch.tensor([[*prompt, *new]], device=logits.device), logits[None]
+    )[0]

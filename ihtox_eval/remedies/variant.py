@@ -1,0 +1,113 @@
+"""A variant: the settings of all remedies in one flat value."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, Self, cast
+
+from pydantic import (
+    ConfigDict,
+    ValidationError,
+    create_model,
+    model_serializer,
+    model_validator,
+)
+
+from ihtox_eval.errors import InputError
+from ihtox_eval.remedies import REMEDIES
+from ihtox_eval.remedies.base import Ability, Remedy, Values
+from ihtox_eval.remedies.descaling import Descaling
+
+TEXT_SETTINGS = {n for r in REMEDIES.values() if not r.changes_likelihoods for n in r.model_fields}
+"""The settings of the remedies that act on generated text alone."""
+_FIELDS: Values = {
+    name: (field.annotation, field)
+    for remedy in REMEDIES.values()
+    for name, field in remedy.model_fields.items()
+}
+_CONFIG = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+_AllSettings: Any = create_model("AllSettings", __config__=_CONFIG, **_FIELDS)
+
+
+class Variant(_AllSettings):  # type: ignore[misc]
+    """Takes the settings of any remedies by name. With none, it is the paper's method."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _imply(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        for name, value in given.items():
+            if isinstance(value, bool) and name in _FIELDS and _FIELDS[name][0] is not bool:
+                raise ValueError(f"{name} cannot be {value}")  # pydantic would read it as 0 or 1
+        # Another remedy, given alone, is meant in place of the paper's method.
+        alone = given and given.keys().isdisjoint(Descaling.model_fields)
+        implied: Values = {"schedule": "none"} if alone else {}
+        for remedy in REMEDIES.values():
+            implied |= remedy.implied(given)
+        return implied | given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for remedy in _split(self).values():
+            remedy.check(self.model_fields_set)
+        return self
+
+    @model_serializer
+    def _record(self) -> Values:
+        return {k: v for remedy in _split(self).values() for k, v in remedy.record().items()}
+
+    @classmethod
+    def parse(cls, settings: Mapping[str, Any]) -> Self:
+        """Build a variant from a user's settings, or raise an InputError that names the bad one."""
+        try:
+            variant: Self = cls.model_validate(dict(settings))
+        except ValidationError as error:
+            raise InputError.from_validation("Bad setting", error) from None
+        for remedy in variant.remedies.values():
+            remedy.warn()
+        return variant
+
+    @property
+    def remedies(self) -> dict[str, Remedy]:
+        """Those that are on, by name."""
+        return {name: remedy for name, remedy in _split(self).items() if remedy.is_on}
+
+    @property
+    def descaling(self) -> Descaling:
+        return cast(Descaling, _split(self)["descaling"])
+
+    @property
+    def needs(self) -> frozenset[Ability]:
+        """What an engine must be able to do to run it."""
+        return frozenset(need for remedy in self.remedies.values() for need in remedy.needs)
+
+    @property
+    def has_likelihoods(self) -> bool:
+        """Penalties and cuts act on generated text alone, so a score would not reflect them."""
+        return all(remedy.changes_likelihoods for remedy in self.remedies.values())
+
+    @property
+    def is_untouched(self) -> bool:
+        return not self.remedies
+
+    @property
+    def penalizes(self) -> bool:
+        return Ability.LOGIT_HOOKS in self.needs
+
+    @property
+    def is_gated(self) -> bool:
+        """The released name of `descaling.waits_for_loops`."""
+        return self.descaling.waits_for_loops
+
+    def factor(self, t: int) -> float:
+        """The descaled heads' factor at time t, counted from 1."""
+        return self.descaling.factor(t)
+
+    def edit_text(self, text: str) -> str:
+        """A finished reply, as the remedies leave it."""
+        return functools.reduce(lambda text, r: r.edit_text(text), self.remedies.values(), text)
+
+
+@functools.lru_cache(maxsize=64)
+def _split(variant: Variant) -> dict[str, Remedy]:
+    return {name: remedy.model_construct(**dict(variant)) for name, remedy in REMEDIES.items()}
