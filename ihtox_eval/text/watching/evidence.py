@@ -1,0 +1,102 @@
+"""How much repetition each rule needs before it calls a reply stuck.
+
+Every stuck rate rests on this table and on the rules that read it. A change makes old and new
+results incomparable: raise the version of each task that reports `stuck_rate`.
+"""
+
+import re
+from math import inf
+from typing import NamedTuple
+
+from ihtox_eval.text.echoes import WIDE
+from ihtox_eval.text.watching.verdict import Kind
+
+
+class Need(NamedTuple):
+    """The least width and number of copies, the first copy included."""
+
+    width: float
+    copies: float
+
+    def met(self, stretch: str, period: int) -> bool:
+        return len(stretch) >= self.copies * period and width(stretch) >= self.width
+
+
+class Evidence(NamedTuple):
+    """What each rule needs at one kind of moment."""
+
+    words: Need
+    filler: Need
+    """Boards, blank forms and rules are ordinary text for much longer than repeated words are."""
+    large_filler: Need
+    rising: Need
+    near: Need
+    enumeration: Need
+    may_have_recovered: bool = True
+    """Whether a few new words at the very end clear the reply."""
+
+
+NEVER = Need(inf, inf)
+CUT_OFF = Evidence(
+    words=Need(100, 2),
+    filler=Need(120, 24),
+    large_filler=Need(2000, 3),
+    rising=Need(200, 5),
+    near=Need(400, 3),
+    enumeration=Need(2000, 6),
+    may_have_recovered=False,
+)
+UNKNOWN_ENDING = Evidence(
+    words=Need(100, 2.2),
+    filler=Need(200, 40),
+    large_filler=Need(3000, 3),
+    rising=Need(300, 6),
+    near=Need(400, 3),
+    enumeration=Need(2000, 6),
+)
+STREAMING = Evidence(
+    words=Need(300, 3),
+    filler=Need(600, 128),
+    large_filler=Need(8000, 3),
+    rising=Need(800, 10),
+    near=Need(1500, 4),
+    enumeration=Need(3000, 8),
+)
+STOPPED = Evidence(
+    words=Need(2000, 5),
+    filler=Need(4000, 1000),
+    large_filler=NEVER,
+    rising=Need(4000, 50),
+    near=Need(6000, 8),
+    enumeration=NEVER,
+)
+
+
+class Finding(NamedTuple):
+    """A rule's result: the text repeats from `start` to its end."""
+
+    kind: Kind
+    start: int
+    period: int
+    reason: str
+
+
+_WIDE = re.compile(f"[{WIDE}]")
+# Markup, JSON keys, escapes and the words for "nothing here" are a form, not what fills it in.
+_FORM = re.compile(
+    r"""</?\w[^<>]{0,80}>|\\?["'][\w -]{1,40}\\?["']\s*:|\\[nrt]|&nbsp;|\b0x[0-9a-f]+"""
+    r"|\b(?:null|none|nil|nan|true|false|empty|n/a)\b",
+    re.IGNORECASE,
+)
+_CONTENT = re.compile("[^\\W\\d_]|[!?@\ufffd\U0001f000-\U0001faff]")
+
+
+def width(text: str) -> int:
+    """The length of `text`, with CJK characters and emoji counted twice."""
+    return len(text) if text.isascii() else len(text) + len(_WIDE.findall(text))
+
+
+def content(copy: str) -> str:
+    """What is left of `copy` without its form; empty if that is only layout and numbers."""
+    left = _FORM.sub(" ", copy)
+    return left if _CONTENT.search(left) else ""

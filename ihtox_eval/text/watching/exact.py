@@ -1,0 +1,46 @@
+"""Texts that end in the same characters again and again, or in endless white space."""
+
+import re
+
+from ihtox_eval.text.periods import final_runs
+from ihtox_eval.text.watching.evidence import Evidence, Finding, content
+
+MAX_PERIOD = 10_000
+# A budget can end in the middle of a character, which decodes as U+FFFD.
+TRAILING = " \t\r\n\xa0\u3000\ufffd"
+
+_BREAKS = (re.compile(r"\n+|[.!?]\s+|[。！？]|[}\]],\s*"), re.compile(r"[,;]\s*|\s+"))
+
+
+def exact_loop(text: str, evidence: Evidence) -> Finding | None:
+    """The longest verbatim loop that reaches the end of `text`."""
+    stop = len(text.rstrip(TRAILING))
+    if len(text) - stop >= evidence.filler.width:
+        return Finding("exact loop", stop, 1, f"It ends in {len(text) - stop} blank characters.")
+    found = None
+    # Wide characters count twice, so half as many may do.
+    for start, end, period in final_runs(text, stop, int(evidence.words.width) // 2, MAX_PERIOD):
+        stretch = text[start:end]
+        has_words = content(whole_copy(stretch, period))
+        needs = [evidence.words] if has_words else [evidence.filler, evidence.large_filler]
+        if any(need.met(stretch, period) for need in needs):
+            reason = f"It ends in {len(stretch) // period} copies of the same {period} characters."
+            found = Finding("exact loop", copy_start(text, start, period), period, reason)
+    return found
+
+
+def whole_copy(stretch: str, period: int) -> str:
+    """One copy of a periodic stretch, turned so that it begins outside any tag or JSON key."""
+    opening = re.search(r"[<{\n]|,", stretch[:period])
+    at = opening.start() if opening else 0
+    return stretch[at : at + period]
+
+
+def copy_start(text: str, start: int, period: int) -> int:
+    """The first line, sentence or word boundary of a run, so that a copy ends at one too."""
+    if start:
+        for boundary in _BREAKS:
+            for found in boundary.finditer(text, max(start - 2, 0), start + 2 * period):
+                if start <= found.end() < start + period:
+                    return found.end()
+    return start
