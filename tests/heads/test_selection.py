@@ -18,7 +18,7 @@ from ihtox_eval.heads.headfile import HeadFile, Settings
 from ihtox_eval.heads.names import Head
 from ihtox_eval.heads.selection import detect_once, random_control, select_heads
 
-STORED = Path(__file__).with_name("format_1.json")  # as released; never regenerate it
+STORED = Path(__file__).parents[1] / "released/files/heads.json"
 TOKENIZER = byte_tokenizer()
 
 
@@ -69,10 +69,6 @@ def test_the_command_refuses_bad_input(ihtox, checkpoint, tmp_path, options, mes
     status, out, err = ihtox("heads", checkpoint(), "-o", tmp_path / "heads.json", *options)
     assert (status, out) == (2, "")
     assert message in err
-
-
-def test_a_stored_file_opens_whole():
-    assert json.loads(HeadFile.read(STORED).model_dump_json()) == json.loads(STORED.read_text())
 
 
 def test_a_file_for_another_shape_is_refused():

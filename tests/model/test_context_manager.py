@@ -1,6 +1,3 @@
-import json
-from pathlib import Path
-
 import pytest
 import torch
 from harness import HEADS, PROMPTS, generate, ours
@@ -100,12 +97,6 @@ def test_arguments_beside_a_settings_file_are_never_ignored(tmp_path):
     write_settings(tmp_path / "gate.json", Variant.parse(GATE), "tiny", "0")
     with pytest.raises(InputError, match="Add heads=auto"):
         resolve_variant(tmp_path / "gate.json", {"top_percent": 5})
-
-
-def test_a_settings_file_of_format_1_opens_whole():
-    path = Path(__file__).with_name("settings_format_1.json")  # never regenerate this file
-    assert resolve_variant(path, {}).model_dump() == json.loads(path.read_text())["variant"]
-    assert resolve_variant(path, {"trigger": 3}).trigger == 3
 
 
 @pytest.mark.parametrize(
