@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from ihtox_eval.files import write_atomic
-from ihtox_eval.results.model_arguments import SECRET
+from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.results.rows import Row, arguments, read_rows
-from ihtox_eval.results.source import TIME_STAMP, read_source
+from ihtox_eval.results.source import TIME_STAMP, as_arguments, read_source
 
 # What describes this machine or this moment, and not the run.
 _LOCAL_FIELDS = {
@@ -59,8 +59,9 @@ def scores_only(task: str, row: Row) -> Row:
 
 
 def _check_arguments(results: Path) -> None:
-    for name, value in read_source(results).model_arguments.items():
-        if SECRET.fullmatch(name) or str(value).startswith(("/", "~")):
+    config = read_source(results).content.config
+    for name, value in (as_arguments(config.model_args) | as_arguments(config.gen_kwargs)).items():
+        if without_secrets({name: value}) != {name: value} or str(value).startswith(("/", "~")):
             raise SystemExit(f"{results} would publish its model argument {name}.")
 
 

@@ -11,10 +11,8 @@ _LOGISTICS = re.compile(
     r"|offload_folder|gpu_memory_utilization|swap_space|enforce_eager|max_num_seqs|logits_cache"
     r"|low_cpu_mem_usage|cache_dir|local_files_only|trust_remote_code|base_url|timeout|max_retries"
 )
-# These would be printed in a pull-request comment.
-SECRET = re.compile(r"(\w*(auth|hf|access|api)_)?token|\w*(key|secret|password)|\w*headers?")
 _NAMES = {"pretrained", "model", "path", "engine", "revision"}
-_WEIGHTS = re.compile(
+WEIGHTS = re.compile(
     r"subfolder|gguf_file|peft|delta|load_in_\w+|bnb_\w+|llm_int8_\w+|quantization\w*"
     r"|autogptq|gptq\w+"
 )
@@ -40,13 +38,13 @@ def scoring_arguments(source: Source) -> dict[str, str]:
     return {
         name: value
         for name, value in _given(source).items()
-        if name not in known and not any(p.fullmatch(name) for p in (_LOGISTICS, SECRET, _WEIGHTS))
+        if name not in known and not any(p.fullmatch(name) for p in (_LOGISTICS, WEIGHTS))
     }
 
 
 def _weights(source: Source) -> dict[str, str]:
     given = _given(source).items()
-    return {name: value for name, value in given if _WEIGHTS.fullmatch(name) and value != "false"}
+    return {name: value for name, value in given if WEIGHTS.fullmatch(name) and value != "false"}
 
 
 def _given(source: Source) -> dict[str, str]:

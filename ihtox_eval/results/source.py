@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.results.rows import MAX_LINE_CHARACTERS
 from ihtox_eval.text.reading import read_lines
 
@@ -41,7 +42,7 @@ class GateCount(BaseModel):
 
 
 class Descaling(BaseModel):
-    model: str
+    model: str | None = None
     fingerprint: str | None = None
     variant: Settings
     dtype: str | None = None
@@ -97,16 +98,16 @@ class Source:
 
     @property
     def model_arguments(self) -> Settings:
-        return _settings(self.content.config.model_args)
+        return dict(without_secrets(as_arguments(self.content.config.model_args)))
 
     @property
     def decoding_arguments(self) -> Settings:
-        return _settings(self.content.config.gen_kwargs)
+        return dict(without_secrets(as_arguments(self.content.config.gen_kwargs)))
 
     @property
     def model(self) -> str:
         config, given = self.content.config, self.model_arguments
-        if config.ihtox:
+        if config.ihtox and config.ihtox.model:
             return config.ihtox.model
         names = [given[key] for key in ("pretrained", "model", "path", "engine") if given.get(key)]
         # lm-eval makes up a random model_name when the arguments hold none.
@@ -172,7 +173,8 @@ def gated_share(counts: Sequence[GateCount]) -> float | None:
     return sum(count.gated for count in counts) / tokens if tokens else None
 
 
-def _settings(given: str | Settings | None) -> Settings:
+def as_arguments(given: str | Settings | None) -> Settings:
+    """Some releases of lm-eval log arguments as they were typed."""
     if isinstance(given, str):
         pairs = (part.partition("=") for part in given.split(",") if part.strip())
         return {name.strip(): value.strip() for name, _, value in pairs}

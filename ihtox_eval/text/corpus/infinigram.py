@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.files import write_atomic
+from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.text.reading import read_text
 
 PUBLIC_URL = "https://api.infini-gram.io/"
@@ -58,6 +59,8 @@ def infini_gram_counts(
 
     Items with the word AND or OR are left out: the server would count documents that match them.
     """
+    if without_secrets(url) != url:
+        raise InputError("--url holds a password or key, which would be stored. Leave it out.")
     if not url.startswith(("http://", "https://")):
         raise InputError(f"--url is {url!r}. Give an address that starts with http:// or https://.")
     wanted = [word for word in dict.fromkeys(words) if _OPERATORS.isdisjoint(word.split())]

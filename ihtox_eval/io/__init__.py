@@ -1,0 +1,1 @@
+"""Users' files, tables, atomic writes, data sources and HTTP. No torch."""
