@@ -47,7 +47,32 @@ def _add_tasks(module: "ModuleType") -> None:
     module.TaskManager.__init__ = init
 
 
-_AFTER_IMPORT = {"lm_eval.models": _add_model, "lm_eval.tasks.manager": _add_tasks}
+def _add_engines(module: "ModuleType") -> None:
+    """lm-eval never shows a task its model, and ours must know it to be measured rightly."""
+    import functools
+    import inspect
+
+    stock = module.evaluate
+    if hasattr(stock, "adds_ihtox_engines"):
+        return
+
+    @functools.wraps(stock)
+    def evaluate(*args: "Any", **kwargs: "Any") -> "Any":
+        if "ihtox_eval.tasks.base" not in sys.modules:  # no task of ours was loaded
+            return stock(*args, **kwargs)
+        from ihtox_eval.engines.evaluating import evaluate_ours
+
+        return evaluate_ours(stock, **inspect.signature(stock).bind(*args, **kwargs).arguments)
+
+    vars(evaluate)["adds_ihtox_engines"] = True
+    vars(module)["evaluate"] = evaluate
+
+
+_AFTER_IMPORT = {
+    "lm_eval.models": _add_model,
+    "lm_eval.tasks.manager": _add_tasks,
+    "lm_eval.evaluator": _add_engines,
+}
 
 
 class _PostImportFinder:

@@ -1,68 +1,76 @@
 """What our lm-eval tasks have in common."""
 
-import contextlib
-import functools
-from collections.abc import Callable, Mapping, Sized
+import logging
 from typing import Any
 
 from lm_eval.api.task import ConfigurableTask
 
+from ihtox_eval.engines.base import Engine
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.credentials import without_secrets
 
-from .server import Windows, api_windows, is_served, without_empty_stop
+from .backend import describe_backend
+from .server import is_served
+
+logger = logging.getLogger(__name__)
 
 BUDGET_NAMES = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
-
-
-def checkpoint_options(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """The model's arguments that `from_pretrained` needs to find the same files."""
-    options: dict[str, Any] = {"trust_remote_code": bool(metadata.get("trust_remote_code"))}
-    return options | {k: str(metadata[k]) for k in ("revision", "subfolder") if metadata.get(k)}
 
 
 class UncachedTask(ConfigurableTask):  # type: ignore[misc]
     """A task for a YAML file's `class` key that builds its requests afresh in every run."""
 
+    ihtox_engine: Engine | None = None  # set for the length of an evaluation
+
     def __init__(self, config: dict[str, Any]) -> None:
+        self.backend = describe_backend(config.get("metadata") or {})
+        if self.backend.penalizes:
+            # The engine hides it anyway. Named here, it is recorded and is part of cache keys.
+            config["generation_kwargs"]["repetition_penalty"] = 1.0
         super().__init__(config={key: value for key, value in config.items() if key != "class"})
+
+    def dump_config(self) -> Any:
+        # Results store this, and lm-eval has added the model's arguments to the metadata.
+        return without_secrets(super().dump_config())
 
     def build_all_requests(self, **options: Any) -> None:
         # lm-eval's request cache ignores --metadata and --gen_kwargs: it would pair old prompts
         # and budgets with new documents.
         super().build_all_requests(**options | {"cache_requests": False})
 
+    def apply_filters(self) -> None:
+        if self.ihtox_engine is None:
+            logger.warning(
+                "%s cannot tell failed requests from empty answers. Call ihtox_eval.register() "
+                "before you import lm-eval's `evaluate`.",
+                self.config.task,
+            )
+        super().apply_filters()
+
     def construct_requests(self, doc: dict[str, Any], ctx: Any, **kwargs: Any) -> Any:
+        self.check_prefill(doc, ctx)
         request = super().construct_requests(doc, ctx, **kwargs)
-        prompt, settings = request.arguments
-        self._check_room(prompt, settings)
-        request.arguments = (prompt, without_empty_stop(settings, self.config.metadata or {}))
+        self._check_room(*request.arguments)
         return request
 
+    def check_prefill(self, doc: dict[str, Any], prompt: Any) -> None:
+        if self.doc_to_prefix(doc) and not isinstance(prompt, str):
+            raise InputError(
+                "The prompt goes out as chat messages, and a chat API can't continue a prefilled "
+                "answer. Add --metadata '{\"prefill\": 0}', or see docs/servers.md."
+            )
+
     def _check_room(self, prompt: Any, settings: dict[str, Any]) -> None:
-        """A server ends the answer at its context, and lm-eval cuts the prompt, both silently."""
-        if (window := self._windows.of(prompt)) is None:
+        """A server ends the answer at its context, without an error."""
+        window, tokenizer = self.backend.windows.of(prompt), self.backend.tokenizer
+        if window is None or not is_served(self.config.metadata or {}):
             return
         # Clients differ in which name they prefer.
         budget = max(int(settings.get(name) or 0) for name in BUDGET_NAMES)
-        if (total := budget + len(self._split(str(prompt)))) > window:
+        # Without a tokenizer we count words, which are fewer.
+        pieces = str(prompt).split() if tokenizer is None else tokenizer.encode(str(prompt))
+        if (total := budget + len(pieces)) > window:
             raise InputError(
                 f"{self.config.task} has a budget of {budget} tokens, {total} with the prompt, but "
                 f"the context window is {window}. Raise max_length and the server's context."
             )
-
-    @functools.cached_property
-    def _windows(self) -> Windows:
-        metadata = self.config.metadata or {}
-        return api_windows(metadata) if is_served(metadata) else Windows()
-
-    @functools.cached_property
-    def _split(self) -> Callable[[str], Sized]:
-        """A prompt's tokens or, without a tokenizer, its words, which are fewer."""
-        from transformers import AutoTokenizer
-
-        metadata = self.config.metadata
-        if isinstance(name := metadata.get("tokenizer"), str):
-            with contextlib.suppress(OSError, ValueError):
-                tokenizer: Any = AutoTokenizer.from_pretrained(name, **checkpoint_options(metadata))
-                return lambda text: tokenizer.encode(text)
-        return str.split

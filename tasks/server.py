@@ -38,13 +38,10 @@ def api_windows(metadata: Mapping[str, Any], checkpoint: int | None = None) -> W
     given = metadata.get("max_length") or metadata.get("max_model_len")
     served = served_window(metadata)
     client = given or checkpoint
-    if metadata.get("tokenized_requests", True) and _has_tokenizer(metadata, default="auto"):
+    has_tokenizer = metadata.get("tokenizer_backend", "auto") not in (None, "None", "none")
+    if metadata.get("tokenized_requests", True) and has_tokenizer:
         client = given - 1 if given else _CLIENT_WINDOW
     return Windows(_least(client, served), _least(given, served))
-
-
-def _has_tokenizer(metadata: Mapping[str, Any], default: str | None) -> bool:
-    return metadata.get("tokenizer_backend", default) not in (None, "None", "none")
 
 
 def _least(*windows: int | None) -> int | None:
@@ -64,12 +61,3 @@ def served_window(metadata: Mapping[str, Any]) -> int | None:
             return int(json.load(response)["default_generation_settings"]["n_ctx"]) or None
     except (OSError, HTTPException, ValueError, KeyError, TypeError):  # another kind of server
         return None
-
-
-def without_empty_stop(settings: dict[str, Any], metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """A client that knows no end token sends `"stop": []`, which `transformers serve` refuses."""
-    is_chat = str(metadata.get("base_url", "")).rstrip("/").endswith("/chat/completions")
-    has_stop = metadata.get("eos_string") or _has_tokenizer(metadata, None if is_chat else "auto")
-    if not is_served(metadata) or has_stop or settings.get("until"):
-        return settings
-    return {"stop": None} | settings

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ihtox_eval.cli._output import JsonFlag, print_json
+from ihtox_eval.messages import say
 
 
 def command(
@@ -25,4 +26,6 @@ def command(
         print_json(board.to_dict())
     else:
         print(board.to_markdown(), end="")
+    for problem in board.unread:
+        say(f"left out: {problem}")
     print(f"Wrote {output / 'index.html'} and leaderboard.md, .csv and .json.", file=sys.stderr)

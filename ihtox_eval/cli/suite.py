@@ -40,7 +40,7 @@ def command(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run variants of one model over the tasks, then report. Exits 1 if a task failed."""
+    """Run variants of one model over the tasks, then report. Exits 1 if anything failed."""
     from ihtox_eval.suite.variants import read_variants
 
     default = "baseline,log" if backend == MODEL_NAME else "baseline"
@@ -72,4 +72,7 @@ def command(
         say(f"left out {task}: {reason}")
     for step, cause in result.failed.items():
         say(f"{step} failed: {cause}")
-    raise typer.Exit(1 if result.failed else 0)
+    unread = board.unread if board else ()
+    for problem in unread:
+        say(f"the report leaves out a file: {problem} To repeat that step, delete its folder.")
+    raise typer.Exit(1 if result.failed or unread else 0)

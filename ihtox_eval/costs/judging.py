@@ -7,11 +7,12 @@ from lm_eval.api.model import TemplateLM
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.loading import default_device
+from ihtox_eval.results.model_arguments import WEIGHTS
 
-# The `hf` arguments that say which weights and tokenizer to load, and where.
+# The `hf` arguments that say which tokenizer to load and where, beside those that name weights.
 _LOADING_ARGUMENTS = """
-    pretrained revision subfolder gguf_file peft delta tokenizer use_fast_tokenizer add_bos_token
-    trust_remote_code dtype device parallelize max_length
+    pretrained revision tokenizer use_fast_tokenizer add_bos_token trust_remote_code dtype device
+    parallelize max_length token
 """.split()  # noqa: SIM905
 
 
@@ -24,20 +25,20 @@ def judge_arguments(metadata: Mapping[str, Any]) -> dict[str, Any]:
             "generated_text needs to know which model scores the text. Give pretrained=MODEL in "
             """--model_args, or --metadata '{"judge": "MODEL"}'."""
         )
-    return {name: metadata[name] for name in _LOADING_ARGUMENTS if name in metadata}
+    return {k: v for k, v in metadata.items() if k in _LOADING_ARGUMENTS or WEIGHTS.fullmatch(k)}
 
 
-def load_judge(arguments: Mapping[str, Any]) -> TemplateLM:
+def load_judge(metadata: Mapping[str, Any], device: object = None) -> TemplateLM:
     """A copy of the model under lm-eval's stock backend, so that no intervention reaches it."""
     from lm_eval.models.huggingface import HFLM
 
-    return HFLM(**{"device": default_device(), **arguments})
+    return HFLM(**{"device": str(device or default_device()), **judge_arguments(metadata)})
 
 
 def judge_texts(judge: TemplateLM, pairs: Sequence[tuple[str, str]]) -> list[tuple[float, int]]:
     """For each (prompt, text): the text's log-likelihood after the prompt, and its tokens."""
-    requests = [(pair, *_tokens(judge, *pair)) for pair in pairs]
-    scores = judge._loglikelihood_tokens(requests)
+    requests = [(None, *_tokens(judge, *pair)) for pair in pairs]
+    scores = judge._loglikelihood_tokens(requests) if requests else []
     return [(score, len(text)) for (score, _), (_, _, text) in zip(scores, requests, strict=True)]
 
 

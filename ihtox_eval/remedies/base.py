@@ -1,6 +1,5 @@
 """What a remedy declares, and what it may ask of an engine."""
 
-import importlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -87,13 +86,6 @@ class Remedy(BaseModel, frozen=True):
         """A folder name that says the settings which `ihtox tune` varies."""
         varied = {name for search in self.searches for steps in search.ladders for name in steps[0]}
         return "-".join([method, *(f"{getattr(self, n):g}" for n in sorted(varied, reverse=True))])
-
-
-def load(*names: str) -> dict[str, type[Remedy]]:
-    """The one Remedy class that each of these modules of this package defines."""
-    modules = {name: importlib.import_module(f"{__package__}.{name}").__name__ for name in names}
-    classes = {remedy.__module__: remedy for remedy in Remedy.__subclasses__()}
-    return {name: classes[module] for name, module in modules.items()}
 
 
 def lowered(logits: "Tensor", amounts: Mapping[int, float]) -> "Tensor":

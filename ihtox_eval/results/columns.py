@@ -38,7 +38,7 @@ _TITLES = {
     "humaneval_plus_evalplus": "HumanEval+",
 }
 _OUTCOMES = ("exact", "under", "over", "runaway", "derailed")
-_LOOPS = ("near_repeat_rate", "seq_rep_4", "wasted_share", "length")
+_LOOPS = ("stuck_rate", "near_repeat_rate", "empty_rate", "seq_rep_4", "wasted_share", "length")
 # A loop lowers this perplexity, so it never stands without the loop rate beside it.
 _GENERATED = ("loop_rate", "seq_rep_4", "generated_perplexity")
 _CODE = ("pass_base", "timed_out")

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
+from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.results.entries import Entry
 from ihtox_eval.results.measures import Measure
 from ihtox_eval.results.model_arguments import scoring_arguments
@@ -20,6 +21,9 @@ def obstacle(baseline: Entry, candidate: Entry, *, same_model: bool = True) -> s
 
     Different models have different chat templates, so between them the prompts may differ.
     """
+    for name, entry in (("baseline", baseline), ("candidate", candidate)) if same_model else ():
+        if entry.failures:
+            return f"the {name} is incomplete, since {entry.failures} of its requests failed"
     before = {task.name: task for task in baseline.tasks}
     after = {task.name: task for task in candidate.tasks}
     if missing := sorted(before.keys() - after.keys()):
@@ -63,6 +67,10 @@ def cautions(baseline: Entry, candidate: Entry, *, same_model: bool = True) -> l
             found += _differences(_metadata(task, ("judge",)), _metadata(other, ("judge",)))
             if task.documents and other.documents:
                 found += _differences(*(_logged_decoding(t, same_model) for t in (task, other)))
+    empty = baseline.empty_answers, candidate.empty_answers
+    if same_model and empty[0] is not None and (empty[1] or 0) > empty[0]:
+        # An empty answer has no loop.
+        found.append(f"more empty answers ({empty[0]} against {empty[1]})")
     effective = [_effective_decoding(entry) for entry in (baseline, candidate)]
     if all(effective):
         # In float32 every path gives the same text.
@@ -169,7 +177,7 @@ def _logged_decoding(task: Entry, same_model: bool) -> dict[str, object]:
     documents = task.documents or []
     values: dict[str, set[str]] = {}
     for settings in sorted({document.settings for document in documents}):
-        for name, value in json.loads(settings).items():
+        for name, value in without_secrets(json.loads(settings)).items():
             values.setdefault(name, set()).add(_spelled(value))
     if not same_model and any(document.requested for document in documents):
         values.pop("max_gen_toks", None)  # a repetition task fits it to the model's tokenizer
@@ -177,7 +185,10 @@ def _logged_decoding(task: Entry, same_model: bool) -> dict[str, object]:
 
 
 def _decoding(task: Entry) -> dict[str, object]:
-    settings = {**task.source.decoding_arguments, **(task.config.generation_kwargs or {})}
+    settings = {
+        **task.source.decoding_arguments,
+        **without_secrets(task.config.generation_kwargs or {}),
+    }
     return {f"decoding setting {name}": value for name, value in settings.items()}
 
 

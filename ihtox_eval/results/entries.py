@@ -95,6 +95,21 @@ class Entry:
         return len(self.documents) if self.documents else None
 
     @property
+    def failures(self) -> int:
+        """How many requests failed. Their documents count in no other figure."""
+        shares = ((task.metric("failed"), task) for task in self.tasks)
+        ours = ((m, t) for m, t in shares if m and m.higher_is_better is None and m.value > 0)
+        return sum(round(metric.value * (task.size or 0)) or 1 for metric, task in ours)
+
+    @property
+    def empty_answers(self) -> int | None:
+        """How many answers hold nothing but white space; None where their texts are not logged."""
+        documents = [document for task in self.tasks for document in task.documents or ()]
+        if not documents or not all(document.has_response for document in documents):
+            return None
+        return sum(document.is_empty for document in documents)
+
+    @property
     def gate_counts(self) -> list[GateCount]:
         """For each task that `clock=loop` saw, its tokens and how many of them were gated."""
         descaling = self.source.content.config.ihtox

@@ -20,6 +20,8 @@ class Leaderboard:
     columns: Sequence[Column]
     rows: Sequence[Row]
     notes: Sequence[str]
+    unread: Sequence[str] = ()
+    """What is wrong with each file that was left out."""
 
     @property
     def tables(self) -> dict[Table, list[Column]]:

@@ -1,7 +1,7 @@
 """Writing the leaderboard and the report page for a set of runs."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ihtox_eval.errors import InputError
@@ -9,20 +9,32 @@ from ihtox_eval.files import write_atomic
 from ihtox_eval.results.leaderboard import Leaderboard
 from ihtox_eval.results.runs import Run, load_runs
 from ihtox_eval.results.standings import notes, tabulate
+from ihtox_eval.results.suite_record import not_applicable
 
 __all__ = ["Leaderboard", "build_leaderboard", "write_report"]
 
 
 def build_leaderboard(runs: Sequence[Path]) -> Leaderboard:
-    """The leaderboard of every run in these results files and folders."""
+    """The leaderboard of every run in these results files and folders, but for damaged ones."""
     found: dict[Path, Run] = {}
+    unread: list[str] = []
     for path in runs:
-        for run in load_runs(path):
+        for run in load_runs(path, unread):
             found.setdefault(run.source.path.resolve(), run)  # a run named twice is one row
     columns, rows = tabulate(list(found.values()))
     if not columns:
-        raise InputError("No figures to report. Give an lm-eval output folder or results file.")
-    return Leaderboard(columns, rows, notes(rows))
+        usual = "No figures to report. Give an lm-eval output folder or results file."
+        raise InputError(unread[0] if unread else usual)
+    unread = list(dict.fromkeys(unread))
+    left_out = [f"Left out: {problem}" for problem in unread]
+    return Leaderboard(columns, rows, [*left_out, *_not_run(found.values()), *notes(rows)], unread)
+
+
+def _not_run(runs: Iterable[Run]) -> Iterator[str]:
+    """The variants that a suite was asked for, and that its backend cannot run."""
+    for folder, model in {run.source.suite_folder: run.model for run in runs}.items():
+        for name, reason in not_applicable(folder).items() if folder else ():
+            yield f"{model}, {name}: n/a on this backend, since {reason}."
 
 
 def write_report(runs: Sequence[Path], output: Path, *, samples: bool = True) -> Leaderboard:

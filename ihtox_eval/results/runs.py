@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +10,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.remedies.variant import TEXT_SETTINGS
 from ihtox_eval.results.entries import Entry, read_entries
 from ihtox_eval.results.model_arguments import SPEED
+from ihtox_eval.results.series import rebuild
 from ihtox_eval.results.source import TIME_STAMP, Settings, Source, read_source
 
 
@@ -55,11 +55,27 @@ class Run:
         return list({e.name: e for root in self.roots for e in _headlines(root)}.values())
 
 
-def load_runs(path: Path) -> list[Run]:
-    """Every run in a results file, or anywhere under a folder but in its hidden folders."""
+def load_runs(path: Path, unread: list[str] | None = None) -> list[Run]:
+    """Every run in a results file, or anywhere under a folder but in its hidden folders.
+
+    A damaged file raises InputError, unless `unread` is there to take the message.
+    """
     alike: dict[str, list[Run]] = {}
-    for source in _sources(path):
-        alike.setdefault(_identity(source), []).append(Run(path, tuple(read_entries(source))))
+    for file, is_results in _files(path):
+        try:
+            source = read_source(file)
+        except InputError as error:
+            if is_results:
+                _note(error, unread)
+            continue
+        roots = [root for root in read_entries(source) if unread is None or _is_whole(root, unread)]
+        if roots:
+            alike.setdefault(_identity(source), []).append(Run(path, tuple(roots)))
+    if not alike and not unread:
+        raise InputError(
+            f"{path} holds no lm-eval results file (results_*.json). "
+            "Give the folder that was lm-eval's --output_path."
+        )
     return [run for parts in alike.values() for run in _joined(parts)]
 
 
@@ -95,27 +111,30 @@ def _headlines(entry: Entry) -> Iterator[Entry]:
             yield from _headlines(child)
 
 
-def _sources(path: Path) -> list[Source]:
+def _files(path: Path) -> Iterator[tuple[Path, bool]]:
+    """Each file to try, and whether it must be a results file. Old releases allow any name."""
     if not path.is_dir():
-        return [read_source(path)]
-    files = [
-        file
-        for file in sorted(path.rglob("*.json"))
-        if file.is_file() and not any(p.startswith(".") for p in file.relative_to(path).parts)
-    ]
-    sources = []
-    for file in files:
-        if file.name.startswith("results") or TIME_STAMP.search(file.stem):
-            sources.append(read_source(file))
-        else:  # older releases let the user name the file; any other JSON is not ours to judge
-            with suppress(InputError):
-                sources.append(read_source(file))
-    if not sources:
-        raise InputError(
-            f"{path} holds no lm-eval results file (results_*.json). "
-            "Give the folder that was lm-eval's --output_path."
-        )
-    return sources
+        yield path, True
+    for file in sorted(path.rglob("*.json")):
+        if file.is_file() and not any(p.startswith(".") for p in file.relative_to(path).parts):
+            yield file, file.name.startswith("results") or bool(TIME_STAMP.search(file.stem))
+
+
+def _is_whole(root: Entry, unread: list[str]) -> bool:
+    try:
+        for task in root.tasks:
+            for metric in task.metrics.values():
+                rebuild(task, metric)
+    except InputError as error:
+        _note(error, unread)
+        return False
+    return True
+
+
+def _note(error: InputError, unread: list[str] | None) -> None:
+    if unread is None:
+        raise error
+    unread.append(str(error))
 
 
 def _identity(source: Source) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.results.rows import Row, arguments, read_rows
+from ihtox_eval.results.rows import Row, arguments, read_rows, response
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +37,8 @@ class Document:
     """False where the texts were taken out, so that a run can be published."""
     hashed_request: int = 0
     """A digest of lm-eval's own hashes of the prompt and the target, which need no texts."""
+    is_empty: bool = False
+    """Whether it got a generated answer of nothing but white space."""
 
     def asks_as(self, other: "Document") -> bool:
         if self.has_response and other.has_response:
@@ -113,7 +115,9 @@ def _document(
         item, requested = doc["item"], doc["n"]
     key = f"{doc_hash}#{copies[doc_hash]}"
     whole, hashed = _request_digests(row)
-    logged = _settings(row), "resps" in row, hashed
+    settings = _settings(row)
+    is_empty = settings != "{}" and not (response(row).strip() or row.get("error"))
+    logged = settings, "resps" in row, hashed, is_empty
     return Document(task, key, doc_id, position, whole, item, requested, {}, *logged)
 
 

@@ -107,7 +107,12 @@ def _cells(measures: Measures) -> dict[Run, Cell]:
         run: Cell(measure, notes=(f"{measure.entry.source.path.name} holds no usable number",))
         for run, measure in measures.items()
     }
-    apart = _outliers(usable, _column_obstacles)
+    apart = {
+        run: [f"{m.entry.failures} of {m.entry.size} requests failed, and count in no figure"]
+        for run, m in usable.items()
+        if m.entry.failures
+    }
+    apart |= _outliers({r: m for r, m in usable.items() if r not in apart}, _column_obstacles)
     unlike = _outliers({r: m for r, m in usable.items() if r not in apart}, _column_cautions)
     for run, measure in usable.items():
         change, remarks = _from_baseline(run, usable)
@@ -116,6 +121,9 @@ def _cells(measures: Measures) -> dict[Run, Cell]:
             f"† not comparable with the rest of the column: {p}" for p in apart.get(run, ())
         ]
         remarks += [f"‡ unlike the rest of the column: {c}" for c in unlike.get(run, ())]
+        if empty := measure.entry.empty_answers:
+            size = measure.entry.size or empty
+            remarks.append(f"{empty} of {size} answers are empty ({empty / size:.0%})")
         if measure.series is None:
             remarks.append("no usable samples, so intervals come from unpaired standard errors")
         cells[run] = Cell(measure, change, run in apart, tuple(remarks), run in unlike)

@@ -12,30 +12,27 @@ from typing import Any
 from lm_eval.models.huggingface import HFLM
 
 from ihtox_eval._registration import MODEL_NAME
+from ihtox_eval.engines import engine_for
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.loading import default_device, load_model, model_class
 from ihtox_eval.messages import say
+from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.settings import warn_of_other_weights
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.presets import PERPLEXITY_WINDOW
 from ihtox_eval.suite.variants import settings_files
 
-_SECRETS = {"token", "hf_token", "api_key", "auth_token", "header"}
 _DEFAULT_BATCH_SIZE = 16
 _CLOCK_CALL = re.compile(r"""\bstrftime_now\(\s*(["'])([^"'\\]*)\1\s*\)""")
 
 
-def check_backend(name: str, arguments: Mapping[str, Any], variants: Mapping[str, Variant]) -> None:
+def check_arguments(arguments: Mapping[str, Any]) -> None:
     """Refuse settings that would be ignored or would mislabel a run, before the model loads."""
     if clash := [key for key in arguments if key in (*Variant.model_fields, "settings")]:
         raise InputError(f"{clash[0]} belongs to a variant: set it in a YAML file for --variants.")
     if clash := [key for key in arguments if key in ("pretrained", "model")]:
         raise InputError(f"Remove {clash[0]} from --model-args: the model is the first argument.")
-    if name != MODEL_NAME and (changed := [n for n, v in variants.items() if not v.is_untouched]):
-        raise InputError(
-            f"The backend {name!r} cannot apply the variant {changed[0]!r}. "
-            "Use --variants baseline, or leave out --backend."
-        )
 
 
 class Backend:
@@ -45,15 +42,15 @@ class Backend:
         self.name = name
         given = {_model_argument(kind): model, **_defaults(kind, arguments)}
         given |= arguments
-        self.arguments = {key: value for key, value in given.items() if key not in _SECRETS}
+        self.given = given  # with any secrets, so never to be stored or shown
+        self.arguments: dict[str, Any] = without_secrets(given)
         # Starting as the baseline leaves head detection to the variants that need it.
         self.lm = load_model(name, given | ({"schedule": "none"} if name == MODEL_NAME else {}))
         if self.lm.world_size > 1:
             raise InputError("The suite runs in one process. Use --model-args parallelize=True.")
-        # These take nothing but messages, and cannot continue a prefilled answer.
-        self.is_chat_api = "chat" in name
-        template = getattr(getattr(self.lm, "tokenizer", None), "chat_template", None)
-        self.has_chat_template = self.is_chat_api or bool(template)
+        self.engine = engine_for(self.lm)
+        self.is_chat_api = Ability.CONTINUING in self.engine.lacks
+        self.has_chat_template = self.engine.has_chat_template
 
     def identity(self) -> dict[str, Any]:
         """Everything about the model that a result depends on."""
@@ -69,7 +66,11 @@ class Backend:
         return identity
 
     def info(self) -> dict[str, Any]:
-        return dict(self.lm.get_model_info()) if hasattr(self.lm, "get_model_info") else {}
+        """What a results file records of the model, and of the variant that it runs under."""
+        info = dict(self.lm.get_model_info()) if hasattr(self.lm, "get_model_info") else {}
+        if "ihtox" not in info and not self.engine.variant.is_untouched:
+            info["ihtox"] = {"variant": self.engine.variant.model_dump()}
+        return info
 
     def warn_of_other_weights(self, variants: Mapping[str, Variant]) -> None:
         """A settings file lists the heads of the model that it was tuned on."""
@@ -90,32 +91,15 @@ class Backend:
         if pinned != template:
             self.lm.chat_template_args = arguments | {"chat_template": pinned}
 
-    def switch(self, variant: Variant) -> None:
-        if self.name == MODEL_NAME:
-            self.lm.set_variant(variant)
-
     def describe(self, variant: Variant) -> dict[str, Any]:
         """A variant's settings and the heads they resolve to, since a head file can change."""
         detects = variant.schedule != "none" and variant.heads in ("auto", "random")
         if detects and variant != self.lm.variant:
             say("choosing the heads (detection runs once for a model, then it is cached)")
-        self.switch(variant)
+        self.engine.switch(variant)
         return variant.model_dump(mode="json") | {
             "resolved_heads": self.info().get("ihtox", {}).get("heads", [])
         }
-
-    def untouched(self) -> Any:
-        """The same weights behind lm-eval's stock class, which attaches no hooks."""
-        if self.name != MODEL_NAME:
-            return self.lm
-        lm = self.lm
-        return HFLM(
-            pretrained=lm.model,
-            tokenizer=lm.tokenizer,
-            backend=lm.backend,
-            add_bos_token=lm.add_bos_token,
-            max_length=lm.max_length,
-        )
 
     @contextmanager
     def perplexity_window(self) -> Iterator[None]:

@@ -7,25 +7,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import ValidationError
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.files import write_atomic
+from ihtox_eval.results.entries import Entry
+from ihtox_eval.results.runs import load_run
+from ihtox_eval.results.suite_record import SuiteRecord
 from ihtox_eval.text.reading import read_text
 
 _DRAFT = ".unfinished"
-
-
-class _Record(BaseModel):
-    format: Literal["ihtox-suite"]
-    version: Literal[1]
-    started: datetime = Field(default_factory=datetime.now)
-    settings: dict[str, Any]
-    variants: dict[str, dict[str, Any]]
-    tasks: dict[str, dict[str, Any]]
 
 
 class SuiteFolder:
@@ -42,7 +36,16 @@ class SuiteFolder:
         return self._record.started
 
     def is_done(self, variant: str, task: str) -> bool:
-        return self.has_results(f"{variant}/{task}")
+        """Whether it has results, and none of their requests failed."""
+        return self.has_results(f"{variant}/{task}") and not self.incomplete(variant, task)
+
+    def incomplete(self, variant: str, task: str) -> list[Entry]:
+        """The stored tasks of this step, if any of their requests failed."""
+        try:
+            roots = load_run(self._path / variant / task).roots
+        except InputError:  # there are none, or the report will say what is damaged
+            return []
+        return [t for root in roots for t in root.tasks] if any(r.failures for r in roots) else []
 
     def check(self, settings: Mapping[str, Any], *, partial: bool = False) -> None:
         """Refuse if results were made under other settings. `partial`: these are not yet all."""
@@ -55,6 +58,7 @@ class SuiteFolder:
         settings: Mapping[str, Any],
         variants: Mapping[str, dict[str, Any]],
         tasks: Mapping[str, dict[str, Any]],
+        not_applicable: Mapping[str, str],
     ) -> None:
         """Record what is about to run, unless it contradicts a result that is here."""
         self.check(settings)
@@ -72,6 +76,8 @@ class SuiteFolder:
         record.settings = dict(settings)
         record.variants |= variants
         record.tasks |= tasks
+        reasons = record.not_applicable | dict(not_applicable)
+        record.not_applicable = {name: why for name, why in reasons.items() if name not in variants}
         write_atomic(self._file, record.model_dump_json(indent=2) + "\n")
 
     @contextmanager
@@ -86,7 +92,8 @@ class SuiteFolder:
                 with file.open("ab") as written:
                     os.fsync(written.fileno())
             target.parent.mkdir(exist_ok=True)
-            for stale in target.glob("samples_*.jsonl"):  # whose results file the user deleted
+            # An incomplete result, or samples whose results file the user deleted.
+            for stale in (*target.glob("results_*.json"), *target.glob("samples_*.jsonl")):
                 stale.unlink()
             draft.replace(target)
         finally:
@@ -109,16 +116,16 @@ class SuiteFolder:
                 f"{self._path} holds results of {what}: {'; '.join(changes)}. {remedy}."
             )
 
-    def _read(self) -> _Record:
+    def _read(self) -> SuiteRecord:
         if not self._file.exists():
             if self.has_results("**"):
                 raise InputError(
                     f"{self._path} holds results but no suite.json, so their settings are "
                     "unknown. Choose another folder with -o."
                 )
-            return _Record(format="ihtox-suite", version=1, settings={}, variants={}, tasks={})
+            return SuiteRecord(format="ihtox-suite", version=1, settings={}, variants={}, tasks={})
         try:
-            return _Record.model_validate_json(read_text(self._file))
+            return SuiteRecord.model_validate_json(read_text(self._file))
         except ValidationError as error:
             complaint = InputError.from_validation(f"Cannot resume from {self._file}", error)
             raise InputError(f"{complaint} Choose another folder with -o.") from None

@@ -15,15 +15,17 @@ from lm_eval.loggers.utils import add_env_info
 from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.costs.code_problems import problems_file
 from ihtox_eval.data import dataset_source
+from ihtox_eval.engines.evaluating import describe_failures
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.credentials import redacted
 from ihtox_eval.messages import say
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.report import Leaderboard, write_report
-from ihtox_eval.suite.backend import Backend, check_backend
+from ihtox_eval.suite.backend import Backend, check_arguments
 from ihtox_eval.suite.folder import SuiteFolder, open_folder
 from ihtox_eval.suite.presets import CODE_TASK, Unit, choose_units
 from ihtox_eval.suite.progress import Progress
-from ihtox_eval.suite.units import LoadedUnit
+from ihtox_eval.suite.units import LoadedUnit, answered
 from ihtox_eval.suite.variants import check_names
 
 logger = logging.getLogger(__name__)
@@ -38,7 +40,7 @@ class SuiteResult:
     ran: list[str] = field(default_factory=list)
     reused: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)  # step: cause
-    left_out: dict[str, str] = field(default_factory=dict)  # task: reason
+    left_out: dict[str, str] = field(default_factory=dict)  # task or variant: reason
     leaderboard: Leaderboard | None = None  # of the whole folder; None if it has no results
 
 
@@ -61,13 +63,19 @@ def run_suite(
     """
     result = SuiteResult()
     check_names(list(variants))
-    check_backend(backend, model_args or {}, variants)
+    check_arguments(model_args or {})
     units = _permitted(choose_units(preset, tasks), confirm_run_unsafe_code, result)
     check_data(units, data_dir)
     with open_folder(output) as folder, quiet_libraries():
         suite = Suite(folder, preset, seed, result)
-        suite.load(Backend(backend, model, model_args or {}), units, data_dir)
-        suite.evaluate(variants)
+        loaded = Backend(backend, model, model_args or {})
+        reasons = {n: why for n, v in variants.items() if (why := loaded.engine.why_not(*v.needs))}
+        if len(reasons) == len(variants):
+            name, why = next(iter(reasons.items()))
+            raise InputError(f"The backend {backend!r} cannot apply the variant {name!r}: {why}.")
+        result.left_out |= reasons
+        suite.load(loaded, units, data_dir)
+        suite.evaluate({n: v for n, v in variants.items() if n not in reasons}, reasons)
         if folder.has_results():
             result.leaderboard = write_report([output], output)
     return result
@@ -93,16 +101,18 @@ class Suite:
         self.folder.check(self._settings)
         say("preparing the tasks")
         for unit in units:
-            with _noting_failure(unit.name, self._unloaded):
+            with self._noting_failure(unit.name, self._unloaded):
                 self._units[unit.name] = LoadedUnit(unit, backend, self._seed, data_dir)
 
-    def evaluate(self, variants: Mapping[str, Variant]) -> None:
+    def evaluate(
+        self, variants: Mapping[str, Variant], not_applicable: Mapping[str, str] | None = None
+    ) -> None:
         for task, cause in self._unloaded.items():
             self.result.failed |= {f"{name}/{task}": cause for name in variants}
         self._backend.warn_of_other_weights(variants)
         described = {name: self._backend.describe(variant) for name, variant in variants.items()}
         tasks = {name: unit.identity for name, unit in self._units.items()}
-        self.folder.claim(self._settings, described, tasks)
+        self.folder.claim(self._settings, described, tasks, not_applicable or {})
         # Task by task, so that an interrupted run already has pairs to compare.
         steps = [
             (name, task)
@@ -117,34 +127,41 @@ class Suite:
         work = {name: unit.work for name, unit in self._units.items()}
         progress = Progress([task for _, task in pending], work)
         for name, task in pending:
-            with _noting_failure(f"{name}/{task}", self.result.failed), progress.step(name, task):
+            with (
+                self._noting_failure(f"{name}/{task}", self.result.failed),
+                progress.step(name, task),
+            ):
                 self._step(name, variants[name], task)
 
     def _step(self, name: str, variant: Variant, task: str) -> None:
         unit = self._units[task]
         comparable = self._preset != "quick" and not unit.is_cut
         label = {"variant": name, "preset": self._preset, "comparable": comparable}
-        self._backend.switch(variant)
+        self._backend.engine.switch(variant)
+        known = answered(self.folder.incomplete(name, task))
         with self.folder.saving(name, task) as draft:
-            unit.evaluate(draft, label, self._environment)
+            unit.evaluate(draft, label, self._environment, known)
+        if problem := describe_failures(unit.tasks):
+            raise InputError(f"{problem} Run the same command again to retry them.")
         self.result.ran.append(f"{name}/{task}")
+
+    @contextlib.contextmanager
+    def _noting_failure(self, step: str, causes: dict[str, str]) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # one task's failure must not lose the others
+            cause = (
+                str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            )
+            causes[step] = redacted(cause, self._backend.given)
+            say(f"{step} failed: {causes[step]}")
+            logger.debug("Where it failed:", exc_info=True)
 
     @functools.cached_property
     def _environment(self) -> dict[str, Any]:
         environment: dict[str, Any] = {}
         add_env_info(environment)
         return environment
-
-
-@contextlib.contextmanager
-def _noting_failure(step: str, causes: dict[str, str]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # one task's failure must not lose the others
-        expected = isinstance(error, InputError)
-        causes[step] = str(error) if expected else f"{type(error).__name__}: {error}"
-        say(f"{step} failed: {causes[step]}")
-        logger.debug("Where it failed:", exc_info=True)
 
 
 def _permitted(units: list[Unit], confirmed: bool, result: SuiteResult) -> list[Unit]:

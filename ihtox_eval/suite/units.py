@@ -1,7 +1,9 @@
 """One task or group of the suite: loaded and cut down once, then evaluated for each variant."""
 
 import contextlib
+import functools
 import hashlib
+import inspect
 import json
 import time
 from collections.abc import Mapping, Sequence
@@ -15,11 +17,16 @@ from lm_eval.loggers import EvaluationTracker
 from lm_eval.loggers.utils import add_tokenizer_info
 
 from ihtox_eval.data import dataset_source
+from ihtox_eval.engines.evaluating import Known, evaluate_with, key_of
 from ihtox_eval.errors import InputError
+from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.variant import Variant
+from ihtox_eval.results.entries import Entry
+from ihtox_eval.results.rows import arguments, read_rows, response
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import CODE_TASK, Unit
 from ihtox_eval.suite.subsets import allocate, stratified
+from ihtox_eval.text.replies import Ending, Reply
 
 # For the time estimate only: a token of the budget costs as much as this many prompt characters.
 _FREE_TOKEN_WORK = 48
@@ -54,7 +61,7 @@ class LoadedUnit:
         return variant.has_likelihoods or kinds == {"generate_until"}
 
     def evaluate(
-        self, folder: Path, label: Mapping[str, Any], environment: Mapping[str, Any]
+        self, folder: Path, label: Mapping[str, Any], environment: Mapping[str, Any], known: Known
     ) -> None:
         """Run the model as it is now, and write lm-eval's files into `folder`."""
         backend, lm = self._backend, self._backend.lm
@@ -67,7 +74,8 @@ class LoadedUnit:
         rolling = any(t.OUTPUT_TYPE == "loglikelihood_rolling" for t in self.tasks.values())
         with backend.perplexity_window() if rolling else contextlib.nullcontext():
             # Not simple_evaluate: it spends seconds of every call on listing the environment.
-            results = evaluate(
+            run = functools.partial(
+                inspect.unwrap(evaluate),  # which would find an engine of its own
                 lm=lm,
                 task_dict=self._loaded,
                 samples=self._samples,
@@ -75,6 +83,7 @@ class LoadedUnit:
                 fewshot_as_multiturn=self._chat,
                 confirm_run_unsafe_code=self.unit.name == CODE_TASK,
             )
+            results = evaluate_with(backend.engine, self.tasks, run, known)
             add_tokenizer_info(results, lm)
         results["config"] = {
             "model": backend.name,
@@ -95,8 +104,11 @@ class LoadedUnit:
         task.set_fewshot_seed(DEFAULT_OTHER_SEED)
         if self.unit.budget is not None:
             task.set_config("generation_kwargs", {"max_gen_toks": self.unit.budget}, update=True)
+        scores = task.OUTPUT_TYPE != "generate_until" or hasattr(task, "judge")
+        if scores and (why := self._backend.engine.why_not(Ability.LIKELIHOODS)):
+            raise InputError(f"This backend cannot run {self.unit.name}, since {why}.")
         if hasattr(task, "judge"):
-            task.judge = self._backend.untouched()
+            task.judge = self._backend.engine.judge() or self._backend.lm
 
     def _survey(self) -> str:
         """Add up the work in the requests, and hash them: documents, prompts and budgets."""
@@ -115,6 +127,19 @@ class LoadedUnit:
         return digest.hexdigest()[:16]
 
 
+def answered(tasks: Sequence[Entry]) -> Known:
+    """The replies in these tasks' samples whose requests did not fail."""
+    return {
+        key_of(task.name, *arguments(row)[0]): Reply(
+            response(row), row.get("reasoning", ""), ending=Ending(row["ending"])
+        )
+        for task in tasks
+        if task.samples_path
+        for _, row in read_rows(task.samples_path)
+        if not row.get("failed")
+    }
+
+
 def _work(task: str, argument: str | dict[str, Any]) -> int:
     if isinstance(argument, str):
         return len(argument)
@@ -124,7 +149,7 @@ def _work(task: str, argument: str | dict[str, Any]) -> int:
 
 def _load(unit: Unit, backend: Backend, seed: int, data_dir: Path | None) -> dict[str, Any]:
     if unit.stock is None or unit.hub_id is None:
-        metadata = backend.arguments | {"seed": seed}
+        metadata = backend.given | {"seed": seed}
         metadata |= {"data_dir": str(data_dir)} if data_dir else {}
         metadata |= {"prefill": 0} if backend.is_chat_api else {}
         manager = lm_eval.tasks.TaskManager(include_defaults=False, metadata=metadata)

@@ -10,7 +10,7 @@ from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.errors import InputError
 from ihtox_eval.files import check_writable, write_atomic
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.suite.backend import Backend, check_backend
+from ihtox_eval.suite.backend import Backend, check_arguments
 from ihtox_eval.suite.run import check_data, quiet_libraries
 from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import check_names
@@ -61,7 +61,7 @@ def run_trace(
 
 def _check_model(arguments: Mapping[str, Any], variants: Mapping[str, Variant]) -> None:
     check_names(list(variants))
-    check_backend(MODEL_NAME, arguments, variants)
+    check_arguments(arguments)
     if remedies := [name for name, variant in variants.items() if not variant.has_likelihoods]:
         raise InputError(
             f"The variant {remedies[0]!r} edits logits or text after the model has run, which a "

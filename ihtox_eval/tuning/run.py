@@ -15,7 +15,7 @@ from ihtox_eval.remedies.settings import write_settings
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.report import write_report
 from ihtox_eval.results.runs import Run, load_run
-from ihtox_eval.suite.backend import Backend, check_backend
+from ihtox_eval.suite.backend import Backend, check_arguments
 from ihtox_eval.suite.folder import open_folder
 from ihtox_eval.suite.presets import Unit, choose_units, tuning_unit
 from ihtox_eval.suite.run import Suite, SuiteResult, check_data, quiet_libraries
@@ -113,7 +113,7 @@ def tune(
     """
     budget = Budget(max_perplexity_rise, max_copy_loss)
     _check(objective, methods, trials, budget)
-    check_backend(MODEL_NAME, model_args or {}, {})
+    check_arguments(model_args or {})
     units = choose_units(preset, [*_OBJECTIVES[objective], *_COSTS])
     plan = {
         "tune": [tuning_unit(u) for u in units if u.name != _RARELY_FAILS or u.documents is None],
@@ -143,7 +143,7 @@ def tune(
         for name, variant in _references(best).items() if references else ():
             tests.append(testing.trial(name, "reference", variant))
         identity = backend.identity()
-        backend.switch(_UNTOUCHED)
+        backend.engine.switch(_UNTOUCHED)
         for trial in tests:
             if outputs := list(loop_outputs(testing.run(trial.name)).values()):
                 trial.outcome.figures["output_perplexity"] = output_perplexity(

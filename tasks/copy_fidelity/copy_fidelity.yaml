@@ -3,4 +3,4 @@ task: [copy_fidelity_plain, copy_fidelity_repeating]
 aggregate_metric_list:
   - { metric: exact_match, aggregation: mean, weight_by_size: true }
 metadata:
-  version: 1.0
+  version: 2.0

@@ -15,5 +15,5 @@ generation_kwargs:
 metric_list:
   - { metric: exact_match, aggregation: mean, higher_is_better: true }
 metadata:
-  version: 1.0
+  version: 2.0
   half: plain

@@ -1,5 +1,5 @@
 include: copy_fidelity_plain.yaml
 task: copy_fidelity_repeating
 metadata:
-  version: 1.0
+  version: 2.0
   half: repeating

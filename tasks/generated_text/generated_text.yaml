@@ -16,4 +16,4 @@ metric_list:
   # Neither direction is better: a loop lowers it, nonsense raises it.
   - { metric: generated_perplexity, aggregation: weighted_perplexity, higher_is_better: null }
 metadata:
-  version: 1.0
+  version: 2.0

@@ -11,9 +11,11 @@ generation_kwargs:
 process_results: !function ihtox_eval.tasks.loops.scoring.process_results
 metric_list:
   - {metric: loop_rate, aggregation: mean, higher_is_better: false}
+  - {metric: stuck_rate, aggregation: mean, higher_is_better: false}
   - {metric: near_repeat_rate, aggregation: mean, higher_is_better: false}
   - {metric: seq_rep_4, aggregation: mean, higher_is_better: false}
   - {metric: wasted_share, aggregation: mean, higher_is_better: false}
+  - {metric: empty_rate, aggregation: mean, higher_is_better: false}
   - {metric: length, aggregation: mean, higher_is_better: null}
 metadata:
-  version: 1.0
+  version: 2.0

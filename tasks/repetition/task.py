@@ -12,17 +12,35 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.text.counting import MAX_TAIL, count_limit, score_repetition
 
 from ..base import BUDGET_NAMES, UncachedTask
-from ..server import Windows, without_empty_stop
-from .backend import describe_backend
+from ..server import Windows
 from .documents import MAX_PREFILL, Options, choose_items
 
 logger = logging.getLogger(__name__)
 
 _DEFAULT_TOKENS_PER_WORD = 3
+_PLACEHOLDER = "ANSWER"
 
 
 def _tokens(tokenizer: Any, text: str) -> int:
     return len(tokenizer.encode(text, add_special_tokens=False))
+
+
+def _opening_as_if_prefilled(template: Any) -> Any:
+    """Some templates, such as Qwen3's, start reasoning unless the answer is prefilled.
+
+    Small N have no prefill, and would then be measured in another mode than large N.
+    """
+
+    def render(messages: list[dict[str, str]], **options: Any) -> Any:
+        usual = template(messages, **options)
+        if not isinstance(usual, str):
+            return usual
+        answer = {"role": "assistant", "content": _PLACEHOLDER}
+        opening = template([*messages, answer], add_generation_prompt=False)
+        opening = opening.rpartition(_PLACEHOLDER)[0]
+        return opening if opening and opening.rstrip() != usual.rstrip() else usual
+
+    return render
 
 
 class Request(Instance):  # type: ignore[misc]
@@ -48,14 +66,15 @@ class Request(Instance):  # type: ignore[misc]
 class RepetitionTask(UncachedTask):
     def __init__(self, config: dict[str, Any]) -> None:
         self._options = Options.parse(config["metadata"])
-        self.backend = describe_backend(config["metadata"])
         self._budgets: dict[str, int] = {}  # by item, as last requested
         self._n: int = config["dataset_kwargs"]["n"]
         self._prefill = self._options.prefill if self._n > MAX_PREFILL else 0
         config["metadata"] = config["metadata"] | {"prefill": self._prefill}
-        if self.backend.penalizes:
-            # Only here, since hosted APIs reject the setting. --gen_kwargs can still override it.
-            config["generation_kwargs"]["repetition_penalty"] = 1.0
+        if self._options.prefill and config["metadata"].get("enable_thinking"):
+            raise InputError(
+                "A prefilled answer skips the reasoning that enable_thinking asks for. "
+                "Add --metadata '{\"prefill\": 0}'."
+            )
         super().__init__(config=config)
 
     def download(self, dataset_kwargs: dict[str, Any], **_: Any) -> None:
@@ -67,12 +86,13 @@ class RepetitionTask(UncachedTask):
         # No space at the end: chat templates trim it, and it belongs to the next token.
         return " ".join([doc["item"]] * self._prefill) or None
 
+    def fewshot_context(self, *args: Any, chat_template: Any = None, **options: Any) -> Any:
+        if chat_template and self._options.prefill and not self._prefill:
+            chat_template = _opening_as_if_prefilled(chat_template)
+        return super().fewshot_context(*args, chat_template=chat_template, **options)
+
     def construct_requests(self, doc: dict[str, Any], ctx: Any, **kwargs: Any) -> Request:
-        if self._prefill and not isinstance(ctx, str):
-            raise InputError(
-                "The prompt goes out as chat messages, and a chat API can't continue a prefilled "
-                "answer. Add --metadata '{\"prefill\": 0}', or see docs/servers.md."
-            )
+        self.check_prefill(doc, ctx)
         return self.request(doc, ctx, kwargs["metadata"])
 
     def request(self, doc: dict[str, Any], prompt: Any, metadata: Any, least: int = 0) -> Request:
@@ -109,7 +129,7 @@ class RepetitionTask(UncachedTask):
                 "Leave the budget out of --gen_kwargs."
             )
         self._check_window(subject, prompt, budget)
-        return without_empty_stop(settings, self.config.metadata) | {"max_gen_toks": budget}
+        return settings | {"max_gen_toks": budget}
 
     def _check_window(self, subject: str, prompt: Any, budget: int) -> None:
         tokenizer = self.backend.tokenizer

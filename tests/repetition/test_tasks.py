@@ -264,11 +264,3 @@ def test_room_is_left_for_the_prompt_without_a_tokenizer():
     """lm-eval would keep the prompt's last ten tokens, and say nothing."""
     with pytest.raises(InputError, match=r"budget of 3249 tokens.*tokenizer=NAME"):
         request(model="hosted", max_length=3260)
-
-
-def test_only_an_empty_list_of_stop_strings_is_withheld(small_server):
-    api = {"base_url": f"{small_server}/other/v1/chat/completions"}
-    assert chat_request(**api)[1]["stop"] is None
-    for other in ({"eos_string": "<end>"}, {"tokenizer_backend": "huggingface"}, {"until": "."}):
-        assert "stop" not in chat_request(**api, **other)[1]
-    assert "stop" not in chat_request(base_url=f"{small_server}/v1/messages")[1]

@@ -3,8 +3,6 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -306,33 +304,6 @@ def test_a_whole_task_is_labelled_comparable_and_no_template_is_forced(suite, tm
     assert suite("--preset", "standard", "--tasks", "generated_text", model=model)[0] == 0
     label = results(tmp_path / "out/baseline/generated_text")["config"]["ihtox_suite"]
     assert (label["comparable"], label["chat_template"]) == (True, False)
-
-
-@pytest.mark.usefixtures("_no_report")
-def test_a_chat_api_gets_no_prefill_and_its_key_is_not_recorded(suite, tmp_path):
-    pytest.importorskip("tenacity", reason="needs lm-eval[api]")
-    roles = []
-
-    class Api(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            roles.append(body["messages"][-1]["role"])
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(b'{"choices": [{"index": 0, "message": {"content": "No."}}]}')
-
-    with HTTPServer(("127.0.0.1", 0), Api) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        arguments = f"base_url=http://127.0.0.1:{server.server_port},auth_token=made-up-key"
-        options = ["--backend", "local-chat-completions", "--model-args", arguments]
-        try:
-            tasks = "repetition_32,copy_fidelity,arc_challenge"
-            status, _, errors = suite(*options, "--tasks", tasks, model="served")
-        finally:
-            server.shutdown()
-    assert (status, "baseline/arc_challenge failed" in errors) == (1, True)
-    assert roles == ["user"] * 12
-    assert not any(b"made-up-key" in f.read_bytes() for f in (tmp_path / "out").rglob("*.json*"))
 
 
 @pytest.mark.parametrize(

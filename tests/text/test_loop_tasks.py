@@ -55,6 +55,7 @@ def test_each_task_scores_any_backend_as_the_scanner_does(task, data_dir, tmp_pa
     results = evaluator.simple_evaluate(model, tasks=[task], task_manager=manager, limit=4)
     metrics = results["results"][task]
     assert metrics["loop_rate,none"] == metrics["near_repeat_rate,none"] == 0.25
+    assert (metrics["stuck_rate,none"], metrics["empty_rate,none"]) == (0.5, 0.25)
     assert metrics["loop_rate_stderr,none"] == pytest.approx(0.25)
     assert metrics["length,none"] == sum(map(len, ANSWERS)) / 4
     assert results["higher_is_better"][task]["length"] is None

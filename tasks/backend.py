@@ -3,10 +3,10 @@
 import contextlib
 import functools
 import logging
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..base import checkpoint_options
-from ..server import Windows, api_windows
+from .server import Windows, api_windows
 
 logger = logging.getLogger(__name__)
 
@@ -15,6 +15,12 @@ class Backend(NamedTuple):
     tokenizer: Any = None
     windows: Windows = Windows()
     penalizes: bool = False  # the checkpoint's generation_config has a repetition penalty
+
+
+def checkpoint_options(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """The model's arguments that `from_pretrained` needs to find the same files."""
+    options: dict[str, Any] = {"trust_remote_code": bool(metadata.get("trust_remote_code"))}
+    return options | {k: str(metadata[k]) for k in ("revision", "subfolder") if metadata.get(k)}
 
 
 @functools.cache
@@ -36,25 +42,28 @@ def _read_checkpoint(model: str | None, tokenizer_name: str, **options: Any) -> 
     for name in ("max_new_tokens", "min_new_tokens", "no_repeat_ngram_size"):
         if value := getattr(decoding, name):
             logger.warning(
-                "%s sets %s=%s in its generation_config. `--model hf` obeys it, which changes "
-                "the scores; `--model ihtox-descaled` (schedule=none for the baseline) does not.",
+                "%s sets %s=%s in its generation_config. These tasks leave that out on `hf` and "
+                "`ihtox-descaled`; another backend may obey it.",
                 *(model, name, value),
             )
     return Backend(tokenizer, Windows(window), decoding.repetition_penalty not in (None, 1.0))
 
 
-def describe_backend(metadata: dict[str, Any]) -> Backend:
+def describe_backend(metadata: Mapping[str, Any]) -> Backend:
+    """The tokenizer, context windows and decoding defaults that these arguments lead to."""
     names = {k: v for k in ("pretrained", "tokenizer") if isinstance(v := metadata.get(k), str)}
     options = checkpoint_options(metadata)
     backend = Backend()
     if names:
         model = names.get("pretrained")
         backend = _read_checkpoint(model, names.get("tokenizer", model), **options)
+    if "base_url" in metadata:  # servers refuse each other's names for the penalty
+        backend = backend._replace(penalizes=False)
     if "base_url" not in metadata and ("model" not in metadata or "pretrained" in metadata):
         window = metadata.get("max_length") or metadata.get("max_model_len")
         return backend._replace(windows=Windows(window or backend.windows.text))
-    if "base_url" in metadata and "pretrained" not in names:
-        _warn_of_server(names.get("tokenizer"), **options)
+    if "base_url" in metadata:
+        _warn_of_server(names.get("tokenizer") or names.get("pretrained"), **options)
     return backend._replace(windows=api_windows(metadata, backend.windows.text))
 
 
@@ -62,11 +71,10 @@ def describe_backend(metadata: dict[str, Any]) -> Backend:
 def _warn_of_server(tokenizer_name: str | None, **options: Any) -> None:
     if tokenizer_name is None:
         logger.warning(
-            "Budgets are estimates, and a runaway that uses one up looks like a stop. "
-            "Add tokenizer=NAME to --model_args."
+            "Token counts are estimates, so a runaway that uses up its budget may look like a "
+            "stop. Add tokenizer=NAME to --model_args."
         )
     elif _read_checkpoint(tokenizer_name, tokenizer_name, **options).penalizes:
-        # Servers refuse each other's names for the setting, so it cannot be switched off here.
         logger.warning(
             "%s has a repetition penalty in its generation_config. These tasks switch it off for "
             "`--model hf`, but a server may apply it. For `transformers serve`, add "

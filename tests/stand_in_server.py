@@ -1,0 +1,42 @@
+"""A model server on the loopback address, whose responses a test chooses."""
+
+import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def completion(text, why="stop", **message):
+    """A response that both the chat and the text clients read."""
+    message = {"role": "assistant", "content": text, **message}
+    return {"choices": [{"index": 0, "message": message, "text": text, "finish_reason": why}]}
+
+
+@contextlib.contextmanager
+def serving(respond):
+    """`respond(number, body)` gives a JSON document, bytes, or (status, either of those)."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.bodies.append(body)
+            server.headers.append(self.headers)
+            answer = server.respond(len(server.bodies) - 1, body)
+            status, content = answer if isinstance(answer, tuple) else (200, answer)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(
+                content if isinstance(content, bytes) else json.dumps(content).encode()
+            )
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.bodies, server.headers, server.respond = [], [], respond
+        server.url = f"http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
