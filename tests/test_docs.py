@@ -37,7 +37,9 @@ def ihtox_calls(page):
 @each_page
 def test_links_lead_to_a_file_and_a_heading(page):
     inline = [child for token in tokens(page) for child in token.children or ()]
-    for link in filter(None, (child.attrGet("href") or child.attrGet("src") for child in inline)):
+    links = list(filter(None, (child.attrGet("href") or child.attrGet("src") for child in inline)))
+    assert links or "](" not in page.read_text("utf-8")
+    for link in links:
         if "://" not in link:
             name, _, anchor = link.partition("#")
             target = page.parent / name if name else page

@@ -25,8 +25,6 @@ def data(tmp_path_factory):
 
 @pytest.mark.parametrize("name", TASKS)
 def test_a_new_budget_is_used(name, data):
-    if name.startswith("humaneval"):
-        pytest.importorskip("evalplus", reason="needs the extra `code`")
     manager = TaskManager(
         include_defaults=False, metadata={"data_dir": str(data), "pretrained": "never loaded"}
     )

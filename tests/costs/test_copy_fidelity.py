@@ -49,6 +49,7 @@ def test_any_seed_repeats_17_words_in_one_half_and_not_4_in_the_other(seed):
 @settings(max_examples=25)
 @given(st.sampled_from(HALVES), st.integers())
 def test_an_edit_changes_exactly_one_word_of_valid_code(half, seed):
+    assert {"json", "code"} <= {exercise.kind for exercise in exercises(half, 8, seed)}
     for exercise in exercises(half, 8, seed):
         if exercise.kind in ("json", "code"):
             source = exercise.question.split("```")[1].partition("\n")[2]

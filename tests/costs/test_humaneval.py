@@ -13,8 +13,6 @@ from ihtox_eval.costs.code_problems import Problem, problems_file, read_problems
 from ihtox_eval.costs.code_scoring import Verdict, check_scorer, score_program
 from ihtox_eval.errors import InputError
 
-pytest.importorskip("evalplus", reason="needs the extra `code`")
-
 TASK = "humaneval_plus_evalplus"
 PASSED = Verdict(pass_plus=True, pass_base=True, timed_out=False)
 WRONG = Verdict(pass_plus=False, pass_base=False, timed_out=False)

@@ -158,6 +158,8 @@ def test_one_cache_never_mixes_models(checkpoint, tmp_path):
     cached = CachingLM(again, database)
     with again.model.model.register_forward_pre_hook(lambda *_: pytest.fail("missed the cache")):
         assert answers(cached) == truths[0]
+        with pytest.raises(pytest.fail.Exception, match="missed the cache"):
+            generate(cached, ["A new prompt"])
     again.set_variant(Variant(heads=HEADS, c=10))
     assert answers(cached) == truths[2]
 

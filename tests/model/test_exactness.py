@@ -122,7 +122,7 @@ def test_wrong_guesses_are_rolled_back(any_model, monkeypatch):
     monkeypatch.setattr(decoding, "History", Oracle)
     with lm._descaled() as model:
         assert dict(decoding.decode(model, jobs, 4, speculate=True)) == expected
-    assert len(guesses) < 50 * len(jobs) / 3
+    assert len(jobs) <= len(guesses) < 50 * len(jobs) / 3
 
 
 @pytest.mark.real_weights

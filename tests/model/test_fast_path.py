@@ -56,7 +56,7 @@ def test_prompts_share_their_examples(checkpoint, batch_size):
     sizes = count_passes(lm)
     assert generate(lm, prompts, max_gen_toks=8) == expected
     assert len(examples) > 600  # more than one pass takes
-    assert sum(sizes) < 1.2 * len(examples)
+    assert len(examples) < sum(sizes) < 1.2 * len(examples)
 
 
 def test_choices_share_their_question(checkpoint):

@@ -67,8 +67,8 @@ def test_cutting_keeps_one_copy_of_the_first_loop():
         "The bell rang once more. ",
         "Nobody came to the door. ",
     )
-    assert cut_at_first_loop(start + first * 7 + "Then: " + worse * 30).startswith("It began well")
-    assert len(cut_at_first_loop(start + first * 7 + "Then: " + worse * 30)) in range(38, 41)
+    # The loop starts at the ". " that ends the first sentence too.
+    assert cut_at_first_loop(start + first * 7 + "Then: " + worse * 30) == start + first[:-2]
     assert cut_at_first_loop(start + first * 2) == start + first * 2
 
 

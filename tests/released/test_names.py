@@ -79,8 +79,6 @@ def first_request(name, **metadata):
 
 @pytest.mark.parametrize("name", METRICS)
 def test_a_task_or_group_has_its_members_and_metrics(name, tmp_path, monkeypatch):
-    if name.startswith("humaneval"):
-        pytest.importorskip("evalplus", reason="needs the extra `code`")
     monkeypatch.setenv("IHTOX_DATA_DIR", str(write_tiny_data(tmp_path)))
     tasks = load(name, judge="never loaded")
     assert list(tasks) == GROUPS.get(name, [name])

@@ -31,7 +31,9 @@ def test_no_markdown_takes_effect_in_a_cell_or_a_list(text):
 
 @pytest.mark.parametrize("trigger", ["@octocat", "#12", "https://", "www.", ":smile:"])
 def test_github_finds_nothing_to_link(trigger):
-    assert trigger not in markdown_text(f"see {trigger}example")
+    shown = markdown_text(f"see {trigger}example")
+    assert trigger not in shown
+    assert re.sub("[\\\\\u2060]", "", shown) == f"see {trigger}example"
 
 
 @pytest.mark.parametrize("text", ["GH-1", "(gh-22)", "a5c3785", "in " + "a5c3785ed8" * 4 + "."])

@@ -138,7 +138,7 @@ def test_count_is_never_gated(gate):
         ({"another": passes(120, 200)}, "missing from"),
         (passes(120, 199), "other documents"),
         (replace(passes(120, 200), version=2.0), "other task version (1 against 2)"),
-        (replace(passes(120, 200), prompt="Hi", config={"doc_to_text": "Hi"}), "other"),
+        (replace(passes(120, 200), prompt="Hi", config={"doc_to_text": "Hi"}), None),
         (replace(passes(120, 200), config={"metadata": {"prefill": 0}}), "prefill"),
         (Task({"f1": [1.0] * 200}), "the metric is missing"),
         (Task({"acc": [math.nan] * 200}), "NaN"),
@@ -148,7 +148,7 @@ def test_count_is_never_gated(gate):
 def test_an_incomparable_candidate_never_passes(gate, tmp_path, after, cause, samples):
     status, result, err = gate(passes(120, 200), after, samples=samples)
     assert (status, result["verdict"]) == (2, "incomparable")
-    assert cause in err
+    assert (cause or ("other prompts" if samples else "other doc_to_text")) in err
     assert str(tmp_path / "b") in err
 
 

@@ -95,7 +95,7 @@ def test_a_row_on_other_documents_is_marked_and_neither_ranked_nor_compared(tmp_
     cell = figures(board, "task", "acc")["org/model", "log"]
     assert (cell["comparable"], cell["change"], board.rows[-1].rank) == (False, None, None)
     assert "1.000†" in board.to_markdown()
-    assert all("other documents" in note for note in board.notes)
+    assert {"other documents" in note for note in board.notes} == {True}
 
 
 def test_nan_is_shown_as_no_number(ihtox, tmp_path):

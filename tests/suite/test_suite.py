@@ -78,7 +78,6 @@ def snapshot(folder):
 @pytest.fixture(scope="module")
 def whole(checkpoint, data, tmp_path_factory):
     """Every kind of task, for two variants."""
-    pytest.importorskip("evalplus", reason="needs the extra `code`")
     output, loads, load = tmp_path_factory.mktemp("whole"), [], HFLM._create_model
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(HFLM, "_create_model", lambda *a, **k: loads.append(load(*a, **k)))
@@ -124,14 +123,32 @@ def test_a_variants_text_is_judged_by_the_untouched_model(whole, checkpoint):
     rows = samples(whole / "strong/generated_text")
     pairs = [(row["arguments"]["gen_args_0"]["arg_0"], row["resps"][0][0]) for row in rows]
     expected = judge_texts(HFLM(checkpoint(), device="cpu"), pairs)
+    assert len(rows) == 6
     assert [row["generated_perplexity"] for row in rows] == [pytest.approx(e) for e in expected]
+
+
+def gains_by_document(folder, task, metric):
+    """From baseline to strong, read from the samples. Above 0 is better."""
+    name = metric.partition(",")[0]
+    before, after = ([r[name] for r in samples(folder / v / task)] for v in ("baseline", "strong"))
+    if name == "word_perplexity":  # logged as a log-likelihood and a number of words
+        before, after = ([value for value, _ in side] for side in (before, after))
+    sign = -1 if name == "loop_rate" else 1
+    return [sign * (new - old) for old, new in zip(before, after, strict=True)]
 
 
 def test_the_folder_serves_the_gate(whole, ihtox):
     assert ihtox("gate", whole / "baseline", whole / "baseline")[0] == 0
     status, output, _ = ihtox("gate", whole / "baseline", whole / "strong", "--json")
-    assert status in (0, 1)
-    assert all(task in output for task in [*CHAT_TASKS, CODE_TASK, *PLAIN_TASKS])
+    checks = json.loads(output)["checks"]
+    assert sorted(c["task"] for c in checks) == sorted([*CHAT_TASKS, CODE_TASK, *PLAIN_TASKS])
+    # With these random weights no document gets worse, so no method may find a regression.
+    gains = {c["task"]: gains_by_document(whole, c["task"], c["metric"]) for c in checks}
+    assert min(map(min, gains.values())) >= 0
+    assert status == 0
+    # Six losses and no gain have an exact p of 2 / 2**6, which is below 0.05.
+    assert sum(gains["arc_challenge"]) >= 6
+    assert ihtox("gate", whole / "strong/arc_challenge", whole / "baseline/arc_challenge")[0] == 1
 
 
 def test_a_killed_run_resumes_and_ends_like_an_unbroken_one(

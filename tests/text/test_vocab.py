@@ -4,6 +4,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import pytest
+import wordfreq
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.text.frequencies import read_counts
@@ -122,13 +123,12 @@ def test_the_shipped_lists_are_whole_words_far_apart_in_frequency():
     assert min(len(common), len(rare)) >= 64
     assert all(word.isalpha() and word.islower() for word in common + rare)
     assert set(common + rare).isdisjoint(read_word_list(WORDS / "excluded.txt"))
-    frequency = pytest.importorskip("wordfreq").get_frequency_dict("en")
+    frequency = wordfreq.get_frequency_dict("en")
     assert min(map(frequency.get, common)) > 500 * max(map(frequency.get, rare))
 
 
 @pytest.mark.real_weights
 def test_the_recorded_command_makes_the_shipped_lists(ihtox, tmp_path, monkeypatch):
-    pytest.importorskip("wordfreq")
     command = (WORDS / "README.md").read_text().split("```")[1].replace("\\\n", "").split()
     if not Path(command[command.index("--dictionary") + 1]).exists():
         pytest.skip("needs Debian's wamerican")

@@ -50,6 +50,7 @@ def test_the_committed_report_is_what_the_committed_results_generate(script):
     page = report.markdown(report.read_results(FOLDER / "results"))
     assert page == FOLDER.with_suffix(".md").read_text("utf-8")
     links = {link.partition("#")[0] for link in re.findall(r"\]\(([^)]+)\)", page)}
+    assert links
     assert [link for link in links if not (FOLDER.parent / link).exists()] == []
 
 
@@ -60,7 +61,7 @@ def test_every_column_that_the_criteria_name_exists(script):
     claims = script("criteria").Criteria.read(FOLDER / "criteria.toml").claims
     named = {name for claim in claims for c in claim.checks for name in (c.of, c.minus) if name}
     unknown = {name.partition(":")[2] for name in named} - known
-    assert unknown <= {"change_after_toxic", "gradient_when_toxic"}  # tested below
+    assert unknown == {"change_after_toxic", "gradient_when_toxic"}  # tested below
 
 
 def test_a_documents_steps_become_one_row(script):
@@ -161,6 +162,7 @@ def test_measuring_keeps_no_text_and_resumes(script, checkpoint, tmp_path):
     ] * 2
 
     written = {file: file.stat().st_mtime_ns for file in tmp_path.glob("*/*")}
+    assert written
     measure.measure(models, plan, tmp_path)
     assert {file: file.stat().st_mtime_ns for file in tmp_path.glob("*/*")} == written
 

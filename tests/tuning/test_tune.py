@@ -134,8 +134,10 @@ def test_an_interrupted_search_resumes_to_the_same_findings(
         LoadedUnit, "evaluate", lambda *a: (ran.append(a[0].unit.name), evaluate(*a))
     )
     place = ["-o", tmp_path / "out", "--data-dir", data]
+    # tests/released sees the exit status of a pick that is not confirmed.
+    monkeypatch.setattr(type(findings), "confirmed", True)
     status, printed, _ = ihtox("tune", looping_checkpoint, *place, *FLAGS, "--json")
-    assert (ran, status) == (["copy_fidelity"], 0 if findings.confirmed else 1)
+    assert (ran, status) == (["copy_fidelity"], 0)
     assert json.loads(printed) == findings.to_dict()
     assert (tmp_path / "out/settings.json").read_text() == (output / "settings.json").read_text()
 
@@ -168,6 +170,7 @@ def test_control_is_another_objective(looping_checkpoint, data, tmp_path):
     options = {"objective": "control", "trials": 1, "preset": "quick", "data_dir": data}
     baseline = tune(looping_checkpoint, tmp_path, **options).tests[0].outcome
     controls = [row["control"] for row in rows(tmp_path, "test/baseline/repetition_4")]
+    assert len(controls) == 2
     assert baseline.loss == pytest.approx(1 - sum(controls) / 2)
     assert "Control (n = 2)" in (tmp_path / "tune.md").read_text()
 
