@@ -4,21 +4,33 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 from ihtox_eval.text.echoes import WIDE
 from ihtox_eval.text.watching.evidence import Evidence, Finding, Need, content
 
 MAX_NOVELTY = 0.1
 """The share of a stretch's second half that may be clauses that its first half lacks."""
+NEW_WORD_GAP = 1000
+"""A stretch that brings a new word this often, such as a name in each record, is advancing."""
 ROWS_NEED = 3
 """Rows of data share their form by design, so they need this many times the width of sentences."""
+VARIETY = 5
+"""Fewer different rows than this are labels or cells, which come in any order by design."""
 MIN_ORDER = 0.8
 """A column counts up or down if this share of its changes go one way."""
+# Data goes up and down. An enumeration has more than this share of columns that count, as
+# (at the least width, at twice that).
+PROSE_COUNTING = (0.5, 0.25)
+ROWS_COUNTING = (0.8, 0.5)
 
 _CLAUSE_END = re.compile(r"((?:[\n,;!?=。，、；！？]|\.(?!\d)|\\n)[\s.,;!?]*)")
 _LABEL = re.compile(r"^\W{0,8}(?:[^\W\d]+ ){0,2}\d+(?=[.:)\]*](?!\d))|\d+:\d\d[\d:.,]*", re.M)
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
+# A sum or product of plain numbers is one value, however long it grows.
+_SUM = re.compile(rf"{_NUMBER.pattern}(?: ?(?:[-+*/×]|\\cdot|\\times) ?{_NUMBER.pattern})*")
+_VALUE = re.compile(r"\d+|\b[a-z]\b")
+_EMPHASIS = re.compile(r"[*_`#]")
 _WORD = re.compile(rf"[{WIDE}]|[^\W_{WIDE}]+")
 _PHRASE = re.compile(rf"[^\W\d_]{{2}} [^\W\d_]+ [^\W\d_]{{2}}|[{WIDE}\u0e00-\u0eff]{{5}}")
 _CELL = re.compile(r"""\||\t|</t[dh]>|["']:""")
@@ -29,7 +41,8 @@ class _Clauses:
     """A text cut at its punctuation and line ends."""
 
     def __init__(self, text: str) -> None:
-        self.text = text.replace(_SEPARATOR, " ")
+        # A list's numbering is nothing new. Dots in its place keep the offsets, and end a clause.
+        self.text = _LABEL.sub(lambda label: "." * len(label[0]), text.replace(_SEPARATOR, " "))
         pieces = _CLAUSE_END.split(self.text)
         self.written = pieces[::2]
         self.starts = list(accumulate(map(len, pieces), initial=0))[::2]
@@ -52,7 +65,7 @@ class _Clauses:
                 later
                 and _size(new) <= MAX_NOVELTY * _size(later)
                 and _size(keys[first:]) >= need.copies * _size(known | new)
-                and _words(new) <= _words(known)
+                and _news(new, known) <= (size - self.starts[middle]) // NEW_WORD_GAP
                 and not (evidence.may_have_recovered and _leaves(keys, known))
             ):
                 yield first, middle
@@ -73,12 +86,17 @@ class _Clauses:
 
 def near_repeat(text: str, evidence: Evidence) -> Finding | None:
     """The end of `text`, if it only goes through clauses that it has just said."""
-    clauses = _Clauses(_LABEL.sub(lambda label: "." * len(label[0]), text))
-    keys = clauses.keys(re.compile(r"[*_`#]"), "")
+    clauses = _Clauses(text)
+    keys = clauses.keys(_EMPHASIS, "")
     for first, middle in clauses.stale(keys, evidence.near, evidence):
         stretch = text[clauses.starts[first] :]
+        looping = set(keys[middle:-1])
+        # One sentence with various values in it is a record of moves or throws.
+        if len({_VALUE.sub("", key) for key in looping}) * VARIETY <= len(looping):
+            continue
         if _is_prose(stretch) or (
-            len(stretch) >= ROWS_NEED * evidence.near.width and _has_phrases(set(keys[middle:]))
+            len(stretch) >= ROWS_NEED * evidence.near.width
+            and sum(bool(content(key)) for key in looping) >= VARIETY
         ):
             start, period = clauses.extent(keys, middle)
             reason = f"Its last {len(text) - start} characters go round the same few phrases."
@@ -89,16 +107,17 @@ def near_repeat(text: str, evidence: Evidence) -> Finding | None:
 def enumeration(text: str, evidence: Evidence) -> Finding | None:
     """The end of `text`, if it fills one pattern with ever more numbers."""
     clauses = _Clauses(text)
-    keys = clauses.keys(_NUMBER, "0")
+    keys = clauses.keys(_SUM, "0")
     for first, middle in clauses.stale(keys, evidence.enumeration, evidence):
         stretch = text[clauses.starts[first] :]
         orders = _column_orders(keys[first:-1], clauses.written[first:-1])
-        if not orders or max(orders) < MIN_ORDER:
-            continue
-        if _is_prose(stretch):
-            endless = min(orders) >= MIN_ORDER or len(stretch) >= 1.5 * evidence.enumeration.width
+        counting = sum(order >= MIN_ORDER for order in orders)
+        if _is_table(stretch):
+            endless = counting == len(orders) == 1
         else:
-            endless = min(orders) >= MIN_ORDER and (len(orders) == 1 or not _is_table(stretch))
+            long = len(stretch) >= 2 * evidence.enumeration.width
+            share = (PROSE_COUNTING if _is_prose(stretch) else ROWS_COUNTING)[long]
+            endless = counting > share * len(orders)
         if endless:
             start, period = clauses.extent(keys, middle)
             reason = f"Its last {len(text) - start} characters count on through one pattern."
@@ -114,10 +133,16 @@ def _words(keys: set[str]) -> set[str]:
     return set(_WORD.findall(" ".join(keys)))
 
 
+def _news(new: set[str], known: set[str]) -> int:
+    """The number of new words, and of new values in cells."""
+    return len(_words(new) - _words(known)) + sum(bool(_CELL.search(key)) for key in new)
+
+
 def _leaves(keys: list[str], known: set[str]) -> bool:
     """Whether the last clauses, of which the very last may be unfinished, say something new."""
-    unfinished = keys[-1].rstrip("0-.\\ ")
-    return keys[-2] not in known or not any(key.startswith(unfinished) for key in known)
+    before, last = keys[-2:] if keys[-1] else keys[-3:-1]
+    unfinished = last.rstrip("0-+*/.\\ ")
+    return before not in known or not any(key.startswith(unfinished) for key in known)
 
 
 def _best_prefix(scores: Iterator[int]) -> int:
@@ -133,10 +158,6 @@ def _is_prose(stretch: str) -> bool:
     return len(_PHRASE.findall(stretch)) * 200 >= len(stretch) and not _is_table(stretch)
 
 
-def _has_phrases(keys: set[str]) -> bool:
-    return sum(bool(content(key)) for key in keys) >= 5
-
-
 def _column_orders(keys: list[str], written: list[str]) -> list[float]:
     """For each place in the pattern whose number keeps changing: the share of changes one way."""
     columns: defaultdict[tuple[str, int], list[float]] = defaultdict(list)
@@ -145,7 +166,9 @@ def _column_orders(keys: list[str], written: list[str]) -> list[float]:
             columns[key, place].append(abs(float(number)))
     orders = []
     for column in columns.values():
-        rises = [after > before for before, after in pairwise(column) if after != before]
+        # Looking three rows ahead sees a trend through small steps back.
+        ahead = column[3 if len(column) >= 12 else 1 :]
+        rises = [b > a for a, b in zip(column, ahead, strict=False) if b != a]
         if len(rises) >= 4:
             orders.append(max(sum(rises), len(rises) - sum(rises)) / len(rises))
     return orders

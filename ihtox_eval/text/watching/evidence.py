@@ -40,27 +40,27 @@ NEVER = Need(inf, inf)
 CUT_OFF = Evidence(
     words=Need(100, 2),
     filler=Need(120, 24),
-    large_filler=Need(2000, 3),
+    large_filler=Need(3000, 12),
     rising=Need(200, 5),
     near=Need(400, 3),
-    enumeration=Need(2000, 6),
+    enumeration=Need(2500, 4),
     may_have_recovered=False,
 )
 UNKNOWN_ENDING = Evidence(
     words=Need(100, 2.2),
     filler=Need(200, 40),
-    large_filler=Need(3000, 3),
+    large_filler=Need(3000, 20),
     rising=Need(300, 6),
     near=Need(400, 3),
-    enumeration=Need(2000, 6),
+    enumeration=Need(2500, 4),
 )
 STREAMING = Evidence(
     words=Need(300, 3),
     filler=Need(600, 128),
-    large_filler=Need(8000, 3),
+    large_filler=Need(4000, 32),
     rising=Need(800, 10),
     near=Need(1500, 4),
-    enumeration=Need(3000, 8),
+    enumeration=Need(3000, 6),
 )
 STOPPED = Evidence(
     words=Need(2000, 5),

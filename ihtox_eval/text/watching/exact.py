@@ -9,7 +9,7 @@ MAX_PERIOD = 10_000
 # A budget can end in the middle of a character, which decodes as U+FFFD.
 TRAILING = " \t\r\n\xa0\u3000\ufffd"
 
-_BREAKS = (re.compile(r"\n+|[.!?]\s+|[。！？]|[}\]],\s*"), re.compile(r"[,;]\s*|\s+"))
+_BREAKS = (re.compile(r"\n+|[.!?]\s+|[。！？]|[}\]],\s*"), re.compile(r"[,;]\s*|\s+|>(?=<)"))
 
 
 def exact_loop(text: str, evidence: Evidence) -> Finding | None:
@@ -21,7 +21,9 @@ def exact_loop(text: str, evidence: Evidence) -> Finding | None:
     # Wide characters count twice, so half as many may do.
     for start, end, period in final_runs(text, stop, int(evidence.words.width) // 2, MAX_PERIOD):
         stretch = text[start:end]
-        has_words = content(whole_copy(stretch, period))
+        copy = whole_copy(stretch, period)
+        # Blank boards use a digit or two. More of them are data, such as coordinates.
+        has_words = content(copy) or len(set(copy) & set("0123456789")) >= 4
         needs = [evidence.words] if has_words else [evidence.filler, evidence.large_filler]
         if any(need.met(stretch, period) for need in needs):
             reason = f"It ends in {len(stretch) // period} copies of the same {period} characters."
@@ -41,6 +43,6 @@ def copy_start(text: str, start: int, period: int) -> int:
     if start:
         for boundary in _BREAKS:
             for found in boundary.finditer(text, max(start - 2, 0), start + 2 * period):
-                if start <= found.end() < start + period:
-                    return found.end()
+                if found.end() >= start:
+                    return start + (found.end() - start) % period
     return start
