@@ -2,20 +2,55 @@
 
 # Every Python program in the environment imports this file through the .pth hook: keep it light.
 from ihtox_eval._aliases import install_aliases
-from ihtox_eval._registration import register
+from ihtox_eval._registration import register as register
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ihtox_eval.descaling.applying import descaled
+    from ihtox_eval.descaling.applying import descaled as descaled
+    from ihtox_eval.errors import InputError as InputError
+    from ihtox_eval.heads.finding import find_heads as find_heads
+    from ihtox_eval.remedies.variant import Variant as Variant
+    from ihtox_eval.results.gate import gate as gate
+    from ihtox_eval.results.report import write_report as write_report
+    from ihtox_eval.suite.run import run_suite as run_suite
+    from ihtox_eval.suite.variants import read_variants as read_variants
+    from ihtox_eval.text.logs.scan import scan as scan
+    from ihtox_eval.text.loops import analyze as analyze
+    from ihtox_eval.text.replies import Reply as Reply
+    from ihtox_eval.text.watching import watch as watch
+    from ihtox_eval.tracing.run import run_trace as run_trace
+    from ihtox_eval.tuning.run import tune as tune
 
-__all__ = ["descaled", "register"]
+_HOMES = {
+    "InputError": "errors",
+    "Reply": "text.replies",
+    "Variant": "remedies.variant",
+    "analyze": "text.loops",
+    "descaled": "descaling.applying",
+    "find_heads": "heads.finding",
+    "gate": "results.gate",
+    "read_variants": "suite.variants",
+    "register": "_registration",
+    "run_suite": "suite.run",
+    "run_trace": "tracing.run",
+    "scan": "text.logs.scan",
+    "tune": "tuning.run",
+    "watch": "text.watching",
+    "write_report": "results.report",
+}
+__all__ = list(_HOMES)
 
 install_aliases()
 
 
 def __getattr__(name: str) -> object:
-    if name == "descaled":
-        from ihtox_eval.descaling.applying import descaled
+    """Each name is imported when it is first used, so `scan` does not wait for torch."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
 
-        return descaled
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -14,6 +14,7 @@ MOVED = {
     "descaling.penalties": "remedies.penalties",
     "descaling.settings": "remedies.settings",
     "descaling.variant": "remedies.variant",
+    "tasks.repetition.backend": "tasks.backend",
 }
 """Old name: new name, both below `ihtox_eval`. A package that is gone has "" as its new name."""
 

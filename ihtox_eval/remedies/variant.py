@@ -17,8 +17,6 @@ from ihtox_eval.remedies import REMEDIES
 from ihtox_eval.remedies.base import Ability, Remedy, Values
 from ihtox_eval.remedies.descaling import Descaling
 
-TEXT_SETTINGS = {n for r in REMEDIES.values() if not r.changes_likelihoods for n in r.model_fields}
-"""The settings of the remedies that act on generated text alone."""
 _FIELDS: Values = {
     name: (field.annotation, field)
     for remedy in REMEDIES.values()
@@ -28,7 +26,7 @@ _CONFIG = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 _AllSettings: Any = create_model("AllSettings", __config__=_CONFIG, **_FIELDS)
 
 
-class Variant(_AllSettings):  # type: ignore[misc]
+class Variant(_AllSettings):
     """Takes the settings of any remedies by name. With none, it is the paper's method."""
 
     @model_validator(mode="before")

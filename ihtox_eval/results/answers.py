@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ihtox_eval.catalog import METRICS
 from ihtox_eval.results.aggregations import MEAN
 from ihtox_eval.results.entries import Entry, Metric
 from ihtox_eval.results.measures import Measure
@@ -10,7 +11,7 @@ from ihtox_eval.results.samples import Document
 from ihtox_eval.results.series import Series
 from ihtox_eval.text.loops import analyze
 
-_DIRECTIONS = {"answer_loop_rate": False, "answer_length": None}
+_DIRECTIONS = {n: m.higher_is_better for n, m in METRICS.items() if n.startswith("answer_")}
 
 
 def measure_answers(entry: Entry) -> list[Measure]:

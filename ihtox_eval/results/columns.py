@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 
+from ihtox_eval.catalog import METRICS, TASKS
 from ihtox_eval.results.answers import measure_answers
 from ihtox_eval.results.entries import Entry
 from ihtox_eval.results.ladders import LADDERS, place_of, pooled_headlines
@@ -20,23 +21,6 @@ class Table(Enum):
     ANSWERS = "Generated text and benchmark answers"
 
 
-_TITLES = {
-    "repetition": "Repetition",
-    "repetition_common": "Common words",
-    "repetition_rare": "Rare words",
-    "loops_open": "Open prompts",
-    "loops_wikitext": "WikiText prefixes",
-    "loops_open_tune": "Open prompts (tuning)",
-    "loops_wikitext_tune": "WikiText prefixes (tuning)",
-    "generated_text": "Generated text",
-    "copy_fidelity": "Copy fidelity",
-    "copy_fidelity_plain": "Copying plain text",
-    "copy_fidelity_repeating": "Copying repeating text",
-    "wikitext": "WikiText",
-    "arc_challenge": "ARC-Challenge",
-    "mmlu_pro": "MMLU-Pro",
-    "humaneval_plus_evalplus": "HumanEval+",
-}
 _OUTCOMES = ("exact", "under", "over", "runaway", "derailed")
 _LOOPS = ("stuck_rate", "near_repeat_rate", "empty_rate", "seq_rep_4", "wasted_share", "length")
 # A loop lowers this perplexity, so it never stands without the loop rate beside it.
@@ -55,7 +39,9 @@ class Column:
     @property
     def title(self) -> str:
         name, requested = place_of(self.task)
-        return _TITLES.get(name, name) + (f", N = {requested}" if requested else "")
+        return (TASKS[name].title if name in TASKS else name) + (
+            f", N = {requested}" if requested else ""
+        )
 
     @property
     def subtitle(self) -> str:
@@ -67,6 +53,12 @@ class Column:
         return self.metric.partition(",")[0].replace("_", " ")
 
     @property
+    def meanings(self) -> dict[str, str]:
+        """What its task and its metric mean, by their titles, where the task is one of ours."""
+        task, metric = TASKS.get(place_of(self.task)[0]), METRICS.get(self.metric.partition(",")[0])
+        return {task.title: task.summary, self.quantity: metric.summary} if task and metric else {}
+
+    @property
     def is_cost(self) -> bool:
         """Whether it measures what a fix may harm, and not the repetition that it should cure."""
         cured = self.task.startswith(("repetition", "loops_", "generated_text"))
@@ -74,7 +66,7 @@ class Column:
 
     @property
     def order(self) -> tuple[int, int]:
-        known, (name, _) = list(_TITLES), place_of(self.task)
+        known, (name, _) = list(TASKS), place_of(self.task)
         place = known.index(name) if name in known else len(known)
         return list(Table).index(self.table), place
 

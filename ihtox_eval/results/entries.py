@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from ihtox_eval.catalog import TASKS
 from ihtox_eval.errors import InputError
 from ihtox_eval.results.samples import Document, read_documents, task_hash
 from ihtox_eval.results.source import GateCount, MetricConfig, Source, TaskConfig
@@ -27,7 +28,6 @@ _STOCK_METRICS = {
     "chrf": ("chrf", True),
 }
 _ALWAYS_DESCRIPTIVE = {"count"}
-_PRIMARY = {"arc_challenge": "acc_norm", "generated_text": "loop_rate"}
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,8 @@ class Entry:
     @property
     def primary(self) -> Metric | None:
         directed = [m for m in self.metrics.values() if m.higher_is_better is not None]
-        preferred = [m for m in directed if m.name == _PRIMARY.get(self.name)]
+        task = TASKS.get(self.name)
+        preferred = [m for m in directed if task and m.name == task.metric]
         return next(iter(preferred + directed), None)
 
     @property

@@ -28,6 +28,13 @@ class Leaderboard:
         found = {table: [c for c in self.columns if c.table is table] for table in Table}
         return {table: columns for table, columns in found.items() if columns}
 
+    @property
+    def glossary(self) -> dict[str, str]:
+        """A sentence for each remedy, task and metric that the tables show."""
+        used = [remedy for row in self.rows for remedy in row.run.remedies]
+        meanings = (item for column in self.columns for item in column.meanings.items())
+        return {remedy.title: remedy.summary for remedy in used} | dict(meanings)
+
     def rows_of(self, table: Table) -> list[Row]:
         """A table of details leaves out the rows that ran none of its tasks."""
         return [

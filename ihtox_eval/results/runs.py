@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from ihtox_eval.catalog import REMEDIES
 from ihtox_eval.errors import InputError
-from ihtox_eval.remedies.variant import TEXT_SETTINGS
+from ihtox_eval.remedies.base import Remedy
 from ihtox_eval.results.entries import Entry, read_entries
 from ihtox_eval.results.model_arguments import SPEED
 from ihtox_eval.results.series import rebuild
@@ -37,13 +38,19 @@ class Run:
         return descaling.variant if descaling else {}
 
     @property
+    def remedies(self) -> list[type[Remedy]]:
+        """Those that were on. A record names no other, but for descaling with `schedule=none`."""
+        switches = {next(iter(remedy.model_fields)): remedy for remedy in REMEDIES.values()}
+        return [r for name, r in switches.items() if self.variant.get(name) not in (None, "none")]
+
+    @property
     def is_baseline(self) -> bool:
-        return self.variant.get("schedule") in (None, "none") and not self.edits_generation
+        return not self.remedies
 
     @property
     def edits_generation(self) -> bool:
         """Whether it has a penalty or a cut, and so no log-likelihoods of its own."""
-        return any(name in self.variant for name in TEXT_SETTINGS)
+        return not all(remedy.changes_likelihoods for remedy in self.remedies)
 
     @cached_property
     def entries(self) -> dict[str, Entry]:

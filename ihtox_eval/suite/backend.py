@@ -93,7 +93,7 @@ class Backend:
 
     def describe(self, variant: Variant) -> dict[str, Any]:
         """A variant's settings and the heads they resolve to, since a head file can change."""
-        detects = variant.schedule != "none" and variant.heads in ("auto", "random")
+        detects = variant.descaling.is_on and variant.descaling.heads in ("auto", "random")
         if detects and variant != self.lm.variant:
             say("choosing the heads (detection runs once for a model, then it is cached)")
         self.engine.switch(variant)

@@ -61,7 +61,11 @@ class LoadedUnit:
         return variant.has_likelihoods or kinds == {"generate_until"}
 
     def evaluate(
-        self, folder: Path, label: Mapping[str, Any], environment: Mapping[str, Any], known: Known
+        self,
+        folder: Path,
+        label: Mapping[str, Any],
+        environment: Mapping[str, Any],
+        known: Known | None = None,
     ) -> None:
         """Run the model as it is now, and write lm-eval's files into `folder`."""
         backend, lm = self._backend, self._backend.lm

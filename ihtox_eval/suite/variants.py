@@ -80,8 +80,9 @@ def _parse(settings: dict[str, Any]) -> Variant:
     if blank := [key for key, value in settings.items() if value is None]:
         raise InputError(f"{blank[0]} has no value. Give one, or remove the key.")
     variant = Variant.parse(settings)
-    if variant.scale != Variant(clock=variant.clock).scale and variant.schedule != "constant":
-        raise InputError(f"the {variant.schedule} schedule ignores scale. Use schedule: constant.")
+    given, usual = variant.descaling, Variant(clock=variant.descaling.clock).descaling
+    if given.scale != usual.scale and given.schedule != "constant":
+        raise InputError(f"the {given.schedule} schedule ignores scale. Use schedule: constant.")
     return variant
 
 

@@ -94,7 +94,9 @@ def _variants(model: Model, folder: Path) -> dict[str, Variant]:
     control = random_control(induction, found.model.layers, found.model.heads_per_layer)
     heads = {"auto": induction, "random": control}
     return {
-        name: variant.model_copy(update={"heads": "+".join(map(str, heads[variant.heads]))})
+        name: variant.model_copy(
+            update={"heads": "+".join(map(str, heads[variant.descaling.heads]))}
+        )
         for name, variant in read_variants([str(HERE / "variants.yaml")]).items()
     }
 
@@ -140,7 +142,7 @@ def _until_settled(backend: Backend, loaded: LoadedUnit) -> dict[str, dict[str, 
 
 def _score(model: Model, step: Score, variants: dict[str, Variant]) -> bytes:
     backend = _backend(*model)
-    backend.switch(variants[step.variant])
+    backend.engine.switch(variants[step.variant])
     (unit,) = choose_units("full", [step.task])
     unit = replace(unit, documents=step.documents, budget=step.budget)
     loaded = LoadedUnit(unit, backend, 0, None)
@@ -162,7 +164,7 @@ def _trace(model: Model, step: Trace, variants: dict[str, Variant]) -> bytes:
     settings = Settings(
         steps=step.steps,
         causal_steps=CAUSAL_STEPS,
-        heads=variants["log"].heads,
+        heads=variants["log"].descaling.heads,
         same_text=True,
         limit=step.documents,
     )

@@ -1,0 +1,74 @@
+"""Every task, metric and remedy that reports know: its title, its direction and what it means."""
+
+from typing import NamedTuple
+
+from ihtox_eval.remedies import REMEDIES
+
+__all__ = ["METRICS", "REMEDIES", "TASKS"]
+
+
+class Task(NamedTuple):
+    title: str
+    summary: str
+    metric: str
+    """The one that is gated and ranked."""
+
+
+class Metric(NamedTuple):
+    higher_is_better: bool | None
+    """None for a descriptive metric, which is never gated or ranked."""
+    summary: str
+
+
+_REPEAT = "Asks for an exact number of copies of"
+_OPEN = "Open-ended prompts: stories, lists, JSON, code and reasoning."
+_PREFIXES = "Continues the start of a paragraph from Wikipedia."
+_COPY = "Copies text from the prompt, word for word"
+
+TASKS = {
+    "repetition": Task("Repetition", f"{_REPEAT} a word, letter, digit or symbol.", "control"),
+    "repetition_common": Task("Common words", f"{_REPEAT} a common word.", "control"),
+    "repetition_rare": Task("Rare words", f"{_REPEAT} a rare word.", "control"),
+    "loops_open": Task("Open prompts", _OPEN, "loop_rate"),
+    "loops_wikitext": Task("WikiText prefixes", _PREFIXES, "loop_rate"),
+    "loops_open_tune": Task("Open prompts (tuning)", _OPEN, "loop_rate"),
+    "loops_wikitext_tune": Task("WikiText prefixes (tuning)", _PREFIXES, "loop_rate"),
+    "generated_text": Task("Generated text", "Free writing, scored for fluency.", "loop_rate"),
+    "copy_fidelity": Task("Copy fidelity", f"{_COPY}.", "exact_match"),
+    "copy_fidelity_plain": Task("Copying plain text", f"{_COPY}.", "exact_match"),
+    "copy_fidelity_repeating": Task(
+        "Copying repeating text", f"{_COPY}, where that text repeats itself.", "exact_match"
+    ),
+    "wikitext": Task("WikiText", "Predicts the text of Wikipedia articles.", "word_perplexity"),
+    "arc_challenge": Task("ARC-Challenge", "School science questions.", "acc_norm"),
+    "mmlu_pro": Task("MMLU-Pro", "Exam questions, answered after reasoning.", "exact_match"),
+    "humaneval_plus_evalplus": Task("HumanEval+", "Writes Python functions.", "pass_plus"),
+}
+"""In the order of a report's columns. A repetition task of one N goes by its group's name."""
+
+METRICS = {
+    "control": Metric(True, "How near the number of copies is to the one asked for, from 0 to 1."),
+    "exact": Metric(True, "The share of answers with just as many copies as asked for."),
+    "under": Metric(False, "The share with too few copies."),
+    "over": Metric(False, "The share with too many copies, which still stopped."),
+    "runaway": Metric(False, "The share that did not stop before the limit."),
+    "derailed": Metric(False, "The share that went on with other text."),
+    "count": Metric(None, "The number of copies, capped at the limit."),
+    "loop_rate": Metric(False, "The share of answers that hold an exact loop."),
+    "stuck_rate": Metric(False, "The share of answers that end inside a loop of any kind."),
+    "near_repeat_rate": Metric(False, "The share that repeat themselves with small changes."),
+    "empty_rate": Metric(False, "The share of answers with nothing but white space."),
+    "seq_rep_4": Metric(False, "The share of an answer's runs of four words that it has had."),
+    "wasted_share": Metric(False, "The share of an answer's characters that loops waste."),
+    "length": Metric(None, "Characters in an answer."),
+    "failed": Metric(None, "The share of requests that failed, which count in no other figure."),
+    "generated_perplexity": Metric(None, "How unlikely the untouched model finds the answers."),
+    "answer_loop_rate": Metric(False, "The share of a benchmark's answers with an exact loop."),
+    "answer_length": Metric(None, "Characters in a benchmark's answer."),
+    "exact_match": Metric(True, "The share of answers that are exactly right."),
+    "word_perplexity": Metric(False, "How unlikely the model finds the text, for each word."),
+    "acc_norm": Metric(True, "The share answered rightly, by likelihood for each character."),
+    "pass_plus": Metric(True, "The share of programs that pass all tests."),
+    "pass_base": Metric(True, "The share of programs that pass HumanEval's original tests."),
+    "timed_out": Metric(False, "The share of programs that ran out of time."),
+}
