@@ -10,6 +10,7 @@ REMEDIES: dict[str, type[Remedy]] = one_class_each(
     "repetition_penalty",
     "no_repeat_ngram",
     "frequency_penalty",
+    "presence_penalty",
     "dry",
     "cut",
 )

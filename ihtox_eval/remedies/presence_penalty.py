@@ -1,0 +1,22 @@
+"""The presence penalty of OpenAI's API."""
+
+from typing import Any
+
+from pydantic import Field
+
+from ihtox_eval.remedies.base import Ability, LogitEdit, Remedy, Search, ladder, lowered
+
+_STEPS = ladder("presence_penalty", 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
+
+
+class PresencePenalty(Remedy, frozen=True):
+    title = "Presence penalty"
+    summary = "Lowers the logit of every token that the reply has used, however often."
+    needs = frozenset({Ability.LOGIT_HOOKS})
+    built_in = {"presence_penalty": {"presence_penalty": 1.0}}
+    searches = (Search({"presence_penalty": 1.0}, [_STEPS]),)
+
+    presence_penalty: float = Field(default=0.0, ge=0)
+
+    def logit_edit(self, tokenizer: Any) -> LogitEdit:
+        return lambda logits, _, new: lowered(logits, dict.fromkeys(new, self.presence_penalty))
