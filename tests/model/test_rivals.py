@@ -35,6 +35,10 @@ def test_the_frequency_penalty_counts_the_output_alone():
     assert lowered("xxxa", "", frequency_penalty=0.5) == {}
 
 
+def test_the_presence_penalty_counts_each_token_of_the_output_once():
+    assert lowered("xxxa", "aab", presence_penalty=0.5) == {"a": 0.5, "b": 0.5}
+
+
 @given(texts, texts, st.integers(1, 3))
 def test_dry_follows_its_formula(prompt, new, allowed):
     text, expected = prompt + new, {}
