@@ -6,7 +6,6 @@ import unicodedata
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -54,13 +53,16 @@ _FOLDING = _Folding()
 def echoes(text: str, min_score: int, window: int) -> Iterator[Echo]:
     """Every stretch whose score reaches `min_score`, in order."""
     folded = text.translate(_FOLDING)
-    words = _mask_counters(_WORD.findall(folded))
+    written = _WORD.findall(folded)
+    words = _mask_counters(written)
     distances = recurrence_distances(" ".join(words), window)
     stretches = list(repeated_stretches(distances, min_score))
     if not stretches:
         return
-    spans = [match.span() for match in _WORD.finditer(folded)]
-    offsets = list(accumulate((len(word) + 1 for word in words), initial=0))
+    # The words are all of `folded` but its spaces, so their lengths say where each one lies.
+    places = (_code_points(folded) != ord(" ")).nonzero()[0]
+    before = np.cumsum([0, *map(len, written)])
+    offsets = (np.cumsum([0, *map(len, words)]) + np.arange(len(words) + 1)).tolist()
     for begin, end in stretches:
         inside = distances[begin : end - PHRASE + 1]
         ordered = np.sort(inside[inside > 0])
@@ -71,9 +73,10 @@ def echoes(text: str, min_score: int, window: int) -> Iterator[Echo]:
         if again > last:
             continue
         unfinished = max(offsets[last] + len(words[last]) - end, 0)
-        start, stop = spans[first][0], spans[last][1] - unfinished
+        start, repeat, final = places[[before[first], before[again], before[last + 1] - 1]].tolist()
+        stop = final + 1 - unfinished
         period = round(distance * (stop - start) / (end - offsets[first]))
-        yield Echo(start, spans[again][0], stop, max(period, 1))
+        yield Echo(start, repeat, stop, max(period, 1))
 
 
 def recurrence_distances(skeleton: str, window: int) -> NDArray[np.int64]:
@@ -81,7 +84,7 @@ def recurrence_distances(skeleton: str, window: int) -> NDArray[np.int64]:
 
     Phrases are compared by a fixed 48-bit hash, and sorted in overlapping blocks of bounded size.
     """
-    codes = np.frombuffer(skeleton.encode("utf-32-le", "surrogatepass"), dtype="<u4")
+    codes = _code_points(skeleton)
     distances = np.zeros(max(len(codes) - PHRASE + 1, 0), dtype=np.int64)
     for block in range(0, len(distances), _BLOCK - window):
         start = max(block - window, 0)
@@ -113,6 +116,10 @@ def repeated_stretches(distances: NDArray[np.int64], min_score: int) -> Iterator
         yield start, best_end
 
 
+def _code_points(text: str) -> NDArray[np.uint32]:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), dtype="<u4")
+
+
 def _repeated_spans(distances: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
     """The union of the phrases that occurred before."""
     starts = distances.nonzero()[0]
@@ -126,10 +133,12 @@ def _repeated_spans(distances: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
 def _mask_counters(words: list[str]) -> list[str]:
     """Numbers that count up become "#": a list's numbering is nothing new, but its data is."""
     recent: deque[int] = deque(maxlen=_COUNTER_MEMORY)
+    masked = words.copy()
     for index, word in enumerate(words):
-        if "0" <= word[0] <= "9" and len(word) < 10:
+        # Only digits sort before the colon.
+        if word < ":" and len(word) < 10:
             number = int(word)
             if number - 1 in recent:
-                words[index] = "#"
+                masked[index] = "#"
             recent.append(number)
-    return words
+    return masked

@@ -19,15 +19,16 @@ def triple_runs(text: str, min_length: int, max_period: int) -> Iterator[Run]:
     recurs first exactly one period later, and the probes stand close enough that every run holds
     one with its recurrence. Each band costs one pass, and `max_period` fixes their number.
     """
-    low = 1
+    low, screened, nearest = 1, 0, 0
     while low <= min(max_period, len(text) // 3):
         high = min(max(low * 3 // 2, min_length // 3), max_period)
+        if high > screened:
+            screened = 3 * high
+            nearest = _nearest_recurrence(text, max(low, min_length // 3), screened)
         stride = max(min_length - 2 * high, 2 * low - high, 1)
-        yield from (
-            run
-            for run in _band(text, low, high, stride)
-            if run.end - run.start >= max(min_length, 3 * run.period)
-        )
+        for run in _band(text, low, high, stride) if nearest <= high else ():
+            if run.end - run.start >= max(min_length, 3 * run.period):
+                yield run
         low = high + 1
 
 
@@ -51,6 +52,20 @@ def final_runs(text: str, stop: int, min_length: int, max_period: int) -> Iterat
 def smallest_period(unit: str) -> int:
     """The length of the shortest text of which `unit` is a whole number of copies."""
     return (unit + unit).find(unit, 1)
+
+
+def _nearest_recurrence(text: str, size: int, reach: int) -> int:
+    """A lower bound on the period of any run that repeats `2 * size` characters; at most reach + 1.
+
+    Such a run holds a whole block of `size` characters that recurs. Most text has none, so this one
+    pass spares it several bands.
+    """
+    nearest = reach + 1
+    for at in range(0, len(text) - size, size):
+        again = text.find(text[at : at + size], at + 1, at + nearest - 1 + size)
+        if again >= 0:
+            nearest = again - at
+    return nearest
 
 
 def _band(text: str, low: int, high: int, stride: int) -> Iterator[Run]:
