@@ -93,12 +93,13 @@ STUCK = {
     ),
     "subtitles": (
         "rising numbers",
-        lines(40, lambda n: f"{n}\n{clock(4 * n)},000 --> {clock(4 * n + 3)},500\nご視聴ありがとう\n"),
+        lines(
+            40, lambda n: f"{n}\n{clock(4 * n)},000 --> {clock(4 * n + 3)},500\nご視聴ありがとう\n"
+        ),
     ),
     "segments": (
         "rising numbers",
-        "["
-        + lines(30, lambda n: f'{{"id": {n}, "start": {n * 2.3:.2f}, "text": "Thank you."}},'),
+        "[" + lines(30, lambda n: f'{{"id": {n}, "start": {n * 2.3:.2f}, "text": "Thank you."}},'),
     ),
     "seconds": (
         "rising numbers",
@@ -120,8 +121,11 @@ STUCK = {
     ),
     "Chinese doubts": (
         "near-repeat",
-        shuffled(["等等，答案可能是十二。", "但是题目说的是每一箱。", "让我再读一遍题目。"], 250, ""),
+        shuffled(
+            ["等等，答案可能是十二。", "但是题目说的是每一箱。", "让我再读一遍题目。"], 250, ""
+        ),
     ),
+    "ever deeper": ("near-repeat", lines(45, lambda n: " " * 2 * n + '"data": {"type": "json",')),
     "tags in any order": (
         "near-repeat",
         '{"tags": [' + shuffled([f'"{word} tree"' for word in WORDS[:9]], 600, ", "),
@@ -144,12 +148,15 @@ HEALTHY = {
     "prose": prose(150),
     "board": json.dumps(_EMPTY_BOARD),
     "indented board": json.dumps(_EMPTY_BOARD, indent=2),
+    "chess board": json.dumps([[{"piece": "pawn", "side": s}] * 8 for s in "wb"], indent=2),
     "Go board": lines(19, lambda n: ". " * 19),
     "matrix of zeros": lines(16, lambda n: "[" + "0, " * 15 + "0],"),
     "blank form": "<table>" + "<tr><td></td><td></td><td></td></tr>" * 12 + "</table>\nSigned:",
     "numbered blank form": lines(30, lambda n: f"| {n} |      |      |      |"),
     "rules": "=" * 100 + "\nReport\n" + "=" * 100 + "\n" + INTRO,
-    "paths": lines(90, lambda n: f"- tenants/north-4471/regions/eu-west/buckets/{WORDS[n]}-archive"),
+    "paths": lines(
+        90, lambda n: f"- tenants/north-4471/regions/eu-west/buckets/{WORDS[n]}-archive"
+    ),
     "numbered files": lines(25, lambda n: f"s3://lake/events/daily/part-{n:05}.snappy.parquet"),
     "table of data": lines(200, lambda n: f"| {n} | north field | {number()} | {number(40)}.5 |"),
     "loan table": lines(180, lambda n: f"| {n} | {900 - 2 * n} | {100 + 2 * n} | {9000 - 9 * n} |"),
@@ -168,6 +175,8 @@ HEALTHY = {
     "Hanoi": hanoi(7),
     "FizzBuzz": lines(400, lambda n: "Fizz" * (n % 3 == 0) + "Buzz" * (n % 5 == 0) or str(n)),
     "facts in one pattern": lines(90, lambda n: f"In {1900 + n} the town had {number()} orchards."),
-    "song": "".join(prose(4, n) + "\n" + "Let the river run,\n" * 3 + prose(3, 9) for n in range(4)),
+    "song": "".join(
+        prose(4, n) + "\n" + "Let the river run,\n" * 3 + prose(3, 9) for n in range(4)
+    ),
     "draft, then the same answer": f"<think>{prose(30)}</think>{prose(30)}",
 }

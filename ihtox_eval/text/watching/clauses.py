@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from ihtox_eval.text.echoes import WIDE
-from ihtox_eval.text.watching.evidence import Evidence, Finding, Need, content
+from ihtox_eval.text.watching.evidence import CELL, Evidence, Finding, Need, content, is_table
 
 MAX_NOVELTY = 0.1
 """The share of a stretch's second half that may be clauses that its first half lacks."""
@@ -25,7 +25,7 @@ PROSE_COUNTING = (0.5, 0.25)
 ROWS_COUNTING = (0.8, 0.5)
 
 _CLAUSE_END = re.compile(r"((?:[\n,;!?=。，、；！？]|\.(?!\d)|\\n)[\s.,;!?]*)")
-_LABEL = re.compile(r"^\W{0,8}(?:[^\W\d]+ ){0,2}\d+(?=[.:)\]*](?!\d))|\d+:\d\d[\d:.,]*", re.M)
+_LABEL = re.compile(r"^\W{0,8}(?:[^\W\d]+ ){0,2}\d+(?=[.:)\]*](?!\d))|\b\d\d?:\d\d[\d:.,]*", re.M)
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 # A sum or product of plain numbers is one value, however long it grows.
 _SUM = re.compile(rf"{_NUMBER.pattern}(?: ?(?:[-+*/×]|\\cdot|\\times) ?{_NUMBER.pattern})*")
@@ -33,7 +33,6 @@ _VALUE = re.compile(r"\d+|\b[a-z]\b")
 _EMPHASIS = re.compile(r"[*_`#]")
 _WORD = re.compile(rf"[{WIDE}]|[^\W_{WIDE}]+")
 _PHRASE = re.compile(rf"[^\W\d_]{{2}} [^\W\d_]+ [^\W\d_]{{2}}|[{WIDE}\u0e00-\u0eff]{{5}}")
-_CELL = re.compile(r"""\||\t|</t[dh]>|["']:""")
 _SEPARATOR = "\0"
 
 
@@ -58,7 +57,8 @@ class _Clauses:
         while span <= size:
             first = bisect_left(self.starts, size - span)
             middle = bisect_left(self.starts, size - span / 2)
-            span = size if span < size < span * 1.4 else span * 1.4
+            longer = span * (1.2 if span < 1500 else 1.5)
+            span = size if span < size < longer else longer
             known, later = set(keys[first:middle]), keys[middle:-1]
             new = set(later) - known
             if (
@@ -94,9 +94,11 @@ def near_repeat(text: str, evidence: Evidence) -> Finding | None:
         # One sentence with various values in it is a record of moves or throws.
         if len({_VALUE.sub("", key) for key in looping}) * VARIETY <= len(looping):
             continue
-        if _is_prose(stretch) or (
-            len(stretch) >= ROWS_NEED * evidence.near.width
-            and sum(bool(content(key)) for key in looping) >= VARIETY
+        phrases = sum(bool(content(key)) for key in looping)
+        if (
+            _is_prose(stretch)
+            or (phrases and _is_periodic(keys[first + 1 : -1]))
+            or (phrases >= VARIETY and len(stretch) >= ROWS_NEED * evidence.near.width)
         ):
             start, period = clauses.extent(keys, middle)
             reason = f"Its last {len(text) - start} characters go round the same few phrases."
@@ -112,7 +114,7 @@ def enumeration(text: str, evidence: Evidence) -> Finding | None:
         stretch = text[clauses.starts[first] :]
         orders = _column_orders(keys[first:-1], clauses.written[first:-1])
         counting = sum(order >= MIN_ORDER for order in orders)
-        if _is_table(stretch):
+        if is_table(stretch):
             endless = counting == len(orders) == 1
         else:
             long = len(stretch) >= 2 * evidence.enumeration.width
@@ -135,7 +137,7 @@ def _words(keys: set[str]) -> set[str]:
 
 def _news(new: set[str], known: set[str]) -> int:
     """The number of new words, and of new values in cells."""
-    return len(_words(new) - _words(known)) + sum(bool(_CELL.search(key)) for key in new)
+    return len(_words(new) - _words(known)) + sum(bool(CELL.search(key)) for key in new)
 
 
 def _leaves(keys: list[str], known: set[str]) -> bool:
@@ -150,12 +152,12 @@ def _best_prefix(scores: Iterator[int]) -> int:
     return totals.index(max(totals)) + 1
 
 
-def _is_table(stretch: str) -> bool:
-    return len(_CELL.findall(stretch)) * 60 >= len(stretch)
+def _is_periodic(keys: list[str]) -> bool:
+    return any(keys[period:] == keys[:-period] for period in range(1, min(len(keys) // 3, 20) + 1))
 
 
 def _is_prose(stretch: str) -> bool:
-    return len(_PHRASE.findall(stretch)) * 200 >= len(stretch) and not _is_table(stretch)
+    return len(_PHRASE.findall(stretch)) * 200 >= len(stretch) and not is_table(stretch)
 
 
 def _column_orders(keys: list[str], written: list[str]) -> list[float]:

@@ -26,6 +26,8 @@ class Evidence(NamedTuple):
     """What each rule needs at one kind of moment."""
 
     words: Need
+    rows: Need
+    """Equal rows of a table or of JSON, such as eight pawns, are more often meant."""
     filler: Need
     """Boards, blank forms and rules are ordinary text for much longer than repeated words are."""
     large_filler: Need
@@ -39,31 +41,35 @@ class Evidence(NamedTuple):
 NEVER = Need(inf, inf)
 CUT_OFF = Evidence(
     words=Need(100, 2),
+    rows=Need(200, 3),
     filler=Need(120, 24),
     large_filler=Need(3000, 12),
     rising=Need(200, 5),
-    near=Need(400, 3),
+    near=Need(400, 2.2),
     enumeration=Need(2500, 4),
     may_have_recovered=False,
 )
 UNKNOWN_ENDING = Evidence(
-    words=Need(100, 2.2),
+    words=Need(100, 2.1),
+    rows=Need(200, 3),
     filler=Need(200, 40),
     large_filler=Need(3000, 20),
     rising=Need(300, 6),
-    near=Need(400, 3),
+    near=Need(400, 2.2),
     enumeration=Need(2500, 4),
 )
 STREAMING = Evidence(
     words=Need(300, 3),
+    rows=Need(300, 10),
     filler=Need(600, 128),
     large_filler=Need(4000, 32),
-    rising=Need(800, 10),
+    rising=Need(700, 10),
     near=Need(1500, 4),
     enumeration=Need(3000, 6),
 )
 STOPPED = Evidence(
     words=Need(2000, 5),
+    rows=Need(2000, 10),
     filler=Need(4000, 1000),
     large_filler=NEVER,
     rising=Need(4000, 50),
@@ -81,6 +87,7 @@ class Finding(NamedTuple):
     reason: str
 
 
+CELL = re.compile(r"""\||\t|</t[dh]>|["']:""")
 _WIDE = re.compile(f"[{WIDE}]")
 # Markup, JSON keys, escapes and the words for "nothing here" are a form, not what fills it in.
 _FORM = re.compile(
@@ -94,6 +101,11 @@ _CONTENT = re.compile("[^\\W\\d_]|[!?@\ufffd\U0001f000-\U0001faff]")
 def width(text: str) -> int:
     """The length of `text`, with CJK characters and emoji counted twice."""
     return len(text) if text.isascii() else len(text) + len(_WIDE.findall(text))
+
+
+def is_table(stretch: str) -> bool:
+    """Whether `stretch` is mostly the cells of a table or the members of JSON objects."""
+    return len(CELL.findall(stretch)) * 60 >= len(stretch)
 
 
 def content(copy: str) -> str:

@@ -3,7 +3,7 @@
 import re
 
 from ihtox_eval.text.periods import final_runs
-from ihtox_eval.text.watching.evidence import Evidence, Finding, content
+from ihtox_eval.text.watching.evidence import Evidence, Finding, content, is_table
 
 MAX_PERIOD = 10_000
 # A budget can end in the middle of a character, which decodes as U+FFFD.
@@ -23,8 +23,10 @@ def exact_loop(text: str, evidence: Evidence) -> Finding | None:
         stretch = text[start:end]
         copy = whole_copy(stretch, period)
         # Blank boards use a digit or two. More of them are data, such as coordinates.
-        has_words = content(copy) or len(set(copy) & set("0123456789")) >= 4
-        needs = [evidence.words] if has_words else [evidence.filler, evidence.large_filler]
+        if not content(copy) and len(set(copy) & set("0123456789")) < 4:
+            needs = [evidence.filler, evidence.large_filler]
+        else:
+            needs = [evidence.rows, evidence.near] if is_table(copy) else [evidence.words]
         if any(need.met(stretch, period) for need in needs):
             reason = f"It ends in {len(stretch) // period} copies of the same {period} characters."
             found = Finding("exact loop", copy_start(text, start, period), period, reason)

@@ -18,10 +18,13 @@ _ROUND_END = re.compile(r"\s[1-9]\d?00\.?\s*$")
 _IGNORED = (string.digits + string.whitespace + "-.!?*").encode()
 
 
-def find(text: str, evidence: Evidence, whole: bool) -> Finding | None:
-    """What `text` ends in. With `whole`, follow it back to its start however far that is."""
+def find(text: str, evidence: Evidence, *, whole: bool, inexact: bool = True) -> Finding | None:
+    """What `text` ends in. With `whole`, follow it back to its start however far that is.
+
+    Without `inexact`, only an exact loop can lead to a finding, which is much quicker.
+    """
     found = exact_loop(text, evidence)
-    if found is None and not _ends_in_the_familiar(text[-WINDOW:]):
+    if found is None and not (inexact and _ends_in_the_familiar(text[-WINDOW:])):
         return None
     for rule in (rising_numbers, near_repeat, enumeration):
         if found is None:
@@ -47,11 +50,12 @@ def _follow(rule: _Rule, text: str, evidence: Evidence, whole: bool) -> Finding 
 
 
 def _ends_in_the_familiar(text: str) -> bool:
-    """A quick test that clears most healthy text: its last phrases have not come three times."""
+    """A quick test that clears most healthy text: its last phrases are not frequent in it."""
     skeleton = text.encode("utf-8", "surrogatepass").translate(None, _IGNORED).lower()
-    rare = 0
+    # A short reply has no room for a third copy of much.
+    often, rare = 2 if len(text) < 2000 else 3, 0
     for end in range(len(skeleton), len(skeleton) * 2 // 3, -_PROBE)[:_PROBES]:
-        rare += skeleton.count(skeleton[max(end - _PROBE, 0) : end]) < 3
+        rare += skeleton.count(skeleton[max(end - _PROBE, 0) : end]) < often
         if rare > _MAX_RARE:
             return False
     return True

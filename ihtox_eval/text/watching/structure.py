@@ -19,27 +19,32 @@ class Structure:
     """Follows a text piece by piece, whatever the pieces."""
 
     def __init__(self) -> None:
-        self._unread = "\n"
+        self._unread = ["\n"]
         self._thinking = self._json = False
         self._fence: Inside | None = None
 
     @property
     def inside(self) -> Inside:
+        """Reading waits until this is asked for, which for most replies is never."""
+        self._catch_up()
         if self._thinking:
             return "reasoning"
         return self._fence or ("json" if self._json else "prose")
 
     def read(self, piece: str) -> None:
-        text, read = self._unread + piece, 0
+        self._unread.append(piece)
+
+    def _catch_up(self) -> None:
+        text, read = "".join(self._unread), 0
         for marker in _MARKER.finditer(text):
             read = marker.end()
             if marker["tag"] is not None:
                 # A tag in code or JSON is a string that the reply talks about.
-                if self.inside in ("prose", "reasoning"):
+                if self._thinking or not (self._fence or self._json):
                     self._thinking, self._json, self._fence = not marker["tag"], False, None
             elif marker["language"] is not None:
                 opened: Inside = "json" if marker["language"].lower() == "json" else "code"
                 self._fence, self._json = None if self._fence else opened, False
             else:
                 self._json = marker["opening"] is not None
-        self._unread = text[max(read, len(text) - _LONGEST_MARKER) :]
+        self._unread = [text[max(read, len(text) - _LONGEST_MARKER) :]]

@@ -13,6 +13,8 @@ from ihtox_eval.text.watching.verdict import Inside, Part, Stuck
 
 STEP = 64
 """A streaming part is judged at each multiple of this many characters, wherever its pieces end."""
+INEXACT_STEP = 4 * STEP
+"""The same for the rules that need more text, and take longer."""
 _TAIL = 3 * MAX_PERIOD + STEP
 _ORDER = {"reasoning": 0, "text": 1, "tool_arguments": 2}
 _CLOSERS = '"}] \n'
@@ -46,22 +48,27 @@ class _Stream:
             self.structure.read(piece[read:end])
             self.tail = self.tail[STEP - _TAIL :] + self.unjudged + piece[read:end]
             self.unjudged, read = "", end
-            self.verdict = self.judge(self.tail, self.length + end, evidence.STREAMING, False)
+            self._judge_tail(self.length + end)
             first = first or self.verdict
         self.structure.read(piece[read:])
         self.unjudged += piece[read:]
         self.length += len(piece)
         return first or self.verdict
 
-    def judge(self, text: str, end: int, needed: evidence.Evidence, whole: bool) -> Stuck | None:
-        """The verdict on `text`, which holds this part's characters up to `end`."""
-        found = find(text, needed, whole)
-        if found is None:
-            return None
-        start = end - len(text) + found.start
+    def _judge_tail(self, end: int) -> None:
+        inexact = end % INEXACT_STEP == 0
+        if inexact or self.verdict is None or self.verdict.kind == "exact loop":
+            found = find(self.tail, evidence.STREAMING, whole=False, inexact=inexact)
+            self.verdict = found and self.stuck(found, end - len(self.tail), end)
+
+    def stuck(self, found: evidence.Finding, offset: int, end: int) -> Stuck:
+        """The verdict for a finding in this part's characters from `offset` to `end`."""
+        start = offset + found.start
         again = start + found.period
         span = start, again, end, found.period
-        return Stuck(found.kind, self.part, self.inside, *span, found.reason, end - again, self.call)
+        return Stuck(
+            found.kind, self.part, self.inside, *span, found.reason, end - again, self.call
+        )
 
 
 class Watcher:
@@ -69,7 +76,7 @@ class Watcher:
 
     def __init__(self) -> None:
         self._streams: dict[tuple[int, int], _Stream] = {}
-        self._current = _Stream("text", None)
+        self._current = self._stream("text", 0, "")
 
     @property
     def inside(self) -> Inside:
@@ -82,20 +89,23 @@ class Watcher:
         The verdict's `end` is where it became sure. It lapses if the reply then moves on. Pieces of
         "tool_arguments" give the index of their `call`, and one of them may give the tool's `name`.
         """
-        return self._stream(part, call, name).feed(piece)
+        self._current = self._stream(part, call, name)
+        return self._current.feed(piece)
 
     def finish(self, ending: Ending = Ending.UNKNOWN) -> Stuck | None:
         """The verdict on the whole reply, which its end decides."""
         streams = [self._streams[key] for key in sorted(self._streams)]
-        if cycle := _repeated_calls([s for s in streams if s.call is not None], ending):
+        calls = [stream for stream in streams if stream.call is not None]
+        if calls and (cycle := _repeated_calls(calls, ending)):
             return cycle
         for stream in reversed(streams):
             text = "".join(stream.pieces)
             text, needed = _as_ended(text, stream.part, ending)
-            verdict = stream.judge(text, len(text), needed, True)
+            if found := find(text, needed, whole=True):
+                return stream.stuck(found, 0, len(text))
             # An earlier part came to an end if anything was written after it.
-            if verdict or text.strip():
-                return verdict
+            if text.strip():
+                break
         return None
 
     def _stream(self, part: Part, call: int, name: str) -> _Stream:
@@ -105,9 +115,9 @@ class Watcher:
         key = _ORDER[part], index or 0
         if key not in self._streams:
             self._streams[key] = _Stream(part, index)
-        self._current = self._streams[key]
-        self._current.name = name or self._current.name
-        return self._current
+        stream = self._streams[key]
+        stream.name = name or stream.name
+        return stream
 
 
 def watch(reply: Reply | str) -> Stuck | None:
@@ -118,7 +128,8 @@ def watch(reply: Reply | str) -> Stuck | None:
     if isinstance(reply, str):
         reply = Reply(reply)
     watcher = Watcher()
-    watcher._stream("reasoning", 0, "").pieces.append(reply.reasoning)
+    if reply.reasoning:
+        watcher._stream("reasoning", 0, "").pieces.append(reply.reasoning)
     text = watcher._stream("text", 0, "")
     text.pieces.append(reply.text)
     text.structure.read(reply.text)
