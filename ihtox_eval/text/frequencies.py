@@ -24,6 +24,7 @@ _NUMBER_LIKE = re.compile(r"[-+]?\.?\d[\d,.' \u00a0\u202f’]*([eE][-+]?\d+)?")
 _TOTALS = {"total", "totals", "sum", "grand total"}
 _WORD_COLUMNS = {"word", "item", "phrase", "token", "term"}
 _COUNT_COLUMNS = {"count", "counts", "frequency", "freq", "occurrences", "n"}
+_RANK_COLUMN = re.compile(r"(.*[ _])?(rank(ing)?|index|idx|id|position|no|nr|row|line)\.?|#", re.I)
 
 
 def wordfreq_frequencies(language: str) -> dict[str, float]:
@@ -91,7 +92,8 @@ def _entries(path: Path, name: str) -> Iterator[tuple[int, str, str]]:
     table = _open(path, name)
     header = _header(table.first[1])
     word, count = header or _columns(table.first[1]) or (0, 1)
-    width = len(table.first[1])
+    width, numbers = len(table.first[1]), []
+    _check_names(table, count, name, has_header=bool(header))
     for line, cells in itertools.chain([] if header else [table.first], table.rest):
         if not "".join(cells).strip():
             continue
@@ -100,7 +102,47 @@ def _entries(path: Path, name: str) -> Iterator[tuple[int, str, str]]:
                 f"{name}, line {line}: {len(cells)} cells where the table has {width}. Give each "
                 f"row a word and a count, and quote any cell that holds {table.delimiter!r}."
             )
-        yield line, normalize_item(cells[word]), cells[count].strip()
+        if "\n" in cells[word].strip():
+            raise InputError(
+                f"{name}, line {line}: a quotation mark joins several lines into one word. Put "
+                "the cell in quotation marks and double those inside it."
+            )
+        numbers.append(cells[count].strip())
+        yield line, normalize_item(cells[word]), numbers[-1]
+    if (not header or table.first[1][count].casefold() == "n") and _are_ranks(numbers):
+        raise InputError(
+            f"{name}: the numbers look like ranks or row numbers, not counts. Give counts; if "
+            "these are counts, add a header that names the columns 'word' and 'count'."
+        )
+
+
+def _check_names(table: Table, count: int, name: str, has_header: bool) -> None:
+    if has_header:
+        names = [cell.casefold() for cell in table.first[1]]
+        for wanted, known in (("word", _WORD_COLUMNS), ("count", _COUNT_COLUMNS)):
+            found = [cell for cell in names if cell in known]
+            if len(found) > 1 and found.count(wanted) != 1:
+                raise InputError(
+                    f"{name}: the columns {' and '.join(map(repr, found))} could each be the "
+                    f"{wanted}. Name the right one, and only that, {wanted!r}."
+                )
+        return
+    for line, cells in table.above:
+        if len(cells) > max(count, 1) and _RANK_COLUMN.fullmatch(cells[count]):
+            raise InputError(
+                f"{name}, line {line}: {cells[count]!r} names a rank or an id, not a count. Give "
+                "a table with the columns 'word' and 'count'."
+            )
+
+
+def _are_ranks(cells: list[str]) -> bool:
+    """Whether the cells count upwards, or hold each number from 0 or 1 once in some other order."""
+    if len(cells) < 3 or not all(map(str.isdecimal, cells := [c.rstrip(".") for c in cells])):
+        return False
+    numbers = [int(cell) for cell in cells]
+    run = list(range(min(numbers), min(numbers) + len(numbers)))
+    # Counts in a small table may well be 3, 2, 1.
+    return numbers == run or (run[0] <= 1 and sorted(numbers) == run and numbers != run[::-1])
 
 
 def _with_delimiter(line: str) -> str:
@@ -115,7 +157,11 @@ def _header(cells: list[str]) -> tuple[int, int] | None:
     names = [cell.casefold() for cell in cells]
     words = [index for index, name in enumerate(names) if name in _WORD_COLUMNS]
     counts = [index for index, name in enumerate(names) if name in _COUNT_COLUMNS]
-    return (words[0], counts[0]) if words and counts else None
+    if not words or not counts:
+        return None
+    return min(words, key=lambda i: names[i] != "word"), min(
+        counts, key=lambda i: names[i] != "count"
+    )
 
 
 def _columns(cells: list[str]) -> tuple[int, int] | None:

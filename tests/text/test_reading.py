@@ -148,6 +148,10 @@ def test_a_word_list_keeps_phrases_and_symbols_and_drops_the_rest(saved):
     assert read_word_list(saved(content)) == ["apple", "ice cream", "#", "#tag", "café", ";"]
 
 
+def test_a_json_array_of_strings_is_a_word_list(saved):
+    assert read_word_list(saved('[\n "apple",\n "ice  cream"\n]')) == ["apple", "ice cream"]
+
+
 def test_a_written_list_reads_back_even_if_it_looks_like_a_title(tmp_path):
     write_word_list(tmp_path / "list.txt", ["word", "a;b"], ["two\nlines"])
     assert read_word_list(tmp_path / "list.txt") == ["word", "a;b"]
@@ -161,6 +165,16 @@ def test_a_written_list_reads_back_even_if_it_looks_like_a_title(tmp_path):
         ("My fruit\n\napple\npear\n", "looks like a title"),
         ("apple;12\npear;3\n", "looks like a table"),
         ("apple, pear, plum, fig\n", "looks like a table"),
+        ("apple, banana, cherry\n", "several words a line"),
+        ("word,pos\napple,noun\nrun,verb\n", "looks like a table"),
+        ("# ihtox table of counts, format 1\nword\tcount\nthe\t5\n", "looks like a table"),
+        ("the 5200\napple 12\n", "words with counts"),
+        ("1. the\n2. apple\n", "words with counts or numbers"),
+        ("apple (n.)\nrun verb\nred/JJ\n", "parts of speech"),
+        ("- apple\n- pear\n", "bullets"),
+        ('{\n "apple": 3\n}', "JSON, but not an array of words"),
+        ('{"word": "apple"}\n{"word": "pear"}\n', "looks like JSON"),
+        ("[\n'apple',\n'pear',\n]", "looks like JSON"),
         ("# ihtox word list, format 2\napple\n", "format '2'"),
     ],
 )
