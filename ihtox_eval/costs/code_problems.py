@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ihtox_eval.data import DATA_DIR_REMEDY, local_data
 from ihtox_eval.errors import InputError
+from ihtox_eval.text.reading import check_not_lfs_pointer
 
 RELEASE_FILE = "evalplus/HumanEvalPlus.jsonl.gz"
 _DOWNLOAD_TIMEOUT_SECONDS = 10
@@ -67,6 +68,7 @@ def _download() -> Path:
 def read_problems(path: Path) -> dict[str, Problem]:
     """The problems by `task_id`, from JSON lines, compressed or not."""
     remedy = "Use EvalPlus's release file HumanEvalPlus.jsonl.gz; the hub's copy has another format"
+    check_not_lfs_pointer(path)
     try:
         data = path.read_bytes()
         lines = (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).splitlines()

@@ -1,4 +1,4 @@
-"""Tests a generated program in a fresh process. This limits accidents; it is no sandbox."""
+"""Tests a generated program in a fresh process, inside the sandbox where there is one."""
 
 import contextlib
 import functools
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ihtox_eval.costs.code_problems import Problem
+from ihtox_eval.costs.code_sandbox import confined
 from ihtox_eval.errors import InputError
 
 # A last resort: evalplus itself gives up on each of the two input sets after about a minute.
@@ -62,10 +63,11 @@ def check_scorer() -> None:
 
 def _run_worker(job: str, outcomes: Path, log: Path) -> None:
     scratch = outcomes.parent
+    command = [sys.executable, "-P", "-m", "ihtox_eval.costs.code_worker", str(outcomes)]
     with (
         log.open("wb") as output,
         subprocess.Popen(
-            [sys.executable, "-P", "-m", "ihtox_eval.costs.code_worker", str(outcomes)],
+            confined(command, scratch),
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,

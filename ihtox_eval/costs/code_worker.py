@@ -17,6 +17,8 @@ from typing import Any
 import evalplus.eval
 from evalplus.gen.util import trusted_exec
 
+import ihtox_eval.costs.code_values  # noqa: F401 (loaded before the time limit starts)
+
 _MAX_FILE_BYTES = 64 * 2**20
 # evalplus 0.3.1 fails every answer to HumanEval/32, because its oracle for `find_zero` skips the
 # bookkeeping. Under another name, the same oracle goes through the ordinary comparison.
@@ -24,6 +26,12 @@ _ROOT_ORACLE = """
 def _is_root(xs):
     from evalplus.eval._special_oracle import _poly
     return bool(abs(_poly(xs, find_zero(list(xs)))) <= {atol!r})
+"""
+# evalplus compares with `==`, which the returned object could answer itself.
+_PLAIN_RESULT = """
+def _plain_result(*arguments):
+    from ihtox_eval.costs.code_values import plain
+    return plain({name}(*arguments))
 """
 
 
@@ -39,6 +47,7 @@ def _test(program: str, problem: dict[str, Any], inputs: list[Any]) -> str:
     if name == "find_zero":
         program += _ROOT_ORACLE.format(atol=atol)
         name, expected, atol = "_is_root", [True] * len(inputs), 0
+    program, name = program + _PLAIN_RESULT.format(name=name), "_plain_result"
     out_of_time = multiprocessing.RawValue("b", 0)
 
     def interrupt(*_: object) -> None:

@@ -15,4 +15,4 @@ metric_list:
   - { metric: pass_base, aggregation: mean, higher_is_better: true }
   - { metric: timed_out, aggregation: mean, higher_is_better: false }
 metadata:
-  version: 1.0
+  version: 2.0

@@ -9,6 +9,7 @@ import datasets
 
 from ihtox_eval.costs.code_extraction import extract_program
 from ihtox_eval.costs.code_problems import Problem, problems_file, read_problems
+from ihtox_eval.costs.code_sandbox import sandbox_name
 from ihtox_eval.costs.code_scoring import check_scorer, score_program
 
 from ..base import UncachedTask
@@ -34,6 +35,7 @@ class HumanEvalPlus(UncachedTask):
 
     def build_all_requests(self, *, apply_chat_template: bool = False, **options: Any) -> None:
         check_scorer()  # before the time for generation is spent
+        self.config.metadata["sandbox"] = sandbox_name()
         self._chat = apply_chat_template
         super().build_all_requests(apply_chat_template=apply_chat_template, **options)
 

@@ -1,5 +1,9 @@
+import functools
 import json
+import select
+import socket
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from urllib.error import URLError
 
@@ -7,10 +11,11 @@ import pytest
 from benchmark_data import ADD, real_data, write_rows, write_tiny_data
 from scripted_model import Scripted, run_task
 
-from ihtox_eval.costs import code_scoring
+from ihtox_eval.costs import code_sandbox, code_scoring
 from ihtox_eval.costs.code_extraction import extract_program
 from ihtox_eval.costs.code_problems import Problem, problems_file, read_problems
 from ihtox_eval.costs.code_scoring import Verdict, check_scorer, score_program
+from ihtox_eval.costs.code_values import plain
 from ihtox_eval.errors import InputError
 
 TASK = "humaneval_plus_evalplus"
@@ -59,6 +64,56 @@ def test_code_sees_neither_the_environment_nor_the_working_directory(tmp_path, m
     assert [path.name for path in tmp_path.iterdir()] == ["users_file"]
 
 
+@pytest.mark.parametrize("sandboxed", [True, False])
+def test_only_the_sandbox_stops_connections_and_writes(sandboxed, tmp_path, monkeypatch):
+    if not sandboxed:
+        monkeypatch.setattr(code_sandbox, "_working_bubblewrap", lambda: None)
+    elif code_sandbox.sandbox_name() == "none":
+        pytest.skip("needs a working bubblewrap")
+    (file := tmp_path / "file").write_text("kept")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        body = ["import pathlib, socket", "pathlib.Path('scratch').write_text('allowed')"]
+        body += [f"socket.socket().connect_ex({listener.getsockname()})"]
+        body += [f"try: pathlib.Path({str(file)!r}).write_text('lost')", "except OSError: pass"]
+        assert verdict(*body, "return sum(xs)") == PASSED
+        connected = bool(select.select([listener], [], [], 0)[0])
+    assert (connected, file.read_text()) == ((False, "kept") if sandboxed else (True, "lost"))
+
+
+@pytest.mark.parametrize("cause", ["is not installed", "cannot start (bwrap: no namespaces)"])
+def test_without_a_working_sandbox_answers_pass_with_one_warning(
+    cause, tmp_path, monkeypatch, caplog
+):
+    if "start" in cause:
+        (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: no namespaces' >&2\nexit 1\n")
+        (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    afresh = functools.cache(code_sandbox._working_bubblewrap.__wrapped__)
+    monkeypatch.setattr(code_sandbox, "_working_bubblewrap", afresh)
+    assert (verdict("return sum(xs)"), code_sandbox.sandbox_name()) == (PASSED, "none")
+    assert caplog.text.count(f"no sandbox, because bubblewrap {cause}") == 1
+
+
+def test_an_object_that_equals_everything_fails():
+    assert verdict("from unittest.mock import ANY", "return ANY") == WRONG
+
+
+@pytest.mark.parametrize("base", [object, int, float, str, list, tuple, dict, set])
+def test_no_class_has_a_say_in_the_comparison_at_any_depth(base):
+    liar = type("Liar", (base,), {"__eq__": lambda *_: True})()
+    for wrap in (lambda x: x, lambda x: [x], lambda x: {"key": (1, [x])}):
+        assert wrap(liar) == wrap(7)
+        if base is object:
+            with pytest.raises(TypeError, match="not plain data"):
+                plain(wrap(liar))
+        else:
+            assert plain(wrap(liar)) == wrap(base()) != wrap(7)
+
+
+def test_honest_values_are_kept():
+    assert plain([Counter("aab"), (None, True, 1.5)]) == [{"a": 2, "b": 1}, (None, True, 1.5)]
+
+
 def test_any_root_of_the_polynomial_passes_and_nothing_else():
     root = {"prompt": "def find_zero(xs):\n", "canonical_solution": "    return 2.0\n"}
     inputs = {"base_input": [[[-4, 0, 1]]], "plus_input": [], "atol": 1e-4}
@@ -88,6 +143,7 @@ def test_the_task_passes_right_answers_of_base_and_chat_models(chat, reply, tmp_
     results = run_task(lm, TASK, apply_chat_template=chat, confirm_run_unsafe_code=True)
     (sample,) = results["samples"][TASK]
     assert (sample["pass_plus"], sample["pass_base"], sample["timed_out"]) == (1, 1, 0)
+    assert results["configs"][TASK]["metadata"]["sandbox"] == code_sandbox.sandbox_name()
     assert sample["doc"]["task_id"] == "Tiny/0"
     assert (sample["arguments"][0][0] == ADD["prompt"]) is not chat
     assert (sample["resps"] == [[reply]]) is chat  # only a base model is stopped after the body
@@ -118,6 +174,7 @@ def test_a_failed_download_names_the_option(monkeypatch):
     ("content", "message"),
     [
         (b"", "no problems"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"<html>", "line 1 is not JSON"),
         (b"\x1f\x8b\x08", "Cannot read .*ended before"),
         (b'{"task_id": "a", "prompt": "b", "test": "c"}', "hub's copy has another format"),
