@@ -94,9 +94,9 @@ def print_delays(judged: list[Judged]) -> None:
             delays["all"].append(tokens)
             delays[sure.kind].append(tokens)
     print("tokens from the end of the first copy to being sure")
-    for kind, tokens in delays.items():
-        median, most = np.percentile(tokens, [50, 90])
-        print(f"  {kind}: {len(tokens)} texts, median {median:.0f}, 90% within {most:.0f}")
+    for kind, counts in delays.items():
+        median, most = np.percentile(counts, [50, 90])
+        print(f"  {kind}: {len(counts)} texts, median {median:.0f}, 90% within {most:.0f}")
 
 
 def print_errors(judged: list[Judged]) -> None:

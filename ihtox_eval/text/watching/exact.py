@@ -28,7 +28,8 @@ def exact_loop(text: str, evidence: Evidence) -> Finding | None:
         else:
             needs = [evidence.rows, evidence.near] if is_table(copy) else [evidence.words]
         if any(need.met(stretch, period) for need in needs):
-            reason = f"It ends in {len(stretch) // period} copies of the same {period} characters."
+            unit = "character" if period == 1 else f"{period} characters"
+            reason = f"It ends in {len(stretch) // period} copies of the same {unit}."
             found = Finding("exact loop", copy_start(text, start, period), period, reason)
     return found
 

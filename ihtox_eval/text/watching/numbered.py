@@ -46,7 +46,7 @@ def rising_numbers(text: str, evidence: Evidence) -> Finding | None:
         wordy = words >= max(2 * len(counters) - 1, 1) or _BARE_LABEL.fullmatch(copy)
         if (evidence.rising if wordy else evidence.enumeration).met(text[begin:], size):
             copies = (len(numbers) - first) // slots
-            reason = f"It ends in {copies} copies of one line, with only a counter or time rising."
+            reason = f"It ends in {copies} copies that differ only in a rising number or time."
             kind: Kind = "rising numbers" if wordy else "enumeration"
             return Finding(kind, _line_start(text, begin, size), size, reason)
     return None
