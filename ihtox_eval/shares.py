@@ -10,7 +10,7 @@ def count_of(total: int, percent: float) -> int:
     return math.ceil(Fraction(str(percent)) * total / 100)
 
 
-def wilson_interval(count: int, total: int) -> tuple[float, float]:
+def wilson_interval(count: float, total: float) -> tuple[float, float]:
     """Wilson's 95% score interval, which stays honest at rates near 0 and 1."""
     # scipy has it too, but takes longer to import than a small log takes to scan.
     z = NormalDist().inv_cdf(0.975)

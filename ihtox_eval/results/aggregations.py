@@ -1,4 +1,4 @@
-"""lm-eval's aggregations, each as a function of sums over documents, so that we can resample."""
+"""lm-eval's aggregations, each as a function of sums over documents, so that we can leave some out."""
 
 import math
 from collections.abc import Callable
@@ -21,6 +21,8 @@ class Aggregation:
     """Whether `statistic` gives the metric's logarithm, as for perplexity."""
     bounds: tuple[float, float] | None = None
     """Set for scores of a whole corpus, which a single document does not have."""
+    is_log_likelihood: bool = False
+    """Whether the metric itself is the logarithm of a perplexity, as bits per byte is."""
 
 
 def safe_exp(value: float) -> float:
@@ -72,7 +74,9 @@ BY_NAME = {
     "nanmean": MEAN,
     "perplexity": Aggregation(_single, lambda sums: -_ratio(sums), logarithmic=True),
     "weighted_perplexity": _WEIGHTED_PERPLEXITY,
-    "bits_per_byte": Aggregation(_pair, lambda sums: -_ratio(sums) / math.log(2)),
+    "bits_per_byte": Aggregation(
+        _pair, lambda sums: -_ratio(sums) / math.log(2), is_log_likelihood=True
+    ),
 }
 _GUESSES = [
     *dict.fromkeys(BY_NAME.values()),

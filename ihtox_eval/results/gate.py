@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Literal
 
 from ihtox_eval.results.comparability import cautions, obstacle, scoring_obstacle
-from ihtox_eval.results.intervals import ALPHA, boundary, holm
+from ihtox_eval.results.harm import loss_p_value, rules_out
+from ihtox_eval.results.intervals import ALPHA, ROUNDING, boundary, holm
 from ihtox_eval.results.measures import Change, Measure, compare
-from ihtox_eval.results.policy import Limits, Policy, Rule, read_policy, select_rules
+from ihtox_eval.results.policy import Limits, Policy, Rule, check_units, read_policy, select_rules
 from ihtox_eval.results.runs import Run, load_run
 
 Verdict = Literal["pass", "inconclusive", "regression", "incomparable"]
 BY_SEVERITY: tuple[Verdict, ...] = ("pass", "inconclusive", "regression", "incomparable")
 
 _MOST_GROWTH = 1e5
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Check:
     tolerance: float | None = None
     adjusted_p: float | None = None
     documents_needed: int | None = None
+    p_value: float | None = None
+    """Before Holm's correction. For a loss beyond the tolerance, that of `loss_p_value`."""
 
 
 @dataclass(frozen=True)
@@ -58,21 +60,37 @@ def gate(
     policy = read_policy(config) if config else Policy()
     before, after = load_run(baseline), load_run(candidate)
     rules = select_rules(policy, before)
-    checks = judge([(rule, _compare(rule, after)) for rule in rules], policy)
+    outcomes = [(rule, _compare(rule, after)) for rule in rules]
+    check_units(policy, [(rule, c) for rule, c in outcomes if isinstance(c, Change)])
+    checks = judge(outcomes, policy)
     return GateResult(before, after, checks, _warnings(before, after, checks), strict)
 
 
 def judge(outcomes: Sequence[tuple[Rule, Change | str]], policy: Policy) -> list[Check]:
     """Verdicts on one family of changes. A string in place of a change says why there is none."""
-    p_values = [change.p_value for _, change in outcomes if isinstance(change, Change)]
-    adjusted = iter(holm(p_values))
-    checks = []
-    for rule, change in outcomes:
-        if isinstance(change, str):
-            checks.append(Check(rule.entry.name, rule.metric.label, "incomparable", change))
-        else:
-            checks.append(_check(rule, change, policy, next(adjusted), len(p_values)))
-    return checks
+    changes = [(c, policy.tolerance_for(rule, c)) for rule, c in outcomes if isinstance(c, Change)]
+    figures = iter(_p_values(changes))
+    return [
+        Check(rule.entry.name, rule.metric.label, "incomparable", change)
+        if isinstance(change, str)
+        else _check(rule, change, policy, *next(figures), family=len(changes))
+        for rule, change in outcomes
+    ]
+
+
+def _p_values(changes: Sequence[tuple[Change, float]]) -> list[tuple[float, float]]:
+    """For each change and its tolerance, the p-value before and after Holm's correction."""
+    family = [change for change, _ in changes]
+    suspect = [change.loss > tolerance + ROUNDING for change, tolerance in changes]
+    raw = [
+        loss_p_value(change, tolerance, family) if is_suspect else change.p_value
+        for (change, tolerance), is_suspect in zip(changes, suspect, strict=True)
+    ]
+    # Only a loss may lower the bar for another loss. If a clear gain in one metric did, then
+    # taking that gain away could lift another metric's regression.
+    of_losses = holm([p if is_suspect else 1.0 for p, is_suspect in zip(raw, suspect, strict=True)])
+    of_all = holm(raw)
+    return [(p, of_losses[i] if suspect[i] else of_all[i]) for i, p in enumerate(raw)]
 
 
 def _compare(rule: Rule, candidate: Run) -> Change | str:
@@ -96,29 +114,31 @@ def _compare(rule: Rule, candidate: Run) -> Change | str:
     return compare(*measures)
 
 
-def _check(rule: Rule, change: Change, policy: Policy, adjusted_p: float, family: int) -> Check:
-    tolerance = rule.limits.tolerance
-    if tolerance is None:
-        tolerance = policy.perplexity_tolerance if change.relative else policy.tolerance
+def _check(
+    rule: Rule, change: Change, policy: Policy, p_value: float, adjusted_p: float, *, family: int
+) -> Check:
+    tolerance = policy.tolerance_for(rule, change)
     verdict: Verdict
     needed = None
     if breach := _breach(change.candidate.value, rule.limits):
         verdict, reason = "regression", breach
-    elif adjusted_p < ALPHA and change.loss > tolerance + _ROUNDING:
+    elif adjusted_p < ALPHA and change.loss > tolerance + ROUNDING:
         verdict, reason = "regression", "worse by more than the tolerance, and not by chance"
-    elif max(change.losses()) <= tolerance:
+        if min(change.losses()) <= 0:
+            reason += "; only the largest losses make the interval so wide"
+    elif rules_out(change, tolerance):
         verdict, reason = "pass", "a loss beyond the tolerance is ruled out"
     else:
         needed = _documents_needed(change, tolerance, family)
-        verdict, reason = "inconclusive", _doubt(change, needed)
+        verdict, reason = "inconclusive", _doubt(change, tolerance, needed)
     name, label = rule.entry.name, rule.metric.label
-    return Check(name, label, verdict, reason, change, tolerance, adjusted_p, needed)
+    return Check(name, label, verdict, reason, change, tolerance, adjusted_p, needed, p_value)
 
 
 def _breach(value: float, limits: Limits) -> str | None:
-    if limits.floor is not None and value < limits.floor - _ROUNDING:
+    if limits.floor is not None and value < limits.floor - ROUNDING:
         return f"below the floor of {limits.floor:g}"
-    if limits.ceiling is not None and value > limits.ceiling + _ROUNDING:
+    if limits.ceiling is not None and value > limits.ceiling + ROUNDING:
         return f"above the ceiling of {limits.ceiling:g}"
     return None
 
@@ -131,21 +151,23 @@ def _documents_needed(change: Change, tolerance: float, family: int) -> int | No
 
     def settles(log_growth: float) -> bool:
         growth = math.exp(log_growth)
-        if change.loss > tolerance + _ROUNDING:
+        if change.loss > tolerance + ROUNDING:
             return evidence.grown(growth).p_value() * family < ALPHA
-        return max(change.losses(growth)) <= tolerance
+        return rules_out(change, tolerance, growth)
 
     if not settles(most := math.log(_MOST_GROWTH)):
         return None
     return max(math.ceil(size * math.exp(boundary(settles, most, 0.0))), size + 1)
 
 
-def _doubt(change: Change, needed: int | None) -> str:
+def _doubt(change: Change, tolerance: float, needed: int | None) -> str:
     if change.evidence is None and change.method != "unpaired":
         return "one document gives no interval; evaluate more"
     if change.evidence is None:
         return "no interval, since the runs cannot be paired and report no standard error"
     doubt = "too few documents to rule a regression out"
+    if max(change.losses()) <= tolerance:
+        doubt += ", since a rare one may fare far worse than any of these"
     if needed:
         return f"{doubt}; about {needed:,} would do, against {change.baseline.size:,} now"
     if change.baseline.size:

@@ -7,15 +7,18 @@ Only scipy.special is imported, since scipy.stats alone takes a second to load.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 from scipy import special
 
+from ihtox_eval.results.aggregations import Floats
 from ihtox_eval.shares import wilson_interval
 
 ALPHA = 0.05
 Z95 = float(special.ndtri(1 - ALPHA / 2))
-_LARGEST_Z = 12.0
+ROUNDING = 1e-9
+"""Differences below this come from floating point, not from the model."""
 
 
 @dataclass(frozen=True)
@@ -57,40 +60,99 @@ class Flips:
         return (net - n * change) ** 2 <= Z95**2 * variance
 
 
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Independent documents, or clusters of them, whose weighted mean is an estimate."""
+
+    values: Floats
+    shares: Floats
+    """Their weights, which add up to 1."""
+
+    @cached_property
+    def leverages(self) -> Floats:
+        """What each squared deviation adds to the jackknife's variance of the mean."""
+        return (self.shares / (1 - self.shares)) ** 2 * (1 - 1 / len(self.shares))
+
+    @cached_property
+    def evenness(self) -> float:
+        """1 if all weigh the same, and less the more they differ."""
+        return 1 / (len(self.shares) * float(self.shares @ self.shares))
+
+    def stderr(self, deviations: Floats) -> float:
+        """The standard error, were the values to deviate from their mean by these amounts."""
+        return math.sqrt(self.leverages @ deviations**2)
+
+
 @dataclass(frozen=True)
 class Spread:
-    """Any other estimate: Student's t around a standard error, widened for what was not seen.
-
-    A standard error knows only the documents at hand, and is zero when they all agree. Yet a share
-    z²/(n + z²) of documents (Wilson's bound for none in n) may be unlike any of them. Each margin
-    adds, in quadrature, how far that share would move the estimate from `reach` away.
-    """
+    """Any other estimate, with Student's t-test and interval."""
 
     estimate: float
     stderr: float
-    units: float
-    """The number of independent documents or clusters."""
-    reach_below: float
-    reach_above: float
+    size: float
+    """The number of independent documents or clusters: the degrees of freedom, plus one."""
+    collapse: float = 0.0
+    """How far a document unlike all those seen may lie from them."""
+    sample: Sample | None = None
+
+    @property
+    def critical(self) -> float:
+        """The number of standard errors on each side of the 95% interval."""
+        return float(special.stdtrit(max(self.size - 1, 1), 1 - ALPHA / 2))
+
+    @property
+    def effective_size(self) -> float:
+        """Kish's: a few long documents count for less than as many even ones."""
+        return self.size * self.sample.evenness if self.sample else self.size
+
+    @property
+    def unseen(self) -> float:
+        """How far documents that collapse could move the estimate, though none was drawn.
+
+        Their share is at most z²/(n + z²), Wilson's bound for none in n.
+        """
+        return self.collapse * Z95**2 / (self.effective_size + Z95**2)
 
     def bounds(self) -> tuple[float, float]:
-        return (
-            self.estimate - self._margin(Z95, self.reach_below),
-            self.estimate + self._margin(Z95, self.reach_above),
-        )
+        """Where nothing moved, or there is one document, `unseen` stands in for Student's margin."""
+        margin = self.critical * self.stderr
+        if self.size <= 1 or max(abs(self.estimate), self.stderr) < ROUNDING:
+            margin = self.unseen + (abs(self.estimate) if self.size <= 1 else 0.0)
+        return self.estimate - margin, self.estimate + margin
+
+    def bounds_within(self, lowest: float, highest: float) -> tuple[float, float]:
+        """For one run's mean of scores that have this range, which the interval never leaves.
+
+        It is Wilson's interval for as many yes-or-no trials as would have this standard error, in
+        the manner of Korn and Graubard (1998). If all documents agree, each counts as one trial.
+        """
+        width = highest - lowest
+        share = min(max((self.estimate - lowest) / width, 0.0), 1.0)
+        trials = self.size
+        if self.stderr > ROUNDING and 0 < share < 1:
+            trials = share * (1 - share) * (width * Z95 / (self.critical * self.stderr)) ** 2
+        low, high = wilson_interval(share * trials, trials)
+        return lowest + width * max(low, 0.0), lowest + width * min(high, 1.0)
 
     def p_value(self) -> float:
-        """The level at which the interval just reaches zero."""
-        reach = self.reach_below if self.estimate > 0 else self.reach_above
-        z = boundary(lambda z: self._margin(z, reach) < abs(self.estimate), 0.0, _LARGEST_Z)
-        return 2 * float(special.ndtr(-z))
+        if self.size <= 1 or abs(self.estimate) < ROUNDING:
+            return 1.0
+        t = abs(self.estimate) / self.stderr if self.stderr else math.inf
+        return 2 * float(special.stdtr(max(self.size - 1, 1), -t))
 
     def grown(self, factor: float) -> Self:
-        return replace(self, stderr=self.stderr / math.sqrt(factor), units=self.units * factor)
+        return replace(self, stderr=self.stderr / math.sqrt(factor), size=self.size * factor)
 
-    def _margin(self, z: float, reach: float) -> float:
-        t = -float(special.stdtrit(max(self.units - 1, 1), special.ndtr(-z)))
-        return math.hypot(t * self.stderr, reach * z**2 / (self.units + z**2))
+
+def welch(before: Spread, after: Spread) -> Spread:
+    """The change between two independent estimates, with Welch's degrees of freedom."""
+    estimate, stderr = after.estimate - before.estimate, math.hypot(before.stderr, after.stderr)
+    size = min(before.size, after.size)
+    if stderr and size > 1:
+        size = 1 + 1 / sum((s.stderr / stderr) ** 4 / (s.size - 1) for s in (before, after))
+    # The two sides together have more degrees of freedom, but no more chances to see a collapse.
+    scale = (size + Z95**2) / (min(before.size, after.size) + Z95**2)
+    return Spread(estimate, stderr, size, before.collapse * scale)
 
 
 def paired_ratio_interval(top: int, bottom: int, both: int, *, total: int) -> tuple[float, float]:

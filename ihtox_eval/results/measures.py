@@ -2,22 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
 
-from ihtox_eval.results import bootstrap
+from ihtox_eval.results import jackknife
 from ihtox_eval.results.aggregations import safe_exp
 from ihtox_eval.results.entries import Entry, Metric
-from ihtox_eval.results.intervals import Flips, Spread
+from ihtox_eval.results.intervals import ROUNDING, Z95, Flips, Spread, welch
 from ihtox_eval.results.samples import Document
 from ihtox_eval.results.series import Series, rebuild
 from ihtox_eval.shares import wilson_interval
 
 Interval = tuple[float, float]
-Method = Literal["exact", "bootstrap", "clustered bootstrap", "unpaired"]
+Method = Literal["exact", "paired t", "clustered t", "unpaired"]
 
 _UNKNOWN_SIZE = 1e9
 
@@ -71,34 +71,42 @@ class Measure:
             return wilson_interval(int(self.series.scores.sum()), len(self.series.documents))
         if (spread := self.spread) is None:
             return None
+        if self.bounds:
+            return spread.bounds_within(*self.bounds)
         low, high = spread.bounds()
-        if self.series and np.nanmin(self.series.scores) >= 0 and not self.series.bounds:
+        if self.series and np.nanmin(self.series.scores) >= 0:
             low = max(low, 0.0)  # no length is below 0, and no perplexity below 1
-        if self.relative:
-            return safe_exp(low), safe_exp(high)
-        bounds = self.series.bounds if self.series else (0.0, 1.0) if self._is_share else None
-        return (max(low, bounds[0]), min(high, bounds[1])) if bounds else (low, high)
+        return (safe_exp(low), safe_exp(high)) if self.relative else (low, high)
 
     @cached_property
     def spread(self) -> Spread | None:
         """The uncertainty of this run alone, on the log scale if changes are relative."""
         if self.series:
-            return bootstrap.level(self.series)
+            return jackknife.level(self.series)
         value, stderr, size = self.value, self.metric.stderr, self.size
-        if self._is_share and size:
+        if self.bounds == (0, 1) and size and (stderr is not None or self._is_mean):
             if stderr is None:  # the most that a mean of values in [0, 1] can have
                 stderr = math.sqrt(value * (1 - value) / max(size - 1, 1))
-            return Spread(value, stderr, size, value, 1 - value)
+            return Spread(value, stderr, size, collapse=1.0)
         if not stderr or not self.is_number:
             return None
         if self.relative:
             value, stderr = math.log(value), stderr / value
-        return Spread(value, stderr, size or _UNKNOWN_SIZE, 0.0, 0.0)
+        return Spread(value, stderr, size or _UNKNOWN_SIZE)
+
+    @cached_property
+    def bounds(self) -> Interval | None:
+        """The metric's range, where it has one. A mean between 0 and 1 is taken to be a share."""
+        if self.series:
+            return self.series.bounds
+        if self.metric.aggregation == "matthews_corrcoef":
+            return -1.0, 1.0
+        is_share = self._is_mean or self.metric.aggregation == "f1"
+        return (0.0, 1.0) if is_share and not self.relative and 0 <= self.value <= 1 else None
 
     @property
-    def _is_share(self) -> bool:
-        mean = self.metric.aggregation in ("mean", "nanmean", None)
-        return mean and not self.relative and 0 <= self.value <= 1
+    def _is_mean(self) -> bool:
+        return self.metric.aggregation in ("mean", "nanmean", None)
 
 
 @dataclass(frozen=True)
@@ -134,7 +142,7 @@ class Change:
     @property
     def loss(self) -> float:
         """The estimate, positive where it is for the worse."""
-        return self._sign * self.estimate
+        return self.sign * self.estimate
 
     @cached_property
     def p_value(self) -> float:
@@ -145,11 +153,20 @@ class Change:
         if self.evidence is None:
             return None
         low, high = self.evidence.grown(growth).bounds()
-        return (safe_exp(low) - 1, safe_exp(high) - 1) if self.relative else (low, high)
+        return self._reported(low), self._reported(high)
+
+    def _reported(self, value: float) -> float:
+        """A value on the scale of the evidence as a change like `estimate`, within its range."""
+        if self.relative:
+            return safe_exp(value) - 1
+        before, after = self.baseline.bounds, self.candidate.bounds
+        if before and after:
+            return min(max(value, after[0] - before[1]), after[1] - before[0])
+        return value
 
     def losses(self, growth: float = 1.0) -> Interval:
         """The interval of `loss`: the least and the most that may have been lost."""
-        ends = [self._sign * end for end in self.interval(growth) or (-math.inf, math.inf)]
+        ends = [self.sign * end for end in self.interval(growth) or (-math.inf, math.inf)]
         return min(ends), max(ends)
 
     def worse_documents(self) -> list[Moved]:
@@ -157,8 +174,8 @@ class Change:
         before, after = self.baseline.series, self.candidate.series
         if self.method == "unpaired" or not (before and after):
             return []
-        losses = np.nan_to_num(self._sign * (after.scores - before.scores))
-        order = np.flatnonzero(losses > 1e-9).tolist()
+        losses = np.nan_to_num(self.sign * (after.scores - before.scores))
+        order = np.flatnonzero(losses > ROUNDING).tolist()
         order.sort(key=lambda i: (-losses[i], after.documents[i].task, after.documents[i].row))
         return [
             Moved(i, before.documents[i], after.documents[i], before.score(i), after.score(i))
@@ -166,7 +183,8 @@ class Change:
         ]
 
     @property
-    def _sign(self) -> int:
+    def sign(self) -> int:
+        """The factor that turns a change into a loss."""
         return -1 if self.baseline.metric.higher_is_better else 1
 
 
@@ -183,8 +201,8 @@ def compare(baseline: Measure, candidate: Measure) -> Change:
         flips = Flips(int((moves > 0).sum()), int((moves < 0).sum()), len(moves))
         return Change(baseline, candidate, "exact", flips)
     clustered = before.clusters.max() + 1 < len(before.documents)
-    method: Method = "clustered bootstrap" if clustered else "bootstrap"
-    return Change(baseline, candidate, method, bootstrap.difference(before, after))
+    method: Method = "clustered t" if clustered else "paired t"
+    return Change(baseline, candidate, method, jackknife.difference(before, after))
 
 
 def _are_paired(before: Series, after: Series) -> bool:
@@ -196,13 +214,16 @@ def _are_paired(before: Series, after: Series) -> bool:
 
 
 def _unpaired(baseline: Measure, candidate: Measure) -> Spread | None:
-    before, after = baseline.spread, candidate.spread
+    before, after = _alone(baseline), _alone(candidate)
     if not (before and after) or baseline.relative != candidate.relative:
         return None
-    return Spread(
-        after.estimate - before.estimate,
-        math.hypot(before.stderr, after.stderr),
-        min(before.units, after.units),
-        math.hypot(after.reach_below, before.reach_above),
-        math.hypot(after.reach_above, before.reach_below),
-    )
+    return welch(before, after)
+
+
+def _alone(measure: Measure) -> Spread | None:
+    """A rate of 0 in 32 has no standard error, yet is not certain: its interval supplies one."""
+    spread = measure.spread
+    if spread and measure.bounds and spread.stderr < ROUNDING:
+        margin = max(abs(end - spread.estimate) for end in spread.bounds_within(*measure.bounds))
+        return replace(spread, stderr=margin / Z95)
+    return spread

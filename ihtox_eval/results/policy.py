@@ -1,22 +1,42 @@
 """The gate's TOML file: which metrics are gated, and how strictly."""
 
+import re
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.results.display import printable
 from ihtox_eval.results.entries import Entry, Metric
+from ihtox_eval.results.measures import Change, Measure
 from ihtox_eval.results.runs import Run, left_out
 from ihtox_eval.text.reading import read_text
+
+_UNITS = (
+    "limits are plain numbers in the metric's own unit, not per cent. For a share or a "
+    "perplexity's tolerance, 2% is written 0.02"
+)
+_PER_CENT = re.compile(r"\d\s*(%|％|per ?cent|pct|pp|points?\b)", re.IGNORECASE)
+_OWN_UNITS = {"bleu", "chrf", "chrf++", "ter", "median", "bits_per_byte"}
+"""Aggregations whose value can lie between 0 and 1 without being a share."""
 
 
 class _Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    @field_validator(
+        "tolerance", "perplexity_tolerance", "floor", "ceiling", mode="before", check_fields=False
+    )
+    @classmethod
+    def _refuse_per_cent(cls, value: object) -> object:
+        if isinstance(value, str) and _PER_CENT.search(value):
+            raise ValueError(_UNITS)
+        return value
 
 
 class Limits(_Table):
@@ -32,6 +52,12 @@ class Policy(_Table):
     skip: list[str] = []
     tasks: dict[str, dict[str, Limits]] = {}
 
+    def tolerance_for(self, rule: "Rule", change: Change) -> float:
+        """The rule's own tolerance, or else the general one for its kind of metric."""
+        if rule.limits.tolerance is not None:
+            return rule.limits.tolerance
+        return self.perplexity_tolerance if change.relative else self.tolerance
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -43,13 +69,60 @@ class Rule:
 
 
 def read_policy(path: Path) -> Policy:
+    """Raises InputError for a file that is no valid policy."""
+    text = read_text(path)
     try:
-        return Policy.model_validate(tomllib.loads(read_text(path)))
+        return Policy.model_validate(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+        per_cent = _PER_CENT.search(re.sub("#.*", "", text))
+        remedy = f"Correct that line: {_UNITS}" if per_cent else "Correct that line"
+        raise InputError(f"{path} is not valid TOML: {error}. {remedy}.") from None
     except ValidationError as error:
         subject = f"Bad setting in {path} (limits go under [tasks.TASK.METRIC])"
         raise InputError.from_validation(subject, error) from None
+
+
+def check_units(policy: Policy, changes: Sequence[tuple[Rule, Change]]) -> None:
+    """Refuse a limit that makes sense only as per cent: it would never, or always, be crossed."""
+    if policy.perplexity_tolerance >= 1:
+        raise _not_per_cent("perplexity_tolerance", policy.perplexity_tolerance, "it is a ratio")
+    has_own_unit = False
+    for rule, change in changes:
+        name, limits = printable(f"{rule.metric.label} of {rule.entry.name}"), rule.limits
+        tolerance = policy.tolerance_for(rule, change)
+        if change.relative:
+            if tolerance >= 1:
+                raise _not_per_cent("tolerance", tolerance, f"for {name} it is a ratio")
+        elif _is_share(change.baseline) and _is_share(change.candidate):
+            unit = f"{name} is a share, which cannot exceed 1"
+            if tolerance >= 1:
+                raise _not_per_cent("tolerance", tolerance, unit)
+            if (floor := limits.floor or 0) > 1:  # a floor of 1 asks for a perfect score
+                raise _not_per_cent("floor", floor, unit)
+            ceiling = limits.ceiling or 0
+            if ceiling > 1 or (ceiling == 1 and not rule.metric.higher_is_better):
+                raise _not_per_cent("ceiling", ceiling, unit)
+        else:
+            has_own_unit = True
+    if policy.tolerance >= 1 and changes and not has_own_unit:
+        raise _not_per_cent("tolerance", policy.tolerance, "it is a difference between shares")
+
+
+def _is_share(measure: Measure) -> bool:
+    if measure.series or measure.bounds:
+        return measure.bounds is not None and measure.bounds[1] == 1
+    return 0 <= measure.value <= 1 and not _OWN_UNITS & {
+        measure.metric.aggregation,
+        measure.metric.name,
+    }
+
+
+def _not_per_cent(setting: str, value: float, unit: str) -> InputError:
+    return InputError(
+        f"The gate's settings have {setting} = {value:g}, but {unit}, and limits are not in per "
+        f"cent. For {value:g}%, write {value / 100:g}. A metric in another unit, such as BLEU "
+        "points, can have its own limits under [tasks.TASK.METRIC]."
+    )
 
 
 def select_rules(policy: Policy, baseline: Run) -> list[Rule]:

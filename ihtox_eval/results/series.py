@@ -73,7 +73,7 @@ class Series:
         if self.aggregation.bounds or self.aggregation.logarithmic:
             return self.aggregation.bounds
         shares = np.nanmin(self.scores) >= 0 and np.nanmax(self.scores) <= 1
-        return (0.0, 1.0) if shares and self.aggregation is not BY_NAME["bits_per_byte"] else None
+        return (0.0, 1.0) if shares and not self.aggregation.is_log_likelihood else None
 
     @property
     def is_pass_fail(self) -> bool:

@@ -154,7 +154,7 @@ def _check_dict(check: Check) -> dict[str, Any]:
         "relative": change and change.relative,
         "tolerance": check.tolerance,
         "method": change and change.method,
-        "p_value": change and change.p_value,
+        "p_value": check.p_value,
         "adjusted_p_value": check.adjusted_p,
         "documents": change and change.baseline.size,
         "documents_needed": check.documents_needed,

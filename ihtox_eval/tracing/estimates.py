@@ -26,14 +26,25 @@ class Estimate:
 
 
 def mean(values: Sequence[float], extremes: tuple[float, float] | None = None) -> Estimate:
-    """Unseen documents may lie at the `extremes`; by default, as far out as the farthest seen."""
-    value, n = statistics.fmean(values), len(values)
-    if n < 2:
-        return Estimate(value, None, n)
-    farthest = max(abs(other - value) for other in values)
-    low, high = extremes or (value - farthest, value + farthest)
-    spread = Spread(value, statistics.stdev(values) / math.sqrt(n), n, value - low, high - value)
-    return Estimate(value, spread.bounds(), n)
+    """With Student's interval or, for scores that lie between two `extremes`, one within those."""
+    if len(values) < 2:
+        return Estimate(statistics.fmean(values), None, len(values))
+    spread = _spread(values, 0.0)
+    interval = spread.bounds_within(*extremes) if extremes else spread.bounds()
+    return Estimate(spread.estimate, interval, len(values))
+
+
+def mean_change(moves: Sequence[float], width: float) -> Estimate:
+    """The mean change of scores whose range has this `width`, which no change can exceed."""
+    if len(moves) < 2:
+        return mean(moves)
+    spread = _spread(moves, width)
+    return Estimate(spread.estimate, spread.bounds(), len(moves)).within(-width, width)
+
+
+def _spread(values: Sequence[float], collapse: float) -> Spread:
+    stderr = statistics.stdev(values) / math.sqrt(len(values))
+    return Spread(statistics.fmean(values), stderr, len(values), collapse)
 
 
 def median(values: Sequence[float]) -> Estimate:

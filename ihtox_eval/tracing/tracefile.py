@@ -83,7 +83,7 @@ class RatioSummary(_Frozen):
     @classmethod
     def of(cls, documents: list[Ratios]) -> Self:
         def over(series: list[list[float]]) -> Estimate:
-            return mean([fmean(values) for values in series]).within(0, 1)
+            return mean([fmean(values) for values in series], (0, 1))
 
         controls = [ratios.control for ratios in documents if ratios.control]
         onsets = [ratios.onset for ratios in documents if ratios.onset]

@@ -1,11 +1,13 @@
-"""What remedies do to answers that needed none: python side_effects.py DIR, after `ihtox tune`."""
+"""What remedies do to healthy answers: python side_effects.py DIR, for a suite with loop tasks.
+
+An answer is healthy if the untouched model's has no loop and no near-repeat. It prints JSON.
+"""
 
 import json
 import re
 import sys
 from pathlib import Path
 
-from ihtox_eval.results.display import markdown_table
 from ihtox_eval.results.runs import load_run
 from ihtox_eval.text.loops import analyze
 from ihtox_eval.tuning.outcomes import loop_outputs
@@ -20,23 +22,23 @@ def holds_json(text: str) -> bool:
     return True
 
 
-def main(folder: Path) -> None:
-    names = [test["name"] for test in json.loads((folder / "tune.json").read_text())["tests"]]
-    baseline, *others = (loop_outputs(load_run(folder / "test" / name)) for name in names)
-    sound = [key for key, output in baseline.items() if analyze(output.text).kind == "none"]
-    valid = [key for key in sound if "JSON" in baseline[key].prompt]
-    valid = [key for key in valid if holds_json(baseline[key].text)]
-    rows = [
-        [
-            f"`{name}`",
-            f"{sum(outputs[key] != baseline[key] for key in sound)} of {len(sound)}",
-            f"{sum(not holds_json(outputs[key].text) for key in valid)} of {len(valid)}",
-        ]
-        for name, outputs in zip(names[1:], others, strict=True)
-    ]
-    header = ["Variant", "Loop-free answers changed", "Valid JSON answers broken"]
-    print("\n".join(markdown_table(header, rows)))
+def side_effects(suite: Path) -> dict[str, dict[str, int]]:
+    """For each variant, how many healthy answers it changed, and how many with JSON it broke."""
+    names = sorted({file.parents[1].name for file in suite.glob("*/loops_*/results*.json")})
+    runs = {name: loop_outputs(load_run(suite / name)) for name in names}
+    baseline = runs.pop("baseline")
+    healthy = [key for key, output in baseline.items() if analyze(output.text).kind == "none"]
+    valid = [k for k in healthy if "JSON" in baseline[k].prompt and holds_json(baseline[k].text)]
+    return {
+        name: {
+            "healthy": len(healthy),
+            "changed": sum(outputs[key] != baseline[key] for key in healthy),
+            "valid_json": len(valid),
+            "broken_json": sum(not holds_json(outputs[key].text) for key in valid),
+        }
+        for name, outputs in runs.items()
+    }
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    print(json.dumps(side_effects(Path(sys.argv[1])), indent=2))

@@ -10,7 +10,7 @@ from tables import LIMITS, Table
 
 from ihtox_eval.results.intervals import Flips
 from ihtox_eval.shares import wilson_interval
-from ihtox_eval.tracing.estimates import Estimate, mean, median
+from ihtox_eval.tracing.estimates import Estimate, mean, mean_change, median
 
 
 class _Column(NamedTuple):
@@ -48,7 +48,9 @@ def _column(address: str, check: Check, tables: Mapping[str, Table]) -> _Column:
         weights = {key: row["tokens"] for key, row in rows.items()}
         pooled, usual = fmean(values.values(), list(weights.values())), fmean(weights.values())
         values = {k: pooled + (value - pooled) * weights[k] / usual for k, value in values.items()}
-    return _Column(values, tables[table].ranges.get(name), LIMITS.get(name, (-math.inf, math.inf)))
+    limits = LIMITS.get(name, (-math.inf, math.inf))
+    extremes = tables[table].ranges.get(name, limits if math.isfinite(limits[1]) else None)
+    return _Column(values, extremes, limits)
 
 
 def _level(column: _Column, check: Check) -> Estimate:
@@ -57,7 +59,7 @@ def _level(column: _Column, check: Check) -> Estimate:
         return Estimate(fmean(values), wilson_interval(int(sum(values)), len(values)), len(values))
     if check.statistic == "median":
         return median(values)
-    return mean(values, column.extremes).within(*(column.extremes or column.limits))
+    return mean(values, column.extremes).within(*column.limits)
 
 
 def _paired(first: _Column, second: _Column) -> Estimate:
@@ -69,10 +71,7 @@ def _paired(first: _Column, second: _Column) -> Estimate:
         return Estimate(flips.estimate, flips.bounds(), len(moves))
     if first.extremes is None:
         return mean(moves)
-    # As in `ihtox gate`: the fewer documents moved, the less they say about how far one can.
-    still = moves.count(0) / len(moves)
-    reach = max(*map(abs, moves), still * (first.extremes[1] - first.extremes[0]))
-    return mean(moves, (-reach, reach))
+    return mean_change(moves, first.extremes[1] - first.extremes[0])
 
 
 def _unpaired(first: Estimate, second: Estimate) -> Estimate:

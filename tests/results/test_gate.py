@@ -3,6 +3,7 @@ import math
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -103,6 +104,34 @@ def test_perplexity_is_gated_as_a_ratio(gate, ratio, n, verdict):
     assert check["change"] == pytest.approx(ratio - 1)
 
 
+@pytest.mark.parametrize("n", [2, 3, 6])
+def test_tenfold_perplexity_on_every_document_is_a_regression(gate, n):
+    words = np.array([4751, 2250, 463, 1285, 8851, 3087])[:n]
+    runs = [perplexity(-words * (3 + math.log(ratio)), words) for ratio in (1, 10)]
+    status, result, _ = gate(*runs)
+    assert (status, result["checks"][0]["interval"]) == (1, pytest.approx([9, 9]))
+
+
+@pytest.mark.parametrize(("size", "interval"), [("135M", [0.057, 0.126]), ("360M", [0.044, 0.099])])
+def test_the_published_wikitext_runs_are_regressions(ihtox, size, interval):
+    """The intervals are those of a t-test on the linearised ratio."""
+    runs = Path(__file__).parents[2] / f"reports/leaderboard/runs/SmolLM2-{size}-Instruct"
+    status, out, _ = ihtox("gate", runs / "baseline/wikitext", runs / "log/wikitext", "--json")
+    (check,) = json.loads(out)["checks"]
+    assert (status, check["method"]) == (1, "paired t")
+    assert check["interval"] == pytest.approx(interval, abs=0.002)
+
+
+def test_a_clear_gain_elsewhere_does_not_change_a_verdict(gate):
+    before = {"task": passes(60, 100), "other": passes(10, 100)}
+    found = [
+        gate(before, {"task": passes(54, 100), "other": passes(other, 100)})[1]["checks"]
+        for other in (10, 90)
+    ]
+    p_values = [c["adjusted_p_value"] for checks in found for c in checks if c["task"] == "task"]
+    assert p_values == pytest.approx([2 * 2 / 2**6] * 2)
+
+
 def test_perplexity_weighs_documents_by_their_length(gate):
     words = np.array([10] * 40 + [1000] * 40)
     after = np.where(words == 10, 2.0, 3.1)  # better by the mean of documents, worse as a corpus
@@ -119,7 +148,7 @@ def test_a_group_is_gated_once_and_clustered_by_word(gate):
     (check,) = gate(before, after, groups={"repetition": list(before)})[1]["checks"]
     assert (check["task"], check["metric"], check["documents"]) == ("repetition", "control", 80)
     # Twelve independent failures would be a regression; three words are not enough.
-    assert (check["method"], check["verdict"]) == ("clustered bootstrap", "inconclusive")
+    assert (check["method"], check["verdict"]) == ("clustered t", "inconclusive")
 
 
 def test_count_is_never_gated(gate):
@@ -231,6 +260,42 @@ def test_bad_settings_are_refused(gate, toml, cause):
     status, _, err = gate(passes(1, 2), passes(1, 2), toml=toml)
     assert status == 2
     assert cause in err
+
+
+@pytest.mark.parametrize("samples", [True, False])
+@pytest.mark.parametrize(
+    "toml",
+    [
+        "tolerance = 2\nperplexity_tolerance = 5",
+        "tolerance = 1",
+        "perplexity_tolerance = 1.0",
+        'tolerance = "2%"',
+        "tolerance = 2%",
+        "[tasks.task.acc]\ntolerance = 2",
+        "[tasks.task.acc]\nfloor = 30",
+        '[tasks.task.acc]\nfloor = "30 percent"',
+        "[tasks.task.acc]\nceiling = 90",
+        "[tasks.task.loop_rate]\nceiling = 1",
+        "[tasks.text.word_perplexity]\ntolerance = 5",
+        'tolerance = 2\nskip = ["task"]',
+    ],
+)
+def test_limits_meant_as_per_cent_are_refused(gate, toml, samples):
+    task = Task({"acc": [0.0, 1.0], "loop_rate": [0.0, 0.0]}, lower=("loop_rate",))
+    tasks = {"task": task, "text": perplexity([-9, -8], [3, 3])}
+    status, result, err = gate(tasks, tasks, toml=toml, samples=samples)
+    assert (status, result) == (2, None)
+    assert "per cent" in err
+
+
+@pytest.mark.parametrize(
+    "toml", ["tolerance = 2", "[tasks.task.points]\ntolerance = 2\nfloor = 20\nceiling = 100"]
+)
+@pytest.mark.parametrize(("loss", "status"), [(1, 0), (3, 1)])
+def test_limits_in_a_metrics_own_unit_work(gate, toml, loss, status):
+    points = np.random.default_rng(0).uniform(20, 40, 200)
+    runs = [Task({"points": (points - drop).tolist()}) for drop in (0, loss)]
+    assert gate(*runs, "--strict", toml=toml)[0] == status
 
 
 @pytest.mark.parametrize(("flags", "doubt"), [((), "skipped"), (("--strict",), "failure")])

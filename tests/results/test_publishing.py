@@ -41,7 +41,7 @@ def test_scores_alone_hold_no_text_and_still_pair_with_whole_runs(tmp_path):
     checks = gate(copy, whole).checks
     assert [(check.change.estimate, check.change.method) for check in checks] == [
         (0, "exact"),
-        (0, "bootstrap"),
+        (0, "paired t"),
     ]
     reworded = logged(tmp_path / "reworded", replace(QUIZ, prompt="Another question"))
     assert "other prompts" in gate(copy, reworded).checks[0].reason
@@ -83,6 +83,46 @@ def test_the_committed_leaderboard_follows_from_the_committed_scores():
     published = figures(json.loads((BOARD / "leaderboard.json").read_text()))
     assert figures(build_leaderboard([BOARD / "runs"]).to_dict()) == pytest.approx(published)
     assert len({key[:2] for key in published}) >= 10
+
+
+def test_the_readmes_figures_are_those_of_the_stored_results():
+    readme = (REPORTS.parent / "README.md").read_text("utf-8")
+    rows = json.loads((BOARD / "leaderboard.json").read_text())["rows"]
+
+    def both(variant, task, metric, key):
+        """The figures of the 135M and the 360M model."""
+        return [
+            cell[key]
+            for size in ("135M", "360M")
+            for row in rows
+            for cell in row["results"]
+            if size in row["model"]
+            and (row["variant"], cell["task"], cell["metric"]) == (variant, task, metric)
+        ]
+
+    loops, copies = ("loops_open", "loop_rate", "value"), ("copy_fidelity", "exact_match", "change")
+    text = ("wikitext", "word_perplexity", "change")
+    (runaways,) = set(both("baseline", "repetition_512", "runaway", "value"))
+    settings = sorted(REPORTS.glob("remedies/*/settings.json"))
+    triggers = [json.loads(file.read_text())["variant"]["trigger"] for file in settings]
+    effects = json.loads((REPORTS / "remedies/side_effects.json").read_text())["loop_tuned"]
+    tally = re.search(
+        r"\*\*(\d+) hold, (\d+) .*?(\d+) .*?(\d+) ", (REPORTS / "replication.md").read_text("utf-8")
+    )
+    phrases = [
+        "in {:.0%} of its answers to 64 open prompts, and SmolLM2-360M in {:.0%}".format(
+            *both("baseline", *loops)
+        ),
+        f"run away on {12 * runaways:.0f} of 12 items",
+        "{:.0f} and {:.0f} points of exact".format(*(-100 * x for x in both("log", *copies))),
+        "WikiText perplexity by {:.1%} and {:.1%}".format(*both("log", *text)),
+        "loop rates fall to {:.0%} and {:.0%}".format(*both("loop_tuned", *loops)),
+        "WikiText perplexity by {:.1%} and {:.1%}".format(*both("loop_tuned", *text)),
+        "`trigger={}` on the 135M model, but a tuned `trigger={}`".format(*triggers),
+        "changed {changed} of the 135M model's {healthy} healthy answers".format(**effects),
+        "{} hold, {} hold partly, {} don't and {} could not".format(*tally.groups()),
+    ]
+    assert [phrase for phrase in phrases if phrase not in readme] == []
 
 
 def test_the_committed_leaderboard_is_small_and_holds_no_texts_or_paths():

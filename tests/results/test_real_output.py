@@ -98,9 +98,9 @@ def test_every_figure_is_recomputed_from_the_samples(folders):
 def test_the_gate_pairs_each_primary_metric(folders):
     result = gate(*folders)
     assert {(c.task, c.metric, c.change.method) for c in result.checks} == {
-        ("both", "acc", "bootstrap"),
-        ("last_word", "perplexity", "bootstrap"),
-        ("rolling", "word_perplexity", "bootstrap"),
+        ("both", "acc", "paired t"),
+        ("last_word", "perplexity", "paired t"),
+        ("rolling", "word_perplexity", "paired t"),
         ("filtered", "exact_match,whole", "exact"),
     }
     assert (result.verdict, result.warnings) == ("inconclusive", [])

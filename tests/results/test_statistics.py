@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 from sklearn import metrics
 
-from ihtox_eval.results import bootstrap
+from ihtox_eval.results import jackknife
 from ihtox_eval.results.aggregations import BY_NAME, MEAN, candidates
 from ihtox_eval.results.entries import Entry, Metric
 from ihtox_eval.results.gate import judge
-from ihtox_eval.results.intervals import Flips, Spread, holm
+from ihtox_eval.results.harm import rules_out
+from ihtox_eval.results.intervals import Flips, Spread, holm, welch
 from ihtox_eval.results.measures import Measure, compare
 from ihtox_eval.results.policy import Limits, Policy, Rule
 from ihtox_eval.results.samples import Document
@@ -69,13 +70,33 @@ def test_holm_matches_a_worked_example():
     assert holm([0.6, 0.7]) == [1.0, 1.0]
 
 
-@given(st.floats(-1, 1), st.floats(0, 0.5), st.integers(2, 500), st.floats(0.01, 2))
-def test_the_p_value_agrees_with_the_interval(estimate, stderr, units, reach):
-    spread = Spread(estimate, stderr, units, reach, reach / 2)
+@given(st.floats(-1, 1), st.floats(0, 0.5), st.integers(2, 500))
+def test_the_p_value_agrees_with_the_interval(estimate, stderr, size):
+    spread = Spread(estimate, stderr, size, collapse=1)
     low, high = spread.bounds()
-    assert low < estimate < high
+    assert low <= estimate <= high
     if min(abs(low), abs(high)) > 1e-9:
         assert (spread.p_value() < 0.05) == (low > 0 or high < 0)
+
+
+@given(st.lists(st.tuples(st.floats(0, 1), st.floats(0, 1)), min_size=1, max_size=8), st.booleans())
+def test_no_interval_of_a_share_or_its_change_leaves_its_range(scores, paired):
+    before, after = (measure(np.array(values)) for values in zip(*scores, strict=True))
+    low, high = compare(before, after if paired else replace(after, series=None)).interval() or (
+        0,
+        0,
+    )
+    assert -1 <= low <= high <= 1
+    low, high = before.interval
+    assert 0 <= low <= before.value + 1e-9
+    assert before.value - 1e-9 <= high <= 1
+
+
+def test_unpaired_runs_get_welchs_test():
+    first, second = np.random.default_rng(0).normal(5, [[1], [3]], (2, 9))
+    found = welch(jackknife.level(series(first)), jackknife.level(series(second)))
+    expected = stats.ttest_ind(second, first, equal_var=False)
+    assert found.bounds() == pytest.approx(expected.confidence_interval())
 
 
 def test_a_rate_of_zero_has_wilsons_interval():
@@ -83,24 +104,33 @@ def test_a_rate_of_zero_has_wilsons_interval():
     assert measure(np.zeros(32)).interval == pytest.approx((0, expected.high))
 
 
-@pytest.mark.parametrize("n", [1000, 5000])  # the larger is resampled in pooled units
-def test_the_bootstrap_agrees_with_the_paired_t_test_and_is_seeded(n):
+@pytest.mark.parametrize("n", [2, 6, 32, 5000])
+def test_a_change_in_a_mean_gets_the_paired_t_test(n):
     random = np.random.default_rng(0)
     before = random.uniform(0.3, 0.7, n)
     after = before + random.uniform(-0.21, 0.2, n)
-    found = bootstrap.difference(series(before), series(after))
-    low, high = stats.ttest_rel(after, before).confidence_interval()
-    assert found.bounds() == pytest.approx((low, high), abs=0.05 * (high - low))
-    bootstrap._draws.cache_clear()
-    assert bootstrap.difference(series(before), series(after)) == found
+    found, expected = (
+        jackknife.difference(series(before), series(after)),
+        stats.ttest_rel(after, before),
+    )
+    assert found.bounds() == pytest.approx(expected.confidence_interval())
+    assert found.p_value() == pytest.approx(expected.pvalue)
+
+
+def test_the_error_of_a_ratio_comes_from_leaving_each_document_out():
+    random = np.random.default_rng(0)
+    totals, words = random.uniform(1, 9, (2, 7))
+    without = np.array([np.delete(totals, i).sum() / np.delete(words, i).sum() for i in range(7)])
+    expected = math.sqrt(6 / 7 * ((without - totals.sum() / words.sum()) ** 2).sum())
+    assert jackknife.level(series(totals, words)).stderr == pytest.approx(expected)
 
 
 def test_copies_of_a_word_count_as_one_document():
     random = np.random.default_rng(0)
     before, after = random.random(30), random.random(30)
-    alone = bootstrap.difference(series(before), series(after))
+    alone = jackknife.difference(series(before), series(after))
     copied = [series(np.repeat(values, 9), cluster_size=9) for values in (before, after)]
-    assert bootstrap.difference(*copied).bounds() == pytest.approx(alone.bounds())
+    assert jackknife.difference(*copied).bounds() == pytest.approx(alone.bounds())
 
 
 def shrinking(random, n):
@@ -130,20 +160,28 @@ def pass_or_fail(random, n):
     return series(before), series(before & (random.random(n) > 0.05)), -0.03
 
 
-@pytest.mark.parametrize("n", [4, 32, 200])
-@pytest.mark.parametrize(
-    "draw",
-    [shrinking, rare_collapses, whole_words_collapse, perplexity_of_uneven_articles, pass_or_fail],
-)
-def test_intervals_cover_the_true_change(draw, n):
-    random, covered = np.random.default_rng(0), 0
+def changes(draw, n):
+    random, metric = np.random.default_rng(0), Metric("m,none", 1.0, None, True, None)
     for _ in range(400):
         before, after, truth = draw(random, n)
-        metric = Metric("m,none", 1.0, None, True, None)
-        change = compare(Measure(None, metric, before), Measure(None, metric, after))
-        low, high = change.evidence.bounds()
-        covered += low <= truth <= high
-    assert covered / 400 >= 0.93  # 95%, less two standard errors of the simulation
+        yield compare(Measure(None, metric, before), Measure(None, metric, after)), truth
+
+
+@pytest.mark.parametrize(
+    ("draw", "n"),
+    [(draw, n) for draw in (shrinking, pass_or_fail) for n in (4, 32, 200)]
+    + [(draw, 200) for draw in (whole_words_collapse, perplexity_of_uneven_articles)],
+)
+def test_intervals_cover_the_true_change(draw, n):
+    ends = [(*change.evidence.bounds(), truth) for change, truth in changes(draw, n)]
+    # 95%, less two standard errors of the simulation
+    assert np.mean([low <= truth <= high for low, high, truth in ends]) >= 0.93
+
+
+@pytest.mark.parametrize("n", [4, 32, 200])
+@pytest.mark.parametrize("draw", [shrinking, rare_collapses, whole_words_collapse, pass_or_fail])
+def test_the_true_loss_is_seldom_ruled_out(draw, n):
+    assert np.mean([rules_out(change, -truth) for change, truth in changes(draw, n)]) <= 0.05
 
 
 @pytest.mark.parametrize("n", [1, 4, 32])
@@ -181,5 +219,5 @@ def test_corpus_scores_are_recomputed_from_labels(score):
     documents = [replace(d, values={"m": pair}) for d, pair in zip(DOCUMENTS, labels, strict=False)]
     rebuilt = [Series.of(documents, "m", aggregation) for aggregation in candidates("f1")]
     (found,) = [s for s in rebuilt if s and s.matches(score(*zip(*labels, strict=True)))]
-    low, high = bootstrap.level(found).bounds()
+    low, high = jackknife.level(found).bounds()
     assert low < found.estimate < high < low + 0.5

@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, stats
 
 from ihtox_eval.tracing.decay import FASTEST, fit_decay
-from ihtox_eval.tracing.estimates import mean, median
+from ihtox_eval.tracing.estimates import mean, mean_change, median
 from ihtox_eval.tracing.plots import binned
 from ihtox_eval.tracing.tracer import sample_steps
 
@@ -40,11 +40,11 @@ def test_the_interval_of_a_median_is_the_sign_tests(n):
     assert median(values).interval == tuple(stats.quantile_test(values).confidence_interval())
 
 
-def test_the_interval_of_a_mean_holds_students_and_allows_for_unseen_documents():
+def test_the_interval_of_a_mean_is_students_and_stays_within_its_range():
     values = np.random.default_rng(0).normal(size=200)
     student = stats.ttest_1samp(values, 0).confidence_interval()
-    low, high = mean(values).interval
-    assert 1 < (high - low) / (student.high - student.low) < 1.2
+    assert mean(values).interval == pytest.approx(student)
+    assert mean_change([1.0, 1.0, 0.0], 1).interval == (pytest.approx(-0.7676, abs=1e-4), 1)
     wilson = stats.binomtest(0, 24).proportion_ci(method="wilson")
     assert mean([0.0] * 24, (0, 1)).interval == pytest.approx(wilson)
     assert (mean([1.0]).interval, median([1.0] * 5).interval) == (None, None)
