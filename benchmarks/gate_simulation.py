@@ -1,6 +1,6 @@
 """The gate's false alarms and power beside scipy's tests: python -m benchmarks.gate_simulation
 
-It prints the tables of docs/gate.md. Every draw is seeded, and no model runs.
+It prints the figures of docs/gate.md. Every draw is seeded, and no model runs.
 """
 
 import argparse
@@ -161,7 +161,7 @@ def _row(draw: Draw, n: int, runs: int) -> list[str]:
 
 
 def _family_rate(n: int, runs: int) -> float:
-    pairs = draws(normal, n, 0.0, 10 * runs)
+    pairs = draws(bounded, n, 0.0, 10 * runs)
     families = (checks(pairs[i : i + 10]) for i in range(0, len(pairs), 10))
     return float(np.mean([any(c.verdict == "regression" for c in found) for found in families]))
 
@@ -175,9 +175,9 @@ def main() -> None:
     rows = [_row(draw, n, runs) for draw in DRAWS for n in (6, 8, 32)]
     print("\n".join(markdown_table(header, rows)), flush=True)
     for n in (2, 3, 4, 5, 200):
-        print(f"False alarms, normal, n = {n}: {gate_rate(draws(normal, n, 0.0, runs)):.1%}")
+        print(f"False alarms, bounded, n = {n}: {gate_rate(draws(bounded, n, 0.0, runs)):.1%}")
     for n in (6, 8, 32):
-        print(f"False alarms among 10 normal metrics, n = {n}: {_family_rate(n, runs // 4):.1%}")
+        print(f"False alarms among 10 bounded metrics, n = {n}: {_family_rate(n, runs // 4):.1%}")
     for n in (32, 200, 300, 600):
         wrong = gate_rate(draws(collapses, n, 1.01 * TOLERANCE, runs), "pass")
         print(f"Wrong passes under rare collapses, n = {n}: {wrong:.1%}")

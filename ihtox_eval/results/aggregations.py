@@ -1,4 +1,4 @@
-"""lm-eval's aggregations, each as a function of sums over documents, so that we can leave some out."""
+"""lm-eval's aggregations, as functions of sums over documents, so that some can be left out."""
 
 import math
 from collections.abc import Callable

@@ -16,9 +16,9 @@ from ihtox_eval.results.intervals import ROUNDING, Sample, Spread
 from ihtox_eval.results.measures import Change
 
 MOST_COINCIDENCE = 1 / 32
-"""The chance that five documents all get worse by accident. A family of metrics may risk no more."""
+"""The chance that five documents all get worse by luck. All metrics together risk no more."""
 LEAST_DEVIATION = 0.1
-"""Beyond that risk, the least standard deviation that documents are taken to have, by their scale."""
+"""Beyond that risk, the least standard deviation of documents, as a share of the metric's scale."""
 
 
 def loss_p_value(change: Change, tolerance: float, family: Sequence[Change]) -> float:
@@ -42,7 +42,7 @@ def loss_p_value(change: Change, tolerance: float, family: Sequence[Change]) -> 
 
 
 def rules_out(change: Change, tolerance: float, growth: float = 1.0) -> bool:
-    """Whether a loss beyond `tolerance` is ruled out, or would be with `growth` times the documents.
+    """Whether a loss beyond `tolerance` is ruled out, given `growth` times the documents.
 
     A standard error knows only the documents at hand, while a rare one may collapse. So this
     bound, unlike the published interval, adds `Spread.unseen` to the margin, in quadrature.

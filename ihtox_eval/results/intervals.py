@@ -114,7 +114,7 @@ class Spread:
         return self.collapse * Z95**2 / (self.effective_size + Z95**2)
 
     def bounds(self) -> tuple[float, float]:
-        """Where nothing moved, or there is one document, `unseen` stands in for Student's margin."""
+        """Where nothing moved, or there is one document, the margin comes from `unseen`."""
         margin = self.critical * self.stderr
         if self.size <= 1 or max(abs(self.estimate), self.stderr) < ROUNDING:
             margin = self.unseen + (abs(self.estimate) if self.size <= 1 else 0.0)
@@ -124,14 +124,17 @@ class Spread:
         """For one run's mean of scores that have this range, which the interval never leaves.
 
         It is Wilson's interval for as many yes-or-no trials as would have this standard error, in
-        the manner of Korn and Graubard (1998). If all documents agree, each counts as one trial.
+        the manner of Korn and Graubard (1998). If all documents agree, those not seen may lie
+        at either end of the range.
         """
         width = highest - lowest
         share = min(max((self.estimate - lowest) / width, 0.0), 1.0)
-        trials = self.size
-        if self.stderr > ROUNDING and 0 < share < 1:
+        if self.stderr < ROUNDING or share in (0, 1):
+            unseen = Z95**2 / (self.effective_size + Z95**2)
+            low, high = share - unseen * share, share + unseen * (1 - share)
+        else:
             trials = share * (1 - share) * (width * Z95 / (self.critical * self.stderr)) ** 2
-        low, high = wilson_interval(share * trials, trials)
+            low, high = wilson_interval(share * trials, trials)
         return lowest + width * max(low, 0.0), lowest + width * min(high, 1.0)
 
     def p_value(self) -> float:

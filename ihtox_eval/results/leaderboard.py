@@ -62,6 +62,8 @@ class Leaderboard:
             f"Ranks follow {markdown_text(f'{first.title}: {first.subtitle}')}; "
             "rows that cannot be told apart share one.",
         ]
+        if first.metric == "control":
+            lines.append("That ranking favours variants that stop early: read `under` beside it.")
         for table, columns in self.tables.items():
             lines += [""] if table is Table.MAIN else ["", f"## {table.value}", ""]
             titles = [self._heading(column) for column in columns]

@@ -88,7 +88,7 @@ def _check(objective: str, methods: Sequence[str], trials: int, budget: Budget) 
         raise InputError(f"{cause}. Choose from {', '.join(METHODS)}.")
     if trials < 1:
         raise InputError(f"--trials must be 1 or more, not {trials}.")
-    if not all(math.isfinite(cost) and 0 <= cost <= 1 for cost in vars(budget).values()):
+    if not all(math.isfinite(cost) and 0 <= cost < 1 for cost in vars(budget).values()):
         raise InputError("A cost budget is a share between 0 and 1: write 2% as 0.02.")
 
 

@@ -20,6 +20,7 @@ _TEXT_COLUMNS = {
     "seq_rep_4": ("seq-rep-4", ".3f"),
     "output_perplexity": ("Output's perplexity", ".2f"),
 }
+_ACTED_ON = "Tokens that the loop clock acted on, under"
 
 
 def _cell(figure: Figure | None, form: str, with_interval: bool) -> str:
@@ -109,5 +110,5 @@ def to_markdown(findings: Findings) -> str:
         lines += ["", *_table(tests, _TEXT_COLUMNS, {"Exact / near / early": kinds})]
     for trial in tests:
         if shares := [f"`{task}` {share:.1%}" for task, share in trial.outcome.gated.items()]:
-            lines += ["", f"Tokens gated by `{trial.name}`: {', '.join(shares)}."]
+            lines += ["", f"{_ACTED_ON} `{trial.name}`: {', '.join(shares)}."]
     return "\n".join(lines) + "\n"

@@ -35,7 +35,7 @@ _MODELS = ("135M", "360M")
 _VARIANTS = {
     "baseline": ("untouched", "#111827"),
     "log": ("the paper's method", COLOURS[1]),
-    "loop_tuned": ("loop-gated", COLOURS[0]),
+    "loop_tuned": ("the loop clock", COLOURS[0]),
     "best_rival": ("frequency penalty", COLOURS[2]),
 }
 

@@ -82,10 +82,12 @@ def test_the_p_value_agrees_with_the_interval(estimate, stderr, size):
 @given(st.lists(st.tuples(st.floats(0, 1), st.floats(0, 1)), min_size=1, max_size=8), st.booleans())
 def test_no_interval_of_a_share_or_its_change_leaves_its_range(scores, paired):
     before, after = (measure(np.array(values)) for values in zip(*scores, strict=True))
-    low, high = compare(before, after if paired else replace(after, series=None)).interval() or (
-        0,
-        0,
-    )
+    if not paired:  # as if the candidate's documents were others
+        documents = DOCUMENTS[100 : 100 + len(scores)]
+        after = replace(after, series=replace(after.series, documents=documents))
+    change = compare(before, after)
+    assert (change.method != "unpaired") == paired
+    low, high = change.interval()
     assert -1 <= low <= high <= 1
     low, high = before.interval
     assert 0 <= low <= before.value + 1e-9

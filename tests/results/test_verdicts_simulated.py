@@ -1,4 +1,4 @@
-"""The gate's promises on graded metrics: a quick run of benchmarks/gate_simulation.py, and order."""
+"""The gate's promises on graded metrics: benchmarks/gate_simulation.py in brief, and order."""
 
 import runpy
 from pathlib import Path
