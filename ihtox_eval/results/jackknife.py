@@ -31,7 +31,7 @@ def difference(baseline: Series, candidate: Series) -> Spread | None:
 def _leave_one_out(series: Series) -> tuple[Floats, Floats]:
     """The metric without each cluster, and each cluster's weight."""
     sums = np.stack([np.bincount(series.clusters, column) for column in series.parts.T], axis=1)
-    return series.aggregation.statistic(sums.sum(axis=0) - sums), sums[:, -1]
+    return series.aggregation.statistic(sums.sum(axis=0) - sums), sums[:, -1].astype(np.float64)
 
 
 def _spread(estimate: float, left_out: Floats, weights: Floats, series: Series) -> Spread | None:
