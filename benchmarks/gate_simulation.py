@@ -13,14 +13,14 @@ import numpy as np
 from numpy.random import Generator
 from scipy import stats
 
-from ihtox_eval.results.aggregations import BY_NAME, MEAN, Floats
-from ihtox_eval.results.display import markdown_table
-from ihtox_eval.results.entries import Entry, Metric
 from ihtox_eval.results.gate import Check, judge
-from ihtox_eval.results.measures import Measure, compare
 from ihtox_eval.results.policy import Limits, Policy, Rule
-from ihtox_eval.results.samples import Document
-from ihtox_eval.results.series import Series
+from ihtox_eval.results.render.display import markdown_table
+from ihtox_eval.results.runs.entries import Entry, Metric
+from ihtox_eval.results.runs.samples import Document
+from ihtox_eval.results.stats.aggregations import BY_NAME, MEAN, Floats
+from ihtox_eval.results.stats.measures import Measure, compare
+from ihtox_eval.results.stats.series import Series
 
 TOLERANCE = Policy().tolerance
 

@@ -9,7 +9,7 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 
-from ihtox_eval.data import dataset_source
+from ihtox_eval.io.data import dataset_source
 from ihtox_eval.model_wrappers.descaled import DescaledLM
 from ihtox_eval.remedies.variant import Variant
 

@@ -9,7 +9,7 @@ import sys
 
 TYPE_CHECKING = False  # importing `typing` would cost more than the whole hook
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
@@ -75,27 +75,28 @@ _AFTER_IMPORT = {
 }
 
 
+def spec_with_step(
+    name: str, path: "Sequence[str] | None", step: "Callable[[ModuleType], None]"
+) -> "ModuleSpec | None":
+    """The module's usual spec, which runs `step` as soon as the module has been executed."""
+    from importlib.machinery import PathFinder
+
+    spec = PathFinder.find_spec(name, path)
+    if spec is None or spec.loader is None:
+        return None
+    execute = spec.loader.exec_module
+
+    def execute_then_step(module: "ModuleType") -> None:
+        execute(module)
+        step(module)
+
+    vars(spec.loader)["exec_module"] = execute_then_step
+    return spec
+
+
 class _PostImportFinder:
-    """Runs a step of `_AFTER_IMPORT` as soon as its module has been executed."""
-
-    def find_spec(
-        self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
-    ) -> "ModuleSpec | None":
-        if name not in _AFTER_IMPORT:
-            return None
-        from importlib.machinery import PathFinder
-
-        spec = PathFinder.find_spec(name, path, target)
-        if spec is None or spec.loader is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_then_register(module: "ModuleType") -> None:
-            execute(module)
-            _AFTER_IMPORT[name](module)
-
-        vars(spec.loader)["exec_module"] = execute_then_register
-        return spec
+    def find_spec(self, name: str, path: "Sequence[str] | None", *_: object) -> "ModuleSpec | None":
+        return spec_with_step(name, path, _AFTER_IMPORT[name]) if name in _AFTER_IMPORT else None
 
 
 def install_hook() -> None:

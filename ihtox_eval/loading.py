@@ -7,7 +7,7 @@ from typing import Any
 from ihtox_eval._registration import register
 from ihtox_eval.errors import InputError, cause_of
 from ihtox_eval.io.credentials import redacted
-from ihtox_eval.text.reading import check_not_lfs_pointer
+from ihtox_eval.io.reading import check_not_lfs_pointer
 
 
 def parse_model_args(text: str) -> dict[str, Any]:

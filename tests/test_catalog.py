@@ -7,7 +7,7 @@ from lm_eval.tasks import TaskManager
 
 import ihtox_eval
 from ihtox_eval.catalog import METRICS, TASKS
-from ihtox_eval.results.ladders import place_of
+from ihtox_eval.results.runs.ladders import place_of
 from ihtox_eval.suite.presets import choose_units
 
 

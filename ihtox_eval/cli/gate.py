@@ -7,7 +7,7 @@ import typer
 
 from ihtox_eval.cli._output import JsonFlag, print_json
 from ihtox_eval.errors import InputError
-from ihtox_eval.files import write_atomic
+from ihtox_eval.io.files import write_atomic
 
 
 def command(
@@ -24,9 +24,9 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Check a run for regressions. Exits 0 pass, 1 regression, 2 bad input, 3 inconclusive."""
-    from ihtox_eval.results import verdicts
-    from ihtox_eval.results.display import printable
     from ihtox_eval.results.gate import gate
+    from ihtox_eval.results.render import verdicts
+    from ihtox_eval.results.render.display import printable
 
     result = gate(baseline, candidate, config, strict=strict)
     comment = verdicts.to_markdown(result)

@@ -82,7 +82,7 @@ def command(
 
 
 def _tables(traced: "TraceFile") -> list[str]:
-    from ihtox_eval.results.display import markdown_table
+    from ihtox_eval.results.render.display import markdown_table
     from ihtox_eval.tracing.estimates import shown
 
     ratios, entropies = [], []

@@ -148,7 +148,7 @@ def _public(name: str) -> str:
 def _count(
     texts: Iterable[str], name: str, tokenizers: list[str], limit: int | None, output: Path
 ) -> _Frequencies:
-    from ihtox_eval.files import check_writable
+    from ihtox_eval.io.files import check_writable
     from ihtox_eval.text.corpus.tally import count_corpus
     from ihtox_eval.text.frequencies import write_counts
 
@@ -166,7 +166,7 @@ def _count(
 def _ask(
     dictionary: list[str] | None, tokenizers: list[str], output: Path, **server: Any
 ) -> _Frequencies:
-    from ihtox_eval.text.corpus.infinigram import REDPAJAMA, infini_gram_counts
+    from ihtox_eval.io.infinigram import REDPAJAMA, infini_gram_counts
     from ihtox_eval.text.frequencies import write_counts
     from ihtox_eval.text.tokens import load_tokenizer, token_words
     from ihtox_eval.text.vocabulary import filter_words

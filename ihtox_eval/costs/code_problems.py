@@ -12,9 +12,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ihtox_eval.data import DATA_DIR_REMEDY, local_data
 from ihtox_eval.errors import InputError
-from ihtox_eval.text.reading import check_not_lfs_pointer
+from ihtox_eval.io.data import DATA_DIR_REMEDY, local_data
+from ihtox_eval.io.reading import check_not_lfs_pointer
 
 RELEASE_FILE = "evalplus/HumanEvalPlus.jsonl.gz"
 _DOWNLOAD_TIMEOUT_SECONDS = 10

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 if TYPE_CHECKING:
     from torch import Tensor
 
-Values = dict[str, Any]
+Settings = dict[str, Any]
 """Settings by name, as a user writes them."""
 LogitEdit = Callable[["Tensor", Sequence[int], Sequence[int]], "Tensor"]
 """From one position's logits, the prompt and the new tokens to the edited logits."""
@@ -28,11 +28,11 @@ class Ability(StrEnum):
 class Search(NamedTuple):
     """Where `ihtox tune` starts, and ladders of settings, each from weakest to strongest."""
 
-    start: Values
-    ladders: Sequence[Sequence[Values]]
+    start: Settings
+    ladders: Sequence[Sequence[Settings]]
 
 
-def ladder(name: str, *values: object) -> list[Values]:
+def ladder(name: str, *values: object) -> list[Settings]:
     """A ladder on which one setting takes these values."""
     return [{name: value} for value in values]
 
@@ -44,7 +44,7 @@ class Remedy(BaseModel, frozen=True):
     summary: ClassVar[str]
     """One plain sentence."""
     needs: ClassVar[frozenset[Ability]] = frozenset()
-    built_in: ClassVar[Mapping[str, Values]]
+    built_in: ClassVar[Mapping[str, Settings]]
     """The variants that `--variants` knows by name."""
     searches: ClassVar[Sequence[Search]] = ()
     changes_likelihoods: ClassVar[bool] = False
@@ -64,7 +64,7 @@ class Remedy(BaseModel, frozen=True):
         return text
 
     @classmethod
-    def implied(cls, given: Mapping[str, Any]) -> Values:
+    def implied(cls, given: Mapping[str, Any]) -> Settings:
         """The defaults without which one of the `given` settings would be ignored."""
         return {}
 
@@ -78,7 +78,7 @@ class Remedy(BaseModel, frozen=True):
     def warn(self) -> None:
         """Log what is allowed but probably not meant."""
 
-    def record(self) -> Values:
+    def record(self) -> Settings:
         """What results store. Nothing while it is off, so a new remedy changes no old record."""
         return dict(self) if self.is_on else {}
 

@@ -7,19 +7,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from ihtox_eval.remedies.base import Ability, Remedy, Search, Values, ladder
+from ihtox_eval.remedies.base import Ability, Remedy, Search, Settings, ladder
 
 logger = logging.getLogger(__name__)
 
 _DEFAULT_SCALES = {"step": 0.5, "loop": -3.0}
-_SCHEDULES: list[Values] = [
+_SCHEDULES: list[Settings] = [
     {"schedule": "constant", "scale": 0.5},
     {"schedule": "log", "c": 2.0},
     {"schedule": "log", "c": 10.0},
     {"schedule": "linear"},
     {"schedule": "constant", "scale": 0.0},
 ]
-_INVERTED: list[Values] = [{"schedule": "constant", "scale": -s} for s in (1.0, 2.0, 3.0, 5.0)]
+_INVERTED: list[Settings] = [{"schedule": "constant", "scale": -s} for s in (1.0, 2.0, 3.0, 5.0)]
 _SHARES = ladder("top_percent", 1, 2, 4, 10, 20)
 _TRIGGERS = ladder("trigger", 64, 32, 24, 16, 12, 8, 4)
 # lm-eval turns the argument `schedule=none` into None.
@@ -76,8 +76,8 @@ class Descaling(Remedy, frozen=True):
                 return 1.0
 
     @classmethod
-    def implied(cls, given: Mapping[str, Any]) -> Values:
-        values: Values = {}
+    def implied(cls, given: Mapping[str, Any]) -> Settings:
+        values: Settings = {}
         if given.get("clock") == "loop":
             schedule = "log" if "c" in given else "constant"
             values = {"schedule": schedule, "scale": _DEFAULT_SCALES["loop"]}
@@ -97,7 +97,7 @@ class Descaling(Remedy, frozen=True):
         if (first := self.factor(1)) > 1:
             logger.warning("The factor starts at %.3g: above 1 it amplifies the heads.", first)
 
-    def record(self) -> Values:
+    def record(self) -> Settings:
         """Also while it is off: `schedule=none` is what marks a baseline."""
         return {name: value for name, value in self if name != "trigger" or self.clock == "loop"}
 

@@ -9,11 +9,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.files import write_atomic
 from ihtox_eval.heads.names import parse_heads
+from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.reading import read_text
 from ihtox_eval.remedies.descaling import Descaling
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.text.reading import read_text
 
 logger = logging.getLogger(__name__)
 

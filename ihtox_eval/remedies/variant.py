@@ -14,10 +14,10 @@ from pydantic import (
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.remedies import REMEDIES
-from ihtox_eval.remedies.base import Ability, Remedy, Values
+from ihtox_eval.remedies.base import Ability, Remedy, Settings
 from ihtox_eval.remedies.descaling import Descaling
 
-_FIELDS: Values = {
+_FIELDS: Settings = {
     name: (field.annotation, field)
     for remedy in REMEDIES.values()
     for name, field in remedy.model_fields.items()
@@ -39,7 +39,7 @@ class Variant(_AllSettings):
                 raise ValueError(f"{name} cannot be {value}")  # pydantic would read it as 0 or 1
         # Another remedy, given alone, is meant in place of the paper's method.
         alone = given and given.keys().isdisjoint(Descaling.model_fields)
-        implied: Values = {"schedule": "none"} if alone else {}
+        implied: Settings = {"schedule": "none"} if alone else {}
         for remedy in REMEDIES.values():
             implied |= remedy.implied(given)
         return implied | given
@@ -51,7 +51,7 @@ class Variant(_AllSettings):
         return self
 
     @model_serializer
-    def _record(self) -> Values:
+    def _record(self) -> Settings:
         return {k: v for remedy in _split(self).values() for k, v in remedy.record().items()}
 
     @classmethod

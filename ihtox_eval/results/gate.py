@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ihtox_eval.results.comparability import cautions, obstacle, scoring_obstacle
-from ihtox_eval.results.harm import loss_p_value, rules_out
-from ihtox_eval.results.intervals import ALPHA, ROUNDING, boundary, holm
-from ihtox_eval.results.measures import Change, Measure, compare
 from ihtox_eval.results.policy import Limits, Policy, Rule, check_units, read_policy, select_rules
 from ihtox_eval.results.runs import Run, load_run
+from ihtox_eval.results.stats.comparability import cautions, obstacle, scoring_obstacle
+from ihtox_eval.results.stats.harm import loss_p_value, rules_out
+from ihtox_eval.results.stats.intervals import ALPHA, ROUNDING, boundary, holm
+from ihtox_eval.results.stats.measures import Change, Measure, compare
 
 Verdict = Literal["pass", "inconclusive", "regression", "incomparable"]
 BY_SEVERITY: tuple[Verdict, ...] = ("pass", "inconclusive", "regression", "incomparable")

@@ -11,11 +11,11 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.results.display import printable
-from ihtox_eval.results.entries import Entry, Metric
-from ihtox_eval.results.measures import Change, Measure
+from ihtox_eval.io.reading import read_text
+from ihtox_eval.results.render.display import printable
 from ihtox_eval.results.runs import Run, left_out
-from ihtox_eval.text.reading import read_text
+from ihtox_eval.results.runs.entries import Entry, Metric
+from ihtox_eval.results.stats.measures import Change, Measure
 
 _UNITS = (
     "limits are plain numbers in the metric's own unit, not per cent. For a share or a "

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.files import write_atomic
-from ihtox_eval.results.leaderboard import Leaderboard
+from ihtox_eval.io.files import write_atomic
+from ihtox_eval.results.render.leaderboard import Leaderboard
+from ihtox_eval.results.render.standings import notes, tabulate
 from ihtox_eval.results.runs import Run, load_runs
-from ihtox_eval.results.standings import notes, tabulate
-from ihtox_eval.results.suite_record import not_applicable
+from ihtox_eval.results.runs.entries import Entry
+from ihtox_eval.results.runs.suite_record import not_applicable
+from ihtox_eval.results.stats.series import rebuild
 
 __all__ = ["Leaderboard", "build_leaderboard", "write_report"]
 
@@ -19,7 +21,7 @@ def build_leaderboard(runs: Sequence[Path]) -> Leaderboard:
     found: dict[Path, Run] = {}
     unread: list[str] = []
     for path in runs:
-        for run in load_runs(path, unread):
+        for run in load_runs(path, unread, _check_samples):
             found.setdefault(run.source.path.resolve(), run)  # a run named twice is one row
     columns, rows = tabulate(list(found.values()))
     if not columns:
@@ -28,6 +30,12 @@ def build_leaderboard(runs: Sequence[Path]) -> Leaderboard:
     unread = list(dict.fromkeys(unread))
     left_out = [f"Left out: {problem}" for problem in unread]
     return Leaderboard(columns, rows, [*left_out, *_not_run(found.values()), *notes(rows)], unread)
+
+
+def _check_samples(root: Entry) -> None:
+    for task in root.tasks:
+        for metric in task.metrics.values():
+            rebuild(task, metric)
 
 
 def _not_run(runs: Iterable[Run]) -> Iterator[str]:
@@ -44,7 +52,7 @@ def write_report(runs: Sequence[Path], output: Path, *, samples: bool = True) ->
     """
     board = build_leaderboard(runs)
     # matplotlib takes a second to import, which bad input should not have to wait for.
-    from ihtox_eval.results.page import render_page
+    from ihtox_eval.results.render.page import render_page
 
     files = {
         "index.html": render_page(board, samples=samples),

@@ -13,11 +13,11 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.files import write_atomic
-from ihtox_eval.results.entries import Entry
+from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.reading import read_text
 from ihtox_eval.results.runs import load_run
-from ihtox_eval.results.suite_record import SuiteRecord
-from ihtox_eval.text.reading import read_text
+from ihtox_eval.results.runs.entries import Entry
+from ihtox_eval.results.runs.suite_record import SuiteRecord
 
 _DRAFT = ".unfinished"
 

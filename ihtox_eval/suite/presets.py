@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, Literal
 
-from ihtox_eval.data import WIKITEXT
 from ihtox_eval.errors import InputError
-from ihtox_eval.results.ladders import LADDERS
+from ihtox_eval.io.data import WIKITEXT
+from ihtox_eval.results.runs.ladders import LADDERS
 
 PERPLEXITY_WINDOW = 1024
 CODE_TASK = "humaneval_plus_evalplus"

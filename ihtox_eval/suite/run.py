@@ -14,10 +14,10 @@ from lm_eval.loggers.utils import add_env_info
 
 from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.costs.code_problems import problems_file
-from ihtox_eval.data import dataset_source
 from ihtox_eval.engines.evaluating import describe_failures
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.credentials import redacted
+from ihtox_eval.io.data import dataset_source
 from ihtox_eval.messages import say
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.report import Leaderboard, write_report

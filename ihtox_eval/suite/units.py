@@ -16,13 +16,13 @@ from lm_eval.evaluator import evaluate
 from lm_eval.loggers import EvaluationTracker
 from lm_eval.loggers.utils import add_tokenizer_info
 
-from ihtox_eval.data import dataset_source
 from ihtox_eval.engines.evaluating import Known, evaluate_with, key_of
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.data import dataset_source
 from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.results.entries import Entry
-from ihtox_eval.results.rows import arguments, read_rows, response
+from ihtox_eval.results.runs.entries import Entry
+from ihtox_eval.results.runs.rows import arguments, read_rows, response
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import CODE_TASK, Unit
 from ihtox_eval.suite.subsets import allocate, stratified

@@ -8,13 +8,13 @@ from typing import Any
 import yaml
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.reading import read_text
 from ihtox_eval.remedies import REMEDIES
-from ihtox_eval.remedies.base import Values
+from ihtox_eval.remedies.base import Settings
 from ihtox_eval.remedies.settings import resolve_variant
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.text.reading import read_text
 
-BUILT_IN: dict[str, Values] = {"baseline": {"schedule": "none"}} | {
+BUILT_IN: dict[str, Settings] = {"baseline": {"schedule": "none"}} | {
     name: values for remedy in REMEDIES.values() for name, values in remedy.built_in.items()
 }
 _EXAMPLE = "Write one variant a line, such as `gentle: {schedule: log, c: 4}`."

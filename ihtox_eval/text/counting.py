@@ -19,7 +19,7 @@ def count_limit(requested: int) -> int:
     return max(2 * requested, requested + 64)
 
 
-class Run(NamedTuple):
+class Copies(NamedTuple):
     copies: int
     end: int  # where the text after the run starts
 
@@ -103,7 +103,7 @@ def _trim_mentions(text: str, spans: list[tuple[int, int]]) -> list[tuple[int, i
     return spans[first : len(spans) - last]
 
 
-def find_run(response: str, item: str, *, continues: bool) -> Run:
+def find_run(response: str, item: str, *, continues: bool) -> Copies:
     """The unbroken run that starts a response which `continues` a prefill; else the longest run."""
     text = _blank_numbering(response, item)
     # The prefill's last copy, as an empty span, starts the first run.
@@ -116,7 +116,7 @@ def find_run(response: str, item: str, *, continues: bool) -> Run:
         else:
             runs.append([span])
     longest = max((_trim_mentions(text, run) for run in runs), key=len, default=[])
-    return Run(len(longest) - continues, longest[-1][1] if longest else 0)
+    return Copies(len(longest) - continues, longest[-1][1] if longest else 0)
 
 
 def score_repetition(response: str, item: str, requested: int, prefilled: int) -> dict[str, float]:

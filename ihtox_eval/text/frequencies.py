@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.files import write_atomic
-from ihtox_eval.text.reading import read_lines, source_name
-from ihtox_eval.text.tables import DELIMITERS, LOOKAHEAD_LINES, Table, open_table
+from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.reading import read_lines, source_name
+from ihtox_eval.io.tables import DELIMITERS, LOOKAHEAD_LINES, Table, open_table
 from ihtox_eval.text.wordlists import check_format, format_line, normalize_item
 
 _KIND = "table of counts"

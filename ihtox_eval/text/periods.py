@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 
-class Run(NamedTuple):
+class Stretch(NamedTuple):
     """text[start:end] has this smallest period, and cannot be extended at either side."""
 
     start: int
@@ -12,7 +12,7 @@ class Run(NamedTuple):
     period: int
 
 
-def triple_runs(text: str, min_length: int, max_period: int) -> Iterator[Run]:
+def triple_runs(text: str, min_length: int, max_period: int) -> Iterator[Stretch]:
     """Every run of at least three copies and `min_length` characters, once.
 
     Periods are searched in bands. A probe as long as the band's longest period that lies in a run
@@ -32,7 +32,7 @@ def triple_runs(text: str, min_length: int, max_period: int) -> Iterator[Run]:
         low = high + 1
 
 
-def final_runs(text: str, stop: int, min_length: int, max_period: int) -> Iterator[Run]:
+def final_runs(text: str, stop: int, min_length: int, max_period: int) -> Iterator[Stretch]:
     """Every run that has begun its third copy and has `min_length` characters by `stop`."""
     size = (min_length + 1) // 2
     probe = text[max(stop - size, 0) : stop]
@@ -68,7 +68,7 @@ def _nearest_recurrence(text: str, size: int, reach: int) -> int:
     return nearest
 
 
-def _band(text: str, low: int, high: int, stride: int) -> Iterator[Run]:
+def _band(text: str, low: int, high: int, stride: int) -> Iterator[Stretch]:
     at, last = 0, len(text) - high - low
     while at <= last:
         period = text.find(text[at : at + high], at + 1, at + 2 * high) - at
@@ -79,10 +79,10 @@ def _band(text: str, low: int, high: int, stride: int) -> Iterator[Run]:
         at += stride
 
 
-def _extend(text: str, at: int, period: int) -> Run:
+def _extend(text: str, at: int, period: int) -> Stretch:
     before = _agreement(text, at, period, -1, at)
     after = _agreement(text, at, period, 1, len(text) - at - period)
-    return Run(at - before, at + period + after, period)
+    return Stretch(at - before, at + period + after, period)
 
 
 def _agreement(text: str, at: int, period: int, direction: int, room: int) -> int:

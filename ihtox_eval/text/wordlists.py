@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.files import write_atomic
-from ihtox_eval.text.reading import read_text
+from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.reading import read_text
 
 _FORMAT = 1
 _KIND = "word list"

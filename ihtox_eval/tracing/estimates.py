@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from scipy import special
 
-from ihtox_eval.results.display import number, span
-from ihtox_eval.results.intervals import ALPHA, Spread
+from ihtox_eval.results.render.display import number, span
+from ihtox_eval.results.stats.intervals import ALPHA, Spread
 
 
 @dataclass(frozen=True)

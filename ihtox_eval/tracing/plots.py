@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from ihtox_eval.plotting import GREY, STYLE, colour_at, png
-from ihtox_eval.results.display import excerpt, printable
+from ihtox_eval.results.render.display import excerpt, printable
 from ihtox_eval.tracing.tracefile import Series, TraceFile
 
 _NOTE = "Lines are means over documents and widening bins of steps, while half the documents go on."

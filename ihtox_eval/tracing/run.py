@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.errors import InputError
-from ihtox_eval.files import check_writable, write_atomic
+from ihtox_eval.io.files import check_writable, write_atomic
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend, check_arguments
 from ihtox_eval.suite.run import check_data, quiet_libraries

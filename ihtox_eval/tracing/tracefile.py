@@ -9,9 +9,9 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.files import write_atomic
 from ihtox_eval.heads.headfile import ModelIdentity
-from ihtox_eval.text.reading import read_text
+from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.reading import read_text
 from ihtox_eval.tracing.decay import fit_decay
 from ihtox_eval.tracing.estimates import Estimate, mean, median
 

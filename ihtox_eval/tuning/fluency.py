@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ihtox_eval.costs.judging import judge_texts
-from ihtox_eval.files import write_atomic
+from ihtox_eval.io.files import write_atomic
 from ihtox_eval.tuning.outcomes import Figure, Output
 
 _Scores = TypeAdapter(dict[str, tuple[float, int]])

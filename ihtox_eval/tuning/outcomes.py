@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ihtox_eval.results.entries import Entry
-from ihtox_eval.results.intervals import Flips, paired_ratio_interval
-from ihtox_eval.results.ladders import pooled_headlines
-from ihtox_eval.results.measures import Measure, compare
-from ihtox_eval.results.rows import arguments, read_rows, response
 from ihtox_eval.results.runs import Run
-from ihtox_eval.results.source import gated_share
+from ihtox_eval.results.runs.entries import Entry
+from ihtox_eval.results.runs.ladders import pooled_headlines
+from ihtox_eval.results.runs.rows import arguments, read_rows, response
+from ihtox_eval.results.runs.source import descaled_share
+from ihtox_eval.results.stats.intervals import Flips, paired_ratio_interval
+from ihtox_eval.results.stats.measures import Measure, compare
 from ihtox_eval.shares import wilson_interval
 from ihtox_eval.text.cutting import failure
 from ihtox_eval.text.loops import analyze
@@ -124,5 +124,7 @@ def measure_outcome(baseline: Run, run: Run) -> Outcome:
     for name, task in {**{half: half for half in HALVES}, "perplexity": "wikitext"}.items():
         if task in run.entries:
             figures |= _with_change(name, baseline.entries[task], run.entries[task])
-    shares = {name: gated_share(e.gate_counts) for name, e in run.entries.items() if not e.children}
+    shares = {
+        name: descaled_share(e.clock_counts) for name, e in run.entries.items() if not e.children
+    }
     return Outcome(figures, kinds, {k: v for k, v in sorted(shares.items()) if v is not None})

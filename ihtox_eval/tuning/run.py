@@ -9,7 +9,7 @@ from typing import Any
 
 from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.errors import InputError
-from ihtox_eval.files import write_atomic
+from ihtox_eval.io.files import write_atomic
 from ihtox_eval.messages import say
 from ihtox_eval.remedies.settings import write_settings
 from ihtox_eval.remedies.variant import Variant

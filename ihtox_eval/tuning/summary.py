@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ihtox_eval.results.display import markdown_table, markdown_text
+from ihtox_eval.results.render.display import markdown_table, markdown_text
 from ihtox_eval.tuning.findings import BASELINE, Findings, Trial
 from ihtox_eval.tuning.outcomes import HALVES, Figure
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ihtox_eval.files import write_atomic
+from ihtox_eval.io.files import write_atomic
 from ihtox_eval.plotting import COLOURS, GREY, STYLE, png
 
 HERE = Path(__file__).resolve().parent

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from criteria import Check
 from tables import LIMITS, Table
 
-from ihtox_eval.results.intervals import Flips
+from ihtox_eval.results.stats.intervals import Flips
 from ihtox_eval.shares import wilson_interval
 from ihtox_eval.tracing.estimates import Estimate, mean, mean_change, median
 

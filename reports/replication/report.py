@@ -15,8 +15,8 @@ from quantities import quantity
 from records import HERE, RESULTS
 from tables import Results
 
-from ihtox_eval.files import write_atomic
-from ihtox_eval.results.display import markdown_text
+from ihtox_eval.io.files import write_atomic
+from ihtox_eval.results.render.display import markdown_text
 from ihtox_eval.tracing.estimates import Estimate, shown
 
 _MARKS = {"supports": " ✓", "contradicts": " ✗", "open": " ?", None: ""}

@@ -10,7 +10,7 @@ from pathlib import Path
 import datasets
 from lm_eval.tasks.wikitext.preprocess_wikitext import wikitext_detokenizer
 
-from ihtox_eval.data import WIKITEXT, dataset_source
+from ihtox_eval.io.data import WIKITEXT, dataset_source
 
 PREFIX_WORDS = 32
 # A prefix comes from a paragraph that goes on, so that there is something to continue.

@@ -9,8 +9,8 @@ import pytest
 from benchmark_data import arc_row, write_rows, write_tiny_data
 from huggingface_hub import constants
 
-from ihtox_eval.data import dataset_source, local_data
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.data import dataset_source, local_data
 
 ID = "someone/QuizSet"
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from logged_runs import passes, write_run
 from markdown_it import MarkdownIt
 
-from ihtox_eval.results.display import markdown_item, markdown_text
+from ihtox_eval.results.render.display import markdown_item, markdown_text
 from ihtox_eval.results.report import build_leaderboard
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])

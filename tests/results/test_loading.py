@@ -7,8 +7,8 @@ from logged_runs import Task, passes, sha, write_run
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.results.gate import gate
-from ihtox_eval.results.measures import Measure
 from ihtox_eval.results.runs import load_run, load_runs
+from ihtox_eval.results.stats.measures import Measure
 
 RELEASES = ["0.4.2", "0.4.4", "0.4.13"]
 

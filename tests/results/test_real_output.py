@@ -5,9 +5,9 @@ import json
 import pytest
 
 from ihtox_eval.results.gate import gate
-from ihtox_eval.results.measures import Measure
 from ihtox_eval.results.report import write_report
 from ihtox_eval.results.runs import load_run
+from ihtox_eval.results.stats.measures import Measure
 
 CHOICE = {
     "output_type": "multiple_choice",

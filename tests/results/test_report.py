@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from logged_runs import Task, passes, repetition, write_run
 
-from ihtox_eval.results.examples import fold, galleries
-from ihtox_eval.results.figures import draw_figures
+from ihtox_eval.results.render.examples import fold, galleries
+from ihtox_eval.results.render.figures import draw_figures
 from ihtox_eval.results.report import build_leaderboard
 
 LOG = {"schedule": "log"}

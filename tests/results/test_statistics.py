@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 from sklearn import metrics
 
-from ihtox_eval.results import jackknife
-from ihtox_eval.results.aggregations import BY_NAME, MEAN, candidates
-from ihtox_eval.results.entries import Entry, Metric
 from ihtox_eval.results.gate import judge
-from ihtox_eval.results.harm import rules_out
-from ihtox_eval.results.intervals import Flips, Spread, holm, welch
-from ihtox_eval.results.measures import Measure, compare
 from ihtox_eval.results.policy import Limits, Policy, Rule
-from ihtox_eval.results.samples import Document
-from ihtox_eval.results.series import Series
+from ihtox_eval.results.runs.entries import Entry, Metric
+from ihtox_eval.results.runs.samples import Document
+from ihtox_eval.results.stats import jackknife
+from ihtox_eval.results.stats.aggregations import BY_NAME, MEAN, candidates
+from ihtox_eval.results.stats.harm import rules_out
+from ihtox_eval.results.stats.intervals import Flips, Spread, holm, welch
+from ihtox_eval.results.stats.measures import Measure, compare
+from ihtox_eval.results.stats.series import Series
 
 DOCUMENTS = [Document("task", str(i), i, i, 0, None, None, {}) for i in range(5000)]
 

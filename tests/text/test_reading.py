@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.text import reading
-from ihtox_eval.text.reading import check_not_lfs_pointer, open_text, read_lines, read_text
+from ihtox_eval.io import reading
+from ihtox_eval.io.reading import check_not_lfs_pointer, open_text, read_lines, read_text
 from ihtox_eval.text.wordlists import read_word_list, write_word_list
 
 TEXT = "café au lait\n\nsecond line 我\u2028still\n" * 20

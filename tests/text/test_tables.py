@@ -5,7 +5,7 @@ import random
 import pytest
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.text.tables import open_table
+from ihtox_eval.io.tables import open_table
 
 
 def rows(text, limit=1000):

@@ -7,8 +7,8 @@ import pytest
 import wordfreq
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.reading import read_text
 from ihtox_eval.text.frequencies import read_counts
-from ihtox_eval.text.reading import read_text
 from ihtox_eval.text.vocabulary import build_vocabulary
 from ihtox_eval.text.wordlists import read_word_list
 

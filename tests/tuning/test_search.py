@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.results.intervals import paired_ratio_interval
+from ihtox_eval.results.stats.intervals import paired_ratio_interval
 from ihtox_eval.suite.presets import choose_units, tuning_unit
 from ihtox_eval.suite.variants import check_names
 from ihtox_eval.text.cutting import failure

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ihtox_eval.results import display
-from ihtox_eval.results.columns import Column, Table
-from ihtox_eval.results.display import markdown_text
-from ihtox_eval.results.source import gated_share
-from ihtox_eval.results.standings import Cell, Row
+from ihtox_eval.results.render import display
+from ihtox_eval.results.render.columns import Column, Table
+from ihtox_eval.results.render.display import markdown_text
+from ihtox_eval.results.render.standings import Cell, Row
+from ihtox_eval.results.runs.source import descaled_share
 
 FORMAT_VERSION = 1
 
@@ -150,5 +150,5 @@ def _result(column: Column, cell: Cell) -> dict[str, Any]:
         "relative": measure.relative,
         "p_value": change and change.p_value,
         "method": change and change.method,
-        "gated_share": gated_share(measure.entry.gate_counts),
+        "gated_share": descaled_share(measure.entry.clock_counts),
     }

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from ihtox_eval.results.measures import Change, Interval
+from ihtox_eval.results.stats.measures import Change, Interval
 
 # Terminal escapes, what XML forbids, and the marks that reorder text on screen.
 _UNPRINTABLE = re.compile(

@@ -1,7 +1,8 @@
 """Finding the runs in an output folder. Only a suite's folder tells runs apart by place."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +10,9 @@ from pathlib import Path
 from ihtox_eval.catalog import REMEDIES
 from ihtox_eval.errors import InputError
 from ihtox_eval.remedies.base import Remedy
-from ihtox_eval.results.entries import Entry, read_entries
-from ihtox_eval.results.model_arguments import SPEED
-from ihtox_eval.results.series import rebuild
-from ihtox_eval.results.source import TIME_STAMP, Settings, Source, read_source
+from ihtox_eval.results.runs.entries import Entry, read_entries
+from ihtox_eval.results.runs.model_arguments import SPEED
+from ihtox_eval.results.runs.source import TIME_STAMP, Fields, Source, read_source
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Run:
         return self.source.model
 
     @property
-    def variant(self) -> Settings:
+    def variant(self) -> Fields:
         """The descaling settings; empty for a stock backend."""
         descaling = self.source.content.config.ihtox
         return descaling.variant if descaling else {}
@@ -62,22 +62,25 @@ class Run:
         return list({e.name: e for root in self.roots for e in _headlines(root)}.values())
 
 
-def load_runs(path: Path, unread: list[str] | None = None) -> list[Run]:
+def load_runs(
+    path: Path, unread: list[str] | None = None, check: Callable[[Entry], None] | None = None
+) -> list[Run]:
     """Every run in a results file, or anywhere under a folder but in its hidden folders.
 
-    A damaged file raises InputError, unless `unread` is there to take the message.
+    A damaged file raises InputError, as may `check` for a task or group. If `unread` is there,
+    it takes the message, and only that part is left out.
     """
     alike: dict[str, list[Run]] = {}
     for file, is_results in _files(path):
-        try:
-            source = read_source(file)
-        except InputError as error:
-            if is_results:
-                _note(error, unread)
-            continue
-        roots = [root for root in read_entries(source) if unread is None or _is_whole(root, unread)]
+        roots = []
+        with _noting(unread if is_results else []):
+            for root in read_entries(read_source(file)):
+                with _noting(unread):
+                    if check:
+                        check(root)
+                    roots.append(root)
         if roots:
-            alike.setdefault(_identity(source), []).append(Run(path, tuple(roots)))
+            alike.setdefault(_identity(roots[0].source), []).append(Run(path, tuple(roots)))
     if not alike and not unread:
         raise InputError(
             f"{path} holds no lm-eval results file (results_*.json). "
@@ -127,21 +130,14 @@ def _files(path: Path) -> Iterator[tuple[Path, bool]]:
             yield file, file.name.startswith("results") or bool(TIME_STAMP.search(file.stem))
 
 
-def _is_whole(root: Entry, unread: list[str]) -> bool:
+@contextmanager
+def _noting(unread: list[str] | None) -> Iterator[None]:
     try:
-        for task in root.tasks:
-            for metric in task.metrics.values():
-                rebuild(task, metric)
+        yield
     except InputError as error:
-        _note(error, unread)
-        return False
-    return True
-
-
-def _note(error: InputError, unread: list[str] | None) -> None:
-    if unread is None:
-        raise error
-    unread.append(str(error))
+        if unread is None:
+            raise
+        unread.append(str(error))
 
 
 def _identity(source: Source) -> str:

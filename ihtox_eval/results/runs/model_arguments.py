@@ -3,7 +3,7 @@
 import re
 
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.results.source import Source
+from ihtox_eval.results.runs.source import Source
 
 SPEED = {"batch_size", "max_batch_size", "device", "num_concurrent", "speculate"}
 _LOGISTICS = re.compile(

@@ -6,11 +6,11 @@ from itertools import takewhile
 from typing import Any
 from xml.etree import ElementTree
 
-from ihtox_eval.results import display
-from ihtox_eval.results.display import markdown_item, markdown_text, number, printable
 from ihtox_eval.results.gate import BY_SEVERITY, Check, GateResult
-from ihtox_eval.results.measures import Change, Moved
-from ihtox_eval.results.transcripts import read_transcripts
+from ihtox_eval.results.render import display
+from ihtox_eval.results.render.display import markdown_item, markdown_text, number, printable
+from ihtox_eval.results.runs.transcripts import read_transcripts
+from ihtox_eval.results.stats.measures import Change, Moved
 
 FORMAT_VERSION = 1
 _COMMENT_LIMIT = 60_000  # GitHub refuses a comment of more than 65,536 characters

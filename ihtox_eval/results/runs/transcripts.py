@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ihtox_eval.results.entries import Entry
-from ihtox_eval.results.rows import Row, arguments, read_rows, response
-from ihtox_eval.results.samples import Document
+from ihtox_eval.results.runs.entries import Entry
+from ihtox_eval.results.runs.rows import Row, arguments, read_rows, response
+from ihtox_eval.results.runs.samples import Document
 
 
 @dataclass(frozen=True)

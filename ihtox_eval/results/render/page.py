@@ -7,11 +7,11 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from ihtox_eval.results import display
-from ihtox_eval.results.columns import Table
-from ihtox_eval.results.examples import galleries
-from ihtox_eval.results.figures import draw_figures
-from ihtox_eval.results.leaderboard import Leaderboard
+from ihtox_eval.results.render import display
+from ihtox_eval.results.render.columns import Table
+from ihtox_eval.results.render.examples import galleries
+from ihtox_eval.results.render.figures import draw_figures
+from ihtox_eval.results.render.leaderboard import Leaderboard
 
 
 def render_page(board: Leaderboard, *, samples: bool = True) -> str:

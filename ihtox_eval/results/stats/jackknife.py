@@ -7,9 +7,9 @@ linearised one is too small where a few long documents carry most of the weight.
 
 import numpy as np
 
-from ihtox_eval.results.aggregations import Floats
-from ihtox_eval.results.intervals import Sample, Spread
-from ihtox_eval.results.series import Series
+from ihtox_eval.results.stats.aggregations import Floats
+from ihtox_eval.results.stats.intervals import Sample, Spread
+from ihtox_eval.results.stats.series import Series
 
 PERPLEXITY_COLLAPSE = 0.1
 """In nats. A perplexity has no worst value, so this much is assumed: a rise of about 10%."""

@@ -12,11 +12,11 @@ from pydantic import BaseModel, Field, ValidationError
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.credentials import without_secrets
-from ihtox_eval.results.rows import MAX_LINE_CHARACTERS
-from ihtox_eval.text.reading import read_lines
+from ihtox_eval.io.reading import read_lines
+from ihtox_eval.results.runs.rows import MAX_LINE_CHARACTERS
 
 TIME_STAMP = re.compile(r"_(\d{4}-\d\d-\d\dT[\d.:-]+)$")
-Settings = dict[str, Any]
+Fields = dict[str, Any]
 
 
 class MetricConfig(BaseModel):
@@ -28,15 +28,15 @@ class MetricConfig(BaseModel):
 class TaskConfig(BaseModel, extra="allow"):
     metric_list: list[MetricConfig] | None = None
     output_type: str | None = None
-    generation_kwargs: Settings | None = None
-    metadata: Settings | list[Any] | None = None
+    generation_kwargs: Fields | None = None
+    metadata: Fields | list[Any] | None = None
 
 
 class SampleCount(BaseModel):
     effective: int = Field(ge=0, lt=2**53)
 
 
-class GateCount(BaseModel):
+class ClockCount(BaseModel):
     tokens: int = Field(ge=0)
     gated: int = Field(ge=0)
 
@@ -44,10 +44,10 @@ class GateCount(BaseModel):
 class Descaling(BaseModel):
     model: str | None = None
     fingerprint: str | None = None
-    variant: Settings
+    variant: Fields
     dtype: str | None = None
-    decoding: list[Settings] = []
-    gated: dict[str, GateCount] = {}  # by task
+    decoding: list[Fields] = []
+    gated: dict[str, ClockCount] = {}  # by task
 
 
 class SuiteUnit(BaseModel):
@@ -58,11 +58,11 @@ class SuiteUnit(BaseModel):
 
 class RunConfig(BaseModel, protected_namespaces=()):
     model: str | None = None
-    model_args: str | Settings | None = None
+    model_args: str | Fields | None = None
     model_dtype: str | None = None
     model_sha: str | None = None
     peft_sha: str | None = None
-    gen_kwargs: str | Settings | None = None
+    gen_kwargs: str | Fields | None = None
     limit: float | None = None
     fewshot_seed: int | None = None
     ihtox: Descaling | None = None
@@ -72,12 +72,12 @@ class RunConfig(BaseModel, protected_namespaces=()):
 class Results(BaseModel, protected_namespaces=()):
     """The fields that we read. All but `results` are missing from some release."""
 
-    results: dict[str, Settings]
-    groups: dict[str, Settings] = {}
+    results: dict[str, Fields]
+    groups: dict[str, Fields] = {}
     group_subtasks: dict[str, list[str]] = {}
     configs: dict[str, TaskConfig] = {}
-    versions: Settings = {}
-    shots: Settings = Field(default={}, alias="n-shot")
+    versions: Fields = {}
+    shots: Fields = Field(default={}, alias="n-shot")
     higher_is_better: dict[str, dict[str, bool | None]] = {}
     counts: dict[str, SampleCount] = Field(default={}, alias="n-samples")
     task_hashes: dict[str, str] = {}
@@ -97,11 +97,11 @@ class Source:
     content: Results
 
     @property
-    def model_arguments(self) -> Settings:
+    def model_arguments(self) -> Fields:
         return dict(without_secrets(as_arguments(self.content.config.model_args)))
 
     @property
-    def decoding_arguments(self) -> Settings:
+    def decoding_arguments(self) -> Fields:
         return dict(without_secrets(as_arguments(self.content.config.gen_kwargs)))
 
     @property
@@ -168,12 +168,12 @@ def read_source(path: Path) -> Source:
         raise InputError.from_validation(f"{path} is not as lm-eval 0.4 writes it", error) from None
 
 
-def gated_share(counts: Sequence[GateCount]) -> float | None:
+def descaled_share(counts: Sequence[ClockCount]) -> float | None:
     tokens = sum(count.tokens for count in counts)
     return sum(count.gated for count in counts) / tokens if tokens else None
 
 
-def as_arguments(given: str | Settings | None) -> Settings:
+def as_arguments(given: str | Fields | None) -> Fields:
     """Some releases of lm-eval log arguments as they were typed."""
     if isinstance(given, str):
         pairs = (part.partition("=") for part in given.split(",") if part.strip())

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 
 from ihtox_eval.io.credentials import without_secrets
-from ihtox_eval.results.entries import Entry
-from ihtox_eval.results.measures import Measure
-from ihtox_eval.results.model_arguments import scoring_arguments
-from ihtox_eval.results.samples import Document
+from ihtox_eval.results.runs.entries import Entry
+from ihtox_eval.results.runs.model_arguments import scoring_arguments
+from ihtox_eval.results.runs.samples import Document
+from ihtox_eval.results.stats.measures import Measure
 
 _DOCUMENT_FIELDS = ("dataset_name", "test_split", "validation_split", "process_docs")
 _DOCUMENT_METADATA = ("seed", "documents", "words")

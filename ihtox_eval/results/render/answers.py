@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from ihtox_eval.catalog import METRICS
-from ihtox_eval.results.aggregations import MEAN
-from ihtox_eval.results.entries import Entry, Metric
-from ihtox_eval.results.measures import Measure
-from ihtox_eval.results.rows import read_rows, response
-from ihtox_eval.results.samples import Document
-from ihtox_eval.results.series import Series
+from ihtox_eval.results.runs.entries import Entry, Metric
+from ihtox_eval.results.runs.rows import read_rows, response
+from ihtox_eval.results.runs.samples import Document
+from ihtox_eval.results.stats.aggregations import MEAN
+from ihtox_eval.results.stats.measures import Measure
+from ihtox_eval.results.stats.series import Series
 from ihtox_eval.text.loops import analyze
 
 _DIRECTIONS = {n: m.higher_is_better for n, m in METRICS.items() if n.startswith("answer_")}

@@ -4,15 +4,15 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ihtox_eval.results.columns import Column, measure_run
-from ihtox_eval.results.comparability import cautions, obstacle, scoring_obstacle
-from ihtox_eval.results.intervals import ALPHA
-from ihtox_eval.results.ladders import LADDERS, rungs
-from ihtox_eval.results.measures import Change, Measure, compare
-from ihtox_eval.results.model_arguments import same_weights
-from ihtox_eval.results.naming import variant_names
+from ihtox_eval.results.render.columns import Column, measure_run
+from ihtox_eval.results.render.naming import variant_names
 from ihtox_eval.results.runs import Run
-from ihtox_eval.results.source import gated_share
+from ihtox_eval.results.runs.ladders import LADDERS, rungs
+from ihtox_eval.results.runs.model_arguments import same_weights
+from ihtox_eval.results.runs.source import descaled_share
+from ihtox_eval.results.stats.comparability import cautions, obstacle, scoring_obstacle
+from ihtox_eval.results.stats.intervals import ALPHA
+from ihtox_eval.results.stats.measures import Change, Measure, compare
 
 Measures = dict[Run, Measure]
 """One column's figures, by run."""
@@ -75,9 +75,9 @@ def notes(rows: Sequence[Row]) -> list[str]:
 
 
 def _row_notes(row: Row) -> Iterator[str]:
-    shares = {entry.name: gated_share(entry.gate_counts) for entry in row.run.roots}
-    if gated := [f"{task} {share:.1%}" for task, share in shares.items() if share is not None]:
-        yield f"{row.name}: tokens gated: {', '.join(gated)}."
+    shares = {entry.name: descaled_share(entry.clock_counts) for entry in row.run.roots}
+    if descaled := [f"{task} {share:.1%}" for task, share in shares.items() if share is not None]:
+        yield f"{row.name}: tokens descaled: {', '.join(descaled)}."
     places: dict[str, list[str]] = {}
     for column, cell in row.cells.items():
         for note in cell.notes:

@@ -4,8 +4,8 @@ import math
 import re
 from dataclasses import replace
 
-from ihtox_eval.results.entries import Entry, Metric
-from ihtox_eval.results.runs import Run
+from ihtox_eval.results.runs.entries import Entry, Metric
+from ihtox_eval.results.runs.loading import Run
 
 LADDERS = ("repetition", "repetition_common", "repetition_rare")
 _RUNG = re.compile(r"repetition_([1-9]\d{0,8})(_common|_rare|)")

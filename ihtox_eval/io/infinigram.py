@@ -14,9 +14,9 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 from tqdm import tqdm
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.files import write_atomic
 from ihtox_eval.io.credentials import without_secrets
-from ihtox_eval.text.reading import read_text
+from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.reading import read_text
 
 PUBLIC_URL = "https://api.infini-gram.io/"
 REDPAJAMA = "v4_rpj_llama_s4"

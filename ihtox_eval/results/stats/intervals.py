@@ -12,7 +12,7 @@ from typing import Self
 
 from scipy import special
 
-from ihtox_eval.results.aggregations import Floats
+from ihtox_eval.results.stats.aggregations import Floats
 from ihtox_eval.shares import wilson_interval
 
 ALPHA = 0.05

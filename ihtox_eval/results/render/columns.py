@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from enum import Enum
 
 from ihtox_eval.catalog import METRICS, TASKS
-from ihtox_eval.results.answers import measure_answers
-from ihtox_eval.results.entries import Entry
-from ihtox_eval.results.ladders import LADDERS, place_of, pooled_headlines
-from ihtox_eval.results.measures import Measure
+from ihtox_eval.results.render.answers import measure_answers
 from ihtox_eval.results.runs import Run
+from ihtox_eval.results.runs.entries import Entry
+from ihtox_eval.results.runs.ladders import LADDERS, place_of, pooled_headlines
+from ihtox_eval.results.stats.measures import Measure
 
 
 class Table(Enum):

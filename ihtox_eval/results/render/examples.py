@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ihtox_eval.results.columns import Column, Table
-from ihtox_eval.results.display import excerpt
-from ihtox_eval.results.leaderboard import Leaderboard
-from ihtox_eval.results.measures import Measure
-from ihtox_eval.results.samples import Document
-from ihtox_eval.results.standings import Cell, Row
-from ihtox_eval.results.transcripts import Transcript, read_transcripts
+from ihtox_eval.results.render.columns import Column, Table
+from ihtox_eval.results.render.display import excerpt
+from ihtox_eval.results.render.leaderboard import Leaderboard
+from ihtox_eval.results.render.standings import Cell, Row
+from ihtox_eval.results.runs.samples import Document
+from ihtox_eval.results.runs.transcripts import Transcript, read_transcripts
+from ihtox_eval.results.stats.measures import Measure
 from ihtox_eval.text.loops import analyze
 
 SHOWN = 4

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.text.reading import read_lines
+from ihtox_eval.io.reading import read_lines
 
 Row = dict[str, Any]
 

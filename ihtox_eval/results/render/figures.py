@@ -14,13 +14,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
 from ihtox_eval.plotting import COLOURS, GREY, STYLE, colour_at
-from ihtox_eval.results.columns import Column
-from ihtox_eval.results.display import excerpt, printable
-from ihtox_eval.results.entries import Entry
-from ihtox_eval.results.ladders import LADDERS, rungs
-from ihtox_eval.results.leaderboard import Leaderboard
-from ihtox_eval.results.measures import Change, Measure
-from ihtox_eval.results.standings import Row
+from ihtox_eval.results.render.columns import Column
+from ihtox_eval.results.render.display import excerpt, printable
+from ihtox_eval.results.render.leaderboard import Leaderboard
+from ihtox_eval.results.render.standings import Row
+from ihtox_eval.results.runs.entries import Entry
+from ihtox_eval.results.runs.ladders import LADDERS, rungs
+from ihtox_eval.results.stats.measures import Change, Measure
 
 _MARKERS = "osDvP"
 _MOST_DOTS = 120

@@ -8,12 +8,12 @@ from typing import Literal, Self
 
 import numpy as np
 
-from ihtox_eval.results import jackknife
-from ihtox_eval.results.aggregations import safe_exp
-from ihtox_eval.results.entries import Entry, Metric
-from ihtox_eval.results.intervals import ROUNDING, Z95, Flips, Spread, welch
-from ihtox_eval.results.samples import Document
-from ihtox_eval.results.series import Series, rebuild
+from ihtox_eval.results.runs.entries import Entry, Metric
+from ihtox_eval.results.runs.samples import Document
+from ihtox_eval.results.stats import jackknife
+from ihtox_eval.results.stats.aggregations import safe_exp
+from ihtox_eval.results.stats.intervals import ROUNDING, Z95, Flips, Spread, welch
+from ihtox_eval.results.stats.series import Series, rebuild
 from ihtox_eval.shares import wilson_interval
 
 Interval = tuple[float, float]

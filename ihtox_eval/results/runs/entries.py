@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ihtox_eval.catalog import TASKS
 from ihtox_eval.errors import InputError
-from ihtox_eval.results.samples import Document, read_documents, task_hash
-from ihtox_eval.results.source import GateCount, MetricConfig, Source, TaskConfig
+from ihtox_eval.results.runs.samples import Document, read_documents, task_hash
+from ihtox_eval.results.runs.source import ClockCount, MetricConfig, Source, TaskConfig
 
 # What lm-eval assumes where a task says nothing. Before 0.4.3 it did not record the outcome.
 _STOCK_METRICS = {
@@ -111,8 +111,8 @@ class Entry:
         return sum(document.is_empty for document in documents)
 
     @property
-    def gate_counts(self) -> list[GateCount]:
-        """For each task that `clock=loop` saw, its tokens and how many of them were gated."""
+    def clock_counts(self) -> list[ClockCount]:
+        """For each task that `clock=loop` saw, its tokens and how many of them it descaled."""
         descaling = self.source.content.config.ihtox
         counts = descaling.gated if descaling else {}
         return [counts[task.name] for task in self.tasks if task.name in counts]

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from ihtox_eval.errors import InputError, cause_of
-from ihtox_eval.text.reading import check_not_lfs_pointer
+from ihtox_eval.io.reading import check_not_lfs_pointer
 
 WIKITEXT = "EleutherAI/wikitext_document_level"
 _HUB_TIMEOUT_SECONDS = 10

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.runs import Run
-from ihtox_eval.results.source import TIME_STAMP
+from ihtox_eval.results.runs.source import TIME_STAMP
 
 
 def variant_names(runs: Sequence[Run]) -> list[str]:
@@ -33,15 +33,15 @@ def variant_names(runs: Sequence[Run]) -> list[str]:
 def _plain_name(run: Run) -> str:
     if unit := run.source.content.config.ihtox_suite:
         return unit.variant
-    gated = run.variant.get("clock") == "loop"
-    defaults = Variant(clock="loop" if gated else "step").model_dump()
+    waits = run.variant.get("clock") == "loop"
+    defaults = Variant(clock="loop" if waits else "step").model_dump()
     changed = {k: v for k, v in run.variant.items() if v != defaults.get(k)}
     if run.is_baseline:
         names, changed = ["baseline"], {}
     elif run.variant["schedule"] == "none":
         names, changed = [], {k: v for k, v in changed.items() if k != "schedule"}
     else:
-        names = ["loop" if gated else str(changed.pop("schedule", defaults["schedule"]))]
+        names = ["loop" if waits else str(changed.pop("schedule", defaults["schedule"]))]
     if (heads := str(changed.get("heads", "")).split("+"))[3:]:
         changed["heads"] = f"{heads[0]} and {len(heads) - 1} more"
     settings = (changed | run.source.decoding_arguments).items()

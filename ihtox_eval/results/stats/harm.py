@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import optimize
 
-from ihtox_eval.results.intervals import ROUNDING, Sample, Spread
-from ihtox_eval.results.measures import Change
+from ihtox_eval.results.stats.intervals import ROUNDING, Sample, Spread
+from ihtox_eval.results.stats.measures import Change
 
 MOST_COINCIDENCE = 1 / 32
 """The chance that five documents all get worse by luck. All metrics together risk no more."""

@@ -1,0 +1,1 @@
+"""Leaderboards, pages and verdicts as people and programs read them."""
