@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.measure import Measurement, Race, measure, timed
 from benchmarks.workloads import Bench
-from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.heads.detection import detect
 from ihtox_eval.heads.headfile import HeadFile, Settings
 from ihtox_eval.heads.trials import make_trials

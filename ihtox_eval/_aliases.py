@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 MOVED = {
     "data": "io.data",
+    "heads.anatomy": "forward.anatomy",
+    "model_wrappers.gating": "model_wrappers.tally",
     "descaling.penalties": "remedies.penalties",
     "descaling.settings": "remedies.settings",
     "descaling.variant": "remedies.variant",

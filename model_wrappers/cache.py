@@ -1,24 +1,22 @@
 """Keeping `--use_cache` from mixing models: lm-eval's keys hold only the request."""
 
-import contextlib
 import hashlib
 import json
-from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
 
-from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.forward.loaded import Loaded
 
 
-def identity(lm: Any, anatomy: Anatomy, run: object, arguments: object) -> list[object]:
+def identity(lm: Any, loaded: Loaded, run: object, arguments: object) -> list[object]:
     """Everything that an answer depends on, beside its request."""
     adapters = getattr(lm.model, "peft_config", {}).values()
     return [
         version("ihtox-eval"),
         run,
-        anatomy.describe_config(),
-        anatomy.model.generation_config.eos_token_id,
-        [(a.lora_alpha, a.use_rslora, a.alpha_pattern) for a in adapters],
+        loaded.describe_config(),
+        getattr(loaded.model, "generation_config", loaded.config).eos_token_id,
+        [{k: sorted(v) if isinstance(v, set) else v for k, v in vars(a).items()} for a in adapters],
         arguments,
         describe_tokenizer(lm.tokenizer),
         lm.max_length,
@@ -37,16 +35,6 @@ def use_own_table(database: Any, identity: object) -> None:
     )
     database.conn.commit()
     database.tablename = table
-
-
-@contextlib.contextmanager
-def paused(cache_hook: Any, pause: bool) -> Iterator[None]:
-    database = cache_hook.dbdict
-    cache_hook.dbdict = None if pause else database
-    try:
-        yield
-    finally:
-        cache_hook.dbdict = database
 
 
 def describe_tokenizer(tokenizer: Any) -> object:

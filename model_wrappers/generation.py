@@ -30,7 +30,7 @@ def effective_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 def without_checkpoint_settings(model: Any) -> Iterator[None]:
     """Hide the checkpoint's penalties, budget and sampling settings; keep its special tokens."""
     original = model.generation_config
-    kept = ("bos_token_id", "eos_token_id", "pad_token_id")
+    kept = [f"{kind}_token_id" for kind in ("bos", "eos", "pad", "decoder_start", "forced_bos")]
     model.generation_config = GenerationConfig(**{name: getattr(original, name) for name in kept})
     try:
         yield
@@ -38,9 +38,8 @@ def without_checkpoint_settings(model: Any) -> Iterator[None]:
         model.generation_config = original
 
 
-def stop_rule(model: Any, tokenizer: Any, stops: Sequence[str]) -> Callable[[list[int]], bool]:
-    """Whether `hf` at batch size 1 would stop after these new tokens."""
-    end = model.generation_config.eos_token_id
+def stop_rule(end: Any, tokenizer: Any, stops: Sequence[str]) -> Callable[[list[int]], bool]:
+    """Whether `hf` at batch size 1 would stop after these new tokens. `end` is eos_token_id."""
     end_tokens = set(end) if isinstance(end, list) else {end}
     # Like lm-eval, look two tokens further back than a stop string is long.
     reaches = [(stop, len(tokenizer.encode(stop, add_special_tokens=False)) + 2) for stop in stops]

@@ -1,7 +1,7 @@
-"""From lm-eval's generation requests to the fast path's jobs, and from their tokens to text."""
+"""From lm-eval's generation requests to jobs for either decoder, and from their tokens to text."""
 
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 from lm_eval.api.instance import Instance
 from lm_eval.models.utils import (
@@ -19,6 +19,15 @@ from .generation import stop_rule
 logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
 
 
+class Decoded(NamedTuple):
+    """The answer to one request."""
+
+    text: str
+    prompt: list[int]
+    new: list[int]
+    is_cut: bool  # by the budget; otherwise an end token or a stop string ended it
+
+
 def cut_left(context: list[int], room: int) -> list[int]:
     if len(context) > room:
         logger.warning("A prompt of %d tokens is cut to its last %d.", len(context), room)
@@ -28,29 +37,33 @@ def cut_left(context: list[int], room: int) -> list[int]:
 def make_job(lm: Any, request: Instance, penalties: Penalties | None) -> Job:
     context, settings = request.args
     budget = normalize_gen_kwargs(settings, lm.max_gen_toks)["max_gen_toks"]
-    if not 0 < budget < lm.max_length:
+    room = lm.max_length - budget if lm.backend == "causal" else lm.max_length
+    if budget <= 0 or room <= 0:
         raise InputError(
             f"The budget of {budget} new tokens must be above 0 and below the context window "
             f"of {lm.max_length}. Change max_gen_toks, or max_length."
         )
     ids, _ = lm.tok_batch_encode([context], truncation=lm.truncation)
-    prompt = cut_left(ids[0].tolist() or [lm.prefix_token_id], lm.max_length - budget)
-    rule = stop_rule(lm._anatomy.model, lm.tokenizer, _stops(lm, settings))
+    prompt = cut_left(ids[0].tolist() or [lm.prefix_token_id], room)
+    end = settings.get("eos_token_id", lm._loaded.model.generation_config.eos_token_id)
+    rule = stop_rule(end, lm.tokenizer, stops(lm, settings))
     return Job(prompt, budget, rule, penalties)
 
 
-def response_text(lm: Any, tokens: list[int], settings: dict[str, Any]) -> str:
-    """The response, trimmed as `hf` trims it."""
+def decoded(lm: Any, job: Job, tokens: list[int], settings: dict[str, Any]) -> Decoded:
+    """The answer that `tokens` give, its text trimmed as `hf` trims it."""
     marker = lm.think_end_token
     if isinstance(marker, int):
         start = len(tokens) - tokens[::-1].index(marker) if marker in tokens else 0
         text, marker = lm.tok_decode(tokens[start:]).lstrip(), None
     else:
         text = lm.tok_decode(tokens)
-    return str(postprocess_generated_text(text, _stops(lm, settings), marker))
+    text = postprocess_generated_text(text, stops(lm, settings), marker)
+    return Decoded(text, job.prompt, tokens, is_cut=not job.is_finished(tokens))
 
 
-def _stops(lm: Any, settings: dict[str, Any]) -> list[str]:
+def stops(lm: Any, settings: dict[str, Any]) -> list[str]:
+    """The strings that end an answer."""
     until = normalize_gen_kwargs(settings)["until"]
     end = lm.tok_decode(lm.eot_token_id, skip_special_tokens=False)
     return list(handle_stop_sequences(until, eos=end))

@@ -1,4 +1,4 @@
-"""Tiny random-weight models of every supported architecture, saved like real checkpoints."""
+"""Tiny random-weight models of nine well-known architectures, saved like real checkpoints."""
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers

@@ -7,8 +7,10 @@ from os import PathLike
 from typing import Any
 
 from ihtox_eval.descaling.following import following_generate
+from ihtox_eval.descaling.hooks import uncompiled
 from ihtox_eval.errors import InputError
-from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.forward.anatomy import Anatomy
+from ihtox_eval.forward.loaded import Loaded
 from ihtox_eval.heads.selection import select_heads
 from ihtox_eval.remedies.settings import resolve_variant, warn_of_other_weights
 from ihtox_eval.remedies.variant import Variant
@@ -26,20 +28,21 @@ def descaled(
     override the file's. The model serves one call at a time, and is untouched after the block.
     """
     variant = resolve_variant(settings, arguments)
-    if variant.cut:
+    if variant.model_dump().get("cut"):
         raise InputError("cut edits finished text, so it cannot act in generate. Remove it.")
-    anatomy = Anatomy(getattr(model, "_orig_mod", model))  # torch.compile's wrapper
+    loaded, heads = Loaded(model), []
+    if (descaling := variant.descaling).is_on:
+        with uncompiled():
+            loaded = Anatomy(model)
+            heads = select_heads(loaded, tokenizer, descaling.heads, descaling.top_percent)
     if settings is not None:
-        warn_of_other_weights(settings, anatomy.fingerprint)
+        warn_of_other_weights(settings, loaded.fingerprint)
     for name, neutral in {"repetition_penalty": 1, "no_repeat_ngram_size": 0}.items():
-        if getattr(anatomy.model.generation_config, name, None) not in (None, neutral):
+        if getattr(loaded.model.generation_config, name, None) not in (None, neutral):
             logger.warning(
                 "The model's generation_config sets %s, which our measurements leave out. "
                 "Pass %s=%s to generate for the same behaviour.",
                 *(name, name, neutral),
             )
-    heads = []
-    if variant.schedule != "none":
-        heads = select_heads(anatomy, tokenizer, variant.heads, variant.top_percent)
-    with following_generate(anatomy, tokenizer, variant, heads):
+    with following_generate(loaded, tokenizer, variant, heads):
         yield variant

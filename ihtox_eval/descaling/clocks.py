@@ -15,7 +15,7 @@ MEMORY = 256
 
 class _State(NamedTuple):
     level: int  # up with each repeat, down with each other token
-    t: int  # 0 while the gate is closed
+    t: int  # 0 while the model is untouched
 
 
 class Clock:
@@ -26,7 +26,7 @@ class Clock:
     """
 
     def __init__(self, variant: Variant, prompt: Sequence[int]) -> None:
-        self._variant = variant
+        self._descaling = variant.descaling
         self._prompt = prompt
         self._new: list[int] = []
         self._said: dict[tuple[int, ...], list[int]] = defaultdict(list)  # each phrase's places
@@ -37,11 +37,11 @@ class Clock:
         first = len(self._prompt) - 1  # the position that predicts the first new token
         times = self.times(new, max(start - first, 0), max(stop - first, 0))
         untouched = [1.0] * (stop - start - len(times))
-        return untouched + [self._variant.factor(t) if t else 1.0 for t in times]
+        return untouched + [self._descaling.factor(t) if t else 1.0 for t in times]
 
     def times(self, new: Sequence[int], start: int, stop: int) -> list[int]:
         """t where new[start:stop] are predicted, and 0 where the model is untouched."""
-        if self._variant.clock == "step":
+        if self._descaling.clock == "step":
             return list(range(start + 1, stop + 1))
         self._read(list(new[: max(stop - 1, 0)]))
         return [self._states[i].t for i in range(start, stop)]
@@ -75,6 +75,6 @@ class Clock:
 
     def _after(self, is_repeat: bool) -> _State:
         level, t = self._states[-1]
-        trigger = self._variant.trigger
+        trigger = self._descaling.trigger
         level = min(level + 1, trigger) if is_repeat else max(level - 1, 0)
         return _State(level, t + 1 if level == trigger else 0)

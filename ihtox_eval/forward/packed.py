@@ -4,8 +4,8 @@ Only attention relates tokens to each other, so we replace it and leave the rest
 it is. A `Layout` says which token sees which.
 """
 
-import contextlib
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -13,8 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import AttentionInterface
 
+from ihtox_eval.forward.anatomy import Anatomy
+from ihtox_eval.forward.loaded import replaced
 from ihtox_eval.forward.matmul import quick_matmul
-from ihtox_eval.heads.anatomy import Anatomy
 
 _IMPLEMENTATION = "ihtox_packed"
 _MAX_LOGITS = 1 << 23  # logits held at a time
@@ -35,6 +36,9 @@ class Layout(Protocol):
         """Attention for this pass. All tensors are [tokens, heads, head size]."""
 
 
+_layout: ContextVar[Layout] = ContextVar("layout")  # of the running pass
+
+
 def attention_bias(visible: Tensor, distance: Tensor, rule: Rule, query: Tensor) -> Tensor:
     """The mask for `attention`, from [texts, queries, keys] of visibility and of distance."""
     if rule.window is not None:
@@ -48,16 +52,6 @@ def _for_each_query_head(shared: Tensor, query: Tensor) -> Tensor:
     return shared.repeat_interleave(group, 1) if group > 1 else shared
 
 
-def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None, rule: Rule) -> Tensor:
-    """The weights of `attention`, which its fused kernel never forms."""
-    scores = query @ _for_each_query_head(key, query).mT * (rule.scaling or key.shape[-1] ** -0.5)
-    if rule.softcap is not None:
-        scores = torch.tanh(scores / rule.softcap) * rule.softcap
-    if bias is None:
-        bias = scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
-    return (scores + bias).softmax(-1, dtype=torch.float32).to(query.dtype)
-
-
 def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rule: Rule) -> Tensor:
     """Grouped-query attention over [texts, heads, tokens, head size]; causal without a bias."""
     shape = query.shape
@@ -66,51 +60,55 @@ def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, ru
         query = query.reshape(*key.shape[:2], -1, shape[3])
     key, value = _for_each_query_head(key, query), _for_each_query_head(value, query)
     if rule.softcap is not None:
-        return (attention_weights(query, key, bias, rule) @ value).reshape(shape)
+        scores = query @ key.mT * (rule.scaling or key.shape[-1] ** -0.5)
+        scores = torch.tanh(scores / rule.softcap) * rule.softcap
+        if bias is None:
+            bias = scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
+        weights = (scores + bias).softmax(-1, dtype=torch.float32).to(query.dtype)
+        return (weights @ value).reshape(shape)
     return functional.scaled_dot_product_attention(
         query, key, value, bias, is_causal=bias is None, scale=rule.scaling
     ).reshape(shape)
 
 
 def _attend_by_layout(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, **kwargs: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: None, **kwargs: Any
 ) -> tuple[Tensor, None]:
     rule = Rule(kwargs.get("scaling"), kwargs.get("sliding_window"), kwargs.get("softcap"))
     # Under autocast the rotary embedding leaves queries and keys wider than values.
     query, key, value = (part[0].transpose(0, 1).to(value.dtype) for part in (query, key, value))
-    layout: Layout = kwargs["layout"]
-    return layout.attend(module.layer_idx, query, key, value, rule).unsqueeze(0), None
+    return _layout.get().attend(id(module), query, key, value, rule).unsqueeze(0), None
 
 
 AttentionInterface.register(_IMPLEMENTATION, _attend_by_layout)
 
 
-@contextlib.contextmanager
-def packed_mode(anatomy: Anatomy, tokens: int) -> Iterator[None]:
-    """While this is open, the model's layers attend as their `layout` argument says."""
-    original = anatomy.config._attn_implementation
-    anatomy.config._attn_implementation = _IMPLEMENTATION
-    try:
-        with quick_matmul(anatomy.model, tokens):
-            yield
-    finally:
-        anatomy.config._attn_implementation = original
-
-
 def forward(anatomy: Anatomy, tokens: Sequence[int], layout: Layout) -> Tensor:
     """The decoder's output for each token: [tokens, hidden size]."""
     ids, positions = torch.tensor([[tokens], [layout.positions]], device=anatomy.device)
-    with packed_mode(anatomy, len(tokens)):
-        output = anatomy.decoder(
-            input_ids=ids, position_ids=positions, use_cache=False, layout=layout
-        )
-    hidden: Tensor = output.last_hidden_state[0]
+    before = _layout.set(layout)
+    try:
+        with anatomy.attending(_IMPLEMENTATION), quick_matmul(anatomy.model, len(tokens)):
+            output = anatomy.decoder(input_ids=ids, position_ids=positions, use_cache=False)
+    finally:
+        _layout.reset(before)
+    hidden: Tensor = output.last_hidden_state.flatten(0, 1)
     return hidden
+
+
+def logits_of(anatomy: Anatomy, hidden: Tensor) -> Tensor:
+    """The logits for the decoder's output, scaled or capped by the model's own code."""
+    output = anatomy.decoder_output(last_hidden_state=hidden[None])
+    unread = torch.zeros(1, len(hidden), dtype=torch.long, device=anatomy.device)
+    with (
+        replaced(anatomy.decoder, "forward", lambda *_, **__: output),
+        quick_matmul(anatomy.model, len(hidden)),
+    ):
+        logits: Tensor = anatomy.model(input_ids=unread).logits[0]
+    return logits
 
 
 def logits_in_chunks(anatomy: Anatomy, hidden: Tensor) -> Iterator[Tensor]:
     """The logits for `hidden`, a few rows at a time: all at once could take gigabytes."""
-    for chunk in hidden.split(max(64, _MAX_LOGITS // anatomy.config.vocab_size)):
-        with quick_matmul(anatomy.model, len(chunk)):
-            logits = anatomy.logits(chunk)
-        yield logits
+    rows = max(64, _MAX_LOGITS // anatomy.text_config.vocab_size)
+    return (logits_of(anatomy, hidden[i : i + rows]) for i in range(0, len(hidden), rows))

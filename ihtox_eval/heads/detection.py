@@ -1,9 +1,7 @@
 """Finding induction heads by their causal importance (arXiv:2505.13514, section 3.1)."""
 
-import contextlib
-import itertools
 import logging
-from collections.abc import Iterator
+import math
 from typing import Any
 
 import torch
@@ -11,9 +9,11 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.forward.anatomy import Anatomy
+from ihtox_eval.forward.attribution import without_weight_gradients
+from ihtox_eval.forward.checking import why_not_packed
 from ihtox_eval.heads.headfile import HeadFile, HeadScores, ModelIdentity, Settings, head_count
-from ihtox_eval.heads.names import Head
+from ihtox_eval.heads.names import Head, all_heads
 from ihtox_eval.heads.patching import Experiment
 from ihtox_eval.heads.prefix_matching import prefix_matching
 from ihtox_eval.heads.trials import make_trials
@@ -25,12 +25,15 @@ _SHORTLIST_MARGIN = 4  # the shortlist has twice the wanted heads, and this many
 
 
 def identify(anatomy: Anatomy) -> ModelIdentity:
+    """What a head file or trace records of its model."""
+    counts = anatomy.head_counts
     return ModelIdentity(
         name=anatomy.config.name_or_path,
         architecture=anatomy.config.model_type,
-        layers=anatomy.n_layers,
-        heads_per_layer=anatomy.n_heads,
-        hidden_size=anatomy.config.hidden_size,
+        layers=len(counts),
+        heads_per_layer=max(counts),
+        head_counts=counts if len(set(counts)) > 1 else None,
+        hidden_size=anatomy.text_config.hidden_size,
         dtype=anatomy.dtype_name,
         fingerprint=anatomy.fingerprint,
     )
@@ -44,17 +47,6 @@ def ratio_of_sums(effects: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
     ratio = effects.sum(-1) / gaps.sum()
     residuals = effects - ratio[..., None] * gaps
     return ratio, residuals.std(-1) / len(gaps) ** 0.5 / gaps.mean().abs()
-
-
-@contextlib.contextmanager
-def _frozen(model: torch.nn.Module) -> Iterator[None]:
-    """No gradients for weights: autograd would keep every layer's input for them."""
-    with contextlib.ExitStack() as stack:
-        for parameter in model.parameters():
-            stack.callback(parameter.requires_grad_, parameter.requires_grad)
-            parameter.requires_grad_(False)
-        with torch.inference_mode(False), torch.no_grad():
-            yield
 
 
 def _check_gaps(gaps: Tensor) -> tuple[float, float]:
@@ -78,10 +70,11 @@ def _patch_heads(
     anatomy: Anatomy, experiments: list[Experiment], gaps: Tensor, settings: Settings
 ) -> tuple[Tensor, set[Head]]:
     """The effects [layer, head, trial], and the heads for which they are exact."""
-    heads = [Head(*h) for h in itertools.product(range(anatomy.n_layers), range(anatomy.n_heads))]
+    counts = anatomy.head_counts
+    heads = all_heads(counts)
     wanted = head_count(len(heads), settings.top_percent)
     if settings.method == "exact":
-        effects, count = torch.zeros(anatomy.n_layers, anatomy.n_heads, len(gaps)), len(heads)
+        effects, count = torch.zeros(len(counts), max(counts), len(gaps)), len(heads)
     else:
         effects = torch.cat([experiment.estimate() for experiment in experiments], -1)
         count = 2 * wanted + _SHORTLIST_MARGIN
@@ -103,18 +96,19 @@ def _patch_heads(
 
 def detect(anatomy: Anatomy, tokenizer: Any, settings: Settings) -> HeadFile:
     """Score every head of a loaded model."""
-    trials = make_trials(tokenizer, anatomy.config.vocab_size, settings)
+    trials = make_trials(tokenizer, anatomy.text_config.vocab_size, settings)
     longest = max(len(trials.copies[0].clean), len(trials.repeats[0]))
-    if longest > (window := anatomy.config.max_position_embeddings):
+    if longest > (window := getattr(anatomy.text_config, "max_position_embeddings", 0) or math.inf):
         raise InputError(f"Detection needs {longest} positions, and the model has {window}.")
     step = max(1, _BATCH_TOKENS // settings.length)
-    with _frozen(anatomy.model):
+    packed = why_not_packed(anatomy) is None
+    with without_weight_gradients(anatomy.wrapper):
         starts = tqdm(range(0, settings.trials, step), desc="Copy trials", leave=False)
-        experiments = [Experiment(anatomy, trials.copies[i : i + step]) for i in starts]
+        experiments = [Experiment(anatomy, trials.copies[i : i + step], packed) for i in starts]
         gaps = torch.cat([experiment.gap for experiment in experiments])
         gap, gap_stderr = _check_gaps(gaps)
         effects, patched = _patch_heads(anatomy, experiments, gaps, settings)
-        boosts = torch.cat([experiment.copy_boost() for experiment in experiments], -1).mean(-1)
+        boosts = torch.cat([experiment.copy_boost for experiment in experiments], -1).mean(-1)
         matching = prefix_matching(anatomy, trials)
     importance, stderr = ratio_of_sums(effects, gaps)
     scores = [
@@ -127,7 +121,7 @@ def detect(anatomy: Anatomy, tokenizer: Any, settings: Settings) -> HeadFile:
             prefix_matching=float(matching[layer, head]),
             copy_boost=float(boosts[layer, head]),
         )
-        for layer, head in itertools.product(range(anatomy.n_layers), range(anatomy.n_heads))
+        for layer, head in all_heads(anatomy.head_counts)
     ]
     return HeadFile(
         model=identify(anatomy),

@@ -8,10 +8,11 @@ from pydantic import ValidationError
 from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.errors import InputError
 from ihtox_eval.files import write_atomic
-from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.heads.headfile import HeadFile, Settings
 from ihtox_eval.heads.heatmap import heat_map
 from ihtox_eval.heads.selection import detect_once
+from ihtox_eval.heads.trials import describe_tokenization
 from ihtox_eval.loading import load_model, parse_model_args
 
 
@@ -29,6 +30,7 @@ def find_heads(model: str, output: Path, model_args: str = "", **settings: Any) 
     arguments = parse_model_args(model_args) | {"pretrained": model, "schedule": "none"}
     lm = load_model(MODEL_NAME, arguments)
     found = detect_once(Anatomy(lm.model), lm.tokenizer, checked)
+    found = found.model_copy(update={"tokenizer": describe_tokenization(lm.tokenizer)})
     found.write(output)
     write_atomic(output.with_suffix(".png"), heat_map(found))
     return found

@@ -1,13 +1,20 @@
 """The head file: every head's scores, how they were measured, and on which model."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.files import write_atomic
-from ihtox_eval.heads.names import Head
+from ihtox_eval.heads.names import Head, all_heads
 from ihtox_eval.shares import count_of
 from ihtox_eval.text.reading import read_text
 
@@ -20,6 +27,10 @@ def head_count(total: int, top_percent: float) -> int:
 
 class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_serializer(mode="wrap")
+    def _omit_absent(self, dump: Any) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if value is not None}
 
 
 class Settings(_Frozen):
@@ -34,17 +45,27 @@ class ModelIdentity(_Frozen):
     name: str
     architecture: str
     layers: int = Field(ge=1)
-    heads_per_layer: int = Field(ge=1)
+    heads_per_layer: int = Field(ge=1)  # the most that a layer has
+    head_counts: list[int] | None = None  # by layer, where layers differ; 0 without attention
     hidden_size: int
     dtype: str
     fingerprint: str
 
     @property
     def shape(self) -> str:
+        heads = "/".join(map(str, self.head_counts or [self.heads_per_layer]))
         return (
-            f"{self.architecture} with {self.layers} layers of {self.heads_per_layer} heads "
+            f"{self.architecture} with {self.layers} layers of {heads} heads "
             f"and hidden size {self.hidden_size}"
         )
+
+
+class Tokenization(_Frozen):
+    """What a chat fine-tune changes in a tokenizer."""
+
+    start_token: str | None = None  # opens each trial
+    vocabulary: str  # a hash of the tokens that trials are drawn from
+    chat_template: str  # a hash. Trials use none, but it tells fine-tunes apart
 
 
 class HeadScores(_Frozen):
@@ -68,6 +89,7 @@ class _Versioned(BaseModel):
 class HeadFile(_Frozen):
     format_version: int = FORMAT_VERSION
     model: ModelIdentity
+    tokenizer: Tokenization | None = None
     settings: Settings
     logit_gap: float  # the mean of Eq. 1's denominator
     logit_gap_stderr: float
@@ -77,7 +99,8 @@ class HeadFile(_Frozen):
     def _has_each_head_once(self) -> Self:
         layers, width = self.model.layers, self.model.heads_per_layer
         names = sorted(scores.name for scores in self.heads)
-        if len(names) != layers * width or any(n != divmod(i, width) for i, n in enumerate(names)):
+        counts = self.model.head_counts or [width] * min(layers, len(names) + 1)
+        if len(names) != sum(counts) or len(counts) != layers or names != all_heads(counts):
             raise ValueError(f"'heads' must list each of the {layers} x {width} heads once")
         return self
 

@@ -11,10 +11,10 @@ from ihtox_eval.plotting import png
 
 def heat_map(found: HeadFile) -> bytes:
     """A PNG of causal importance beside prefix matching, with the selected heads outlined."""
-    importance, matching = np.zeros((2, found.model.layers, found.model.heads_per_layer))
+    importance, matching = np.full((2, found.model.layers, found.model.heads_per_layer), np.nan)
     for scores in found.heads:
         importance[scores.name], matching[scores.name] = scores.importance, scores.prefix_matching
-    reach = float(np.abs(importance).max()) or 1.0
+    reach = float(np.nanmax(np.abs(importance))) or 1.0
     figure = Figure(figsize=(10, min(9.0, 3 + found.model.layers / 8)), layout="constrained")
     panels = [
         ("Causal importance", importance, "RdBu_r", -reach, reach),
@@ -25,6 +25,7 @@ def heat_map(found: HeadFile) -> bytes:
     ):
         image = axes.imshow(values, colours, vmin=low, vmax=high, origin="lower", aspect="auto")
         figure.colorbar(image)
+        axes.set(facecolor="0.8")  # shows where a layer has no such head
         axes.set(title=title, xlabel="Head", ylabel="Layer")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(integer=True))

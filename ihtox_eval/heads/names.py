@@ -1,6 +1,7 @@
 """Heads and their names, such as L5H1. Layers and heads count from 0."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 _NAME = re.compile(r"L(\d+)H(\d+)", re.IGNORECASE)
@@ -12,6 +13,11 @@ class Head(NamedTuple):
 
     def __str__(self) -> str:
         return f"L{self.layer}H{self.head}"
+
+
+def all_heads(counts: Sequence[int]) -> list[Head]:
+    """The heads of a model that has `counts` of them in its layers."""
+    return [Head(layer, head) for layer, count in enumerate(counts) for head in range(count)]
 
 
 def parse_heads(text: str) -> list[Head] | None:

@@ -7,34 +7,25 @@ token that followed its first occurrence.
 import torch
 from torch import Tensor
 
-from ihtox_eval.forward.packed import Rule, attention_weights, forward
-from ihtox_eval.forward.trees import Tree, TreeLayout
-from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.forward.anatomy import Anatomy
+from ihtox_eval.forward.matmul import quick_matmul
+from ihtox_eval.forward.recording import AttentionWatcher
 from ihtox_eval.heads.trials import Trials
 
 
-class _Observer(TreeLayout):
-    """Attends as usual, and notes each layer's scores on one sequence."""
+def _on_one_sequence(anatomy: Anatomy, tokens: list[int], period: int) -> Tensor:
+    scores = []
 
-    def __init__(self, length: int, period: int) -> None:
-        super().__init__([Tree(length)])
-        self._period = period
-        self.scores: list[Tensor] = []
+    def see(weights: Tensor) -> None:
+        scores.append(weights.diagonal(1 - period, -2, -1)[:, -period:].float().mean(-1))
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
-        queries, keys = (part.transpose(0, 1)[None].float() for part in (query, key))
-        bias = Tree(len(query)).bias(rule, queries)
-        weights = attention_weights(queries, keys, bias, rule)
-        looking_back = weights[0].diagonal(1 - self._period, -2, -1)
-        self.scores.append(looking_back[:, -self._period :].mean(-1).cpu())
-        return super().attend(layer, query, key, value, rule)
+    watcher = AttentionWatcher(len(tokens), see)
+    with anatomy.attending("eager"), quick_matmul(anatomy.model, len(tokens)), watcher:
+        anatomy.own_logits([tokens], last=1)
+    return anatomy.grid(scores)
 
 
 def prefix_matching(anatomy: Anatomy, trials: Trials) -> Tensor:
     """[layer, head], between 0 and 1."""
-    scores = []
-    for tokens in trials.repeats:
-        observer = _Observer(len(tokens), trials.period)
-        forward(anatomy, tokens, observer)
-        scores.append(torch.stack(observer.scores))
+    scores = [_on_one_sequence(anatomy, tokens, trials.period) for tokens in trials.repeats]
     return torch.stack(scores).mean(0)

@@ -1,22 +1,23 @@
 """From the `heads` setting (auto, random, a list or a head file) to the heads themselves."""
 
 import hashlib
-import itertools
 import json
 import logging
 import os
 import random
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.heads.detection import detect, identify
-from ihtox_eval.heads.headfile import FORMAT_VERSION, HeadFile, Settings
-from ihtox_eval.heads.names import Head, parse_heads
+from ihtox_eval.heads.headfile import FORMAT_VERSION, HeadFile, Settings, Tokenization
+from ihtox_eval.heads.names import Head, all_heads, parse_heads
+from ihtox_eval.heads.trials import describe_tokenization
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +57,23 @@ def detect_once(anatomy: Anatomy, tokenizer: Any, settings: Settings) -> HeadFil
         return found
 
 
-def _from_file(path: Path, anatomy: Anatomy, top_percent: float) -> list[Head]:
+def _warn_of_other_tokenizer(path: Path, theirs: Tokenization, ours: Tokenization) -> None:
+    causes = {
+        "chat_template": "under another chat template, so probably for another fine-tune",
+        "start_token": f"with the start token {theirs.start_token!r}, not {ours.start_token!r}",
+        "vocabulary": "with another vocabulary or other special tokens",
+    }
+    if found := [
+        cause for key, cause in causes.items() if getattr(theirs, key) != getattr(ours, key)
+    ]:
+        logger.warning(
+            "%s was made %s. This model's induction heads may differ: heads=auto finds its own.",
+            path,
+            ", and ".join(found),
+        )
+
+
+def _from_file(path: Path, anatomy: Anatomy, tokenizer: Any, top_percent: float) -> list[Head]:
     if not path.exists():
         raise InputError(
             f"heads={path} is not 'auto', 'random', a list such as L5H5+L6H9, or an existing "
@@ -74,6 +91,8 @@ def _from_file(path: Path, anatomy: Anatomy, top_percent: float) -> list[Head]:
             path,
             found.model.name,
         )
+    if found.tokenizer:
+        _warn_of_other_tokenizer(path, found.tokenizer, describe_tokenization(tokenizer))
     top = found.top(top_percent)
     if estimated := sum(scores.estimated for scores in top):
         logger.warning(
@@ -84,14 +103,16 @@ def _from_file(path: Path, anatomy: Anatomy, top_percent: float) -> list[Head]:
     return [scores.name for scores in top]
 
 
-def random_control(induction: list[Head], layers: int, heads_per_layer: int) -> list[Head]:
+def random_control(
+    induction: list[Head], layers: int, heads_per_layer: int | Sequence[int]
+) -> list[Head]:
     """As many other heads, from the same layers or, where those run out, the nearest ones.
 
     Seeded, so every run has the same control.
     """
     generator = random.Random(0)
-    free = [Head(*h) for h in itertools.product(range(layers), range(heads_per_layer))]
-    free = [head for head in free if head not in induction]
+    counts = [heads_per_layer] * layers if isinstance(heads_per_layer, int) else heads_per_layer
+    free = [head for head in all_heads(counts) if head not in induction]
     if len(free) < len(induction):
         raise InputError(
             f"heads=random needs {len(induction)} other heads, and the model has only "
@@ -110,17 +131,22 @@ def random_control(induction: list[Head], layers: int, heads_per_layer: int) -> 
 
 
 def select_heads(anatomy: Anatomy, tokenizer: Any, heads: str, top_percent: float) -> list[Head]:
+    """The heads that a `heads` setting stands for on this model."""
+    counts = anatomy.head_counts
     if heads in ("auto", "random"):
         found = detect_once(anatomy, tokenizer, Settings(top_percent=top_percent))
         induction = [scores.name for scores in found.top()]
         if heads == "auto":
             return induction
-        return random_control(induction, anatomy.n_layers, anatomy.n_heads)
+        return random_control(induction, len(counts), counts)
     listed = parse_heads(heads)
     if listed is None:
-        return _from_file(Path(heads).expanduser(), anatomy, top_percent)
-    for head in listed:
-        if head.layer >= anatomy.n_layers or head.head >= anatomy.n_heads:
-            last = Head(anatomy.n_layers - 1, anatomy.n_heads - 1)
-            raise InputError(f"This model has no head {head}. Its heads run from L0H0 to {last}.")
+        return _from_file(Path(heads).expanduser(), anatomy, tokenizer, top_percent)
+    known = all_heads(counts)
+    if missing := next((head for head in listed if head not in known), None):
+        by_layer = f", and by layer it has {counts}" if len(set(counts)) > 1 else ""
+        raise InputError(
+            f"This model has no head {missing}. Its heads run from {known[0]} "
+            f"to {known[-1]}{by_layer}."
+        )
     return listed

@@ -1,10 +1,11 @@
 """Seeded random token sequences for finding induction heads (arXiv:2505.13514, section 3.1)."""
 
+import hashlib
 import random
 from typing import Any, NamedTuple
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.heads.headfile import Settings
+from ihtox_eval.heads.headfile import Settings, Tokenization
 
 _REPEATED_SEQUENCES = 4
 _REPEATED_LENGTH = 50
@@ -28,9 +29,26 @@ class Trials(NamedTuple):
     period: int  # the length of one half of those
 
 
+def _reserved(tokenizer: Any) -> set[int]:
+    return {*tokenizer.all_special_ids, *tokenizer.get_added_vocab().values()}
+
+
+def describe_tokenization(tokenizer: Any) -> Tokenization:
+    """What a head file records of its tokenizer."""
+    reserved = _reserved(tokenizer)
+    ordinary = sorted((i, token) for token, i in tokenizer.get_vocab().items() if i not in reserved)
+    vocabulary, template = (
+        hashlib.sha256(repr(part).encode()).hexdigest()[:16]
+        for part in (ordinary, tokenizer.chat_template)
+    )
+    return Tokenization(
+        start_token=tokenizer.bos_token, vocabulary=vocabulary, chat_template=template
+    )
+
+
 def make_trials(tokenizer: Any, vocabulary_size: int, settings: Settings) -> Trials:
     """Distinct ordinary tokens, after the tokenizer's start token if it has one."""
-    reserved = {*tokenizer.all_special_ids, *tokenizer.get_added_vocab().values()}
+    reserved = _reserved(tokenizer)
     ordinary = [i for i in range(min(len(tokenizer), vocabulary_size)) if i not in reserved]
     needed = max(settings.length, _REPEATED_LENGTH)
     if len(ordinary) < needed:

@@ -4,7 +4,6 @@ The pass starts with one row, the position as it is. Each layer adds a copy of t
 its heads and removes the head there, so nothing below a removed head is computed twice.
 """
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from ihtox_eval.descaling.hooks import Descaled
+from ihtox_eval.errors import InputError, cause_of
 from ihtox_eval.forward.matmul import quick_matmul
 from ihtox_eval.forward.packed import Rule, attention, attention_bias, forward, logits_in_chunks
-from ihtox_eval.forward.recording import recording
+from ihtox_eval.forward.recording import pre_hooks
 from ihtox_eval.forward.slots import SlotCache
 
 
@@ -43,7 +43,9 @@ def removal_effects(
 
     `token` stands at `position` and is descaled by `factor`; `cache` holds the text before it.
     """
-    anatomy, n_heads = model.anatomy, model.anatomy.n_heads
+    anatomy, n_heads = model.anatomy, max(model.anatomy.head_counts)
+    if anatomy.head_counts != [n_heads] * len(anatomy.layers):
+        raise InputError("--causal-steps needs a model with the same heads in every layer.")
 
     def add_rows(_: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
         hidden = torch.cat([args[0], args[0][:, :1].expand(-1, n_heads, -1)], 1)
@@ -51,18 +53,19 @@ def removal_effects(
         return hidden, *args[1:]
 
     def remove_heads(_: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        outputs = anatomy.by_head(args[0]).clone()
+        outputs = anatomy.by_head(0, args[0]).clone()
         outputs[0, range(-n_heads, 0), range(n_heads)] = 0
         return outputs.flatten(-2), *args[1:]
 
-    with contextlib.ExitStack() as stack:
-        for layer, projection in zip(anatomy.layers, anatomy.projections, strict=True):
-            stack.enter_context(layer.register_forward_pre_hook(add_rows))
-            stack.enter_context(projection.register_forward_pre_hook(remove_heads))
-        stack.enter_context(quick_matmul(anatomy.model, n_heads))
-        # GPT-2 reshapes its output for the one token that it was given.
-        calls = stack.enter_context(recording([anatomy.final_norm]))
-        forward(anatomy, [token], _Alternatives(cache, position))
-    chunks = logits_in_chunks(anatomy, anatomy.final_norm(calls[0][0][0][0]))
+    try:
+        with (
+            pre_hooks(anatomy.layers, add_rows),
+            pre_hooks(list(anatomy.projections.values()), remove_heads),
+            quick_matmul(anatomy.model, n_heads),
+        ):
+            hidden = forward(anatomy, [token], _Alternatives(cache, position))
+    except (RuntimeError, IndexError) as error:  # its layers expect the rows that came in
+        raise InputError(f"--causal-steps fails on this model: {cause_of(error)}.") from error
+    chunks = logits_in_chunks(anatomy, hidden)
     centred = torch.cat([logits[:, chosen] - logits.mean(-1) for logits in chunks]).cpu()
-    return (centred[0] - centred[1:]).view(anatomy.n_layers, n_heads)
+    return (centred[0] - centred[1:]).view(-1, n_heads)

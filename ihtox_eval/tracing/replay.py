@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from accelerate.utils import align_module_device
+from torch import Tensor, nn
 
 from ihtox_eval.descaling.clocks import Clock
 from ihtox_eval.descaling.hooks import Descaled
-from ihtox_eval.forward.matmul import quick_matmul
+from ihtox_eval.errors import InputError
+from ihtox_eval.forward.anatomy import Anatomy
+from ihtox_eval.forward.attribution import direct_paths, without_weight_gradients
 from ihtox_eval.forward.packed import forward, logits_in_chunks
-from ihtox_eval.forward.recording import recording
 from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
-from ihtox_eval.heads.anatomy import Anatomy
 from ihtox_eval.tracing.removal import removal_effects
 
 _SPAN = 256  # positions whose activations are held at a time
@@ -27,8 +28,6 @@ class Readings(NamedTuple):
     causal: list[Tensor]  # [layer, head] for each sampled step: what its removal takes away
 
 
-@torch.inference_mode(False)  # attribution takes gradients through the projections
-@torch.no_grad()
 def replay(
     model: Descaled,
     prompt: Sequence[int],
@@ -37,6 +36,17 @@ def replay(
     sampled: Sequence[int] = (),
 ) -> Readings:
     """One pass over `prompt` and `new`, and one more for each of the `sampled` steps."""
+    with without_weight_gradients(model.anatomy.wrapper):
+        return _replay(model, prompt, new, end_tokens, sampled)
+
+
+def _replay(
+    model: Descaled,
+    prompt: Sequence[int],
+    new: Sequence[int],
+    end_tokens: Sequence[int],
+    sampled: Sequence[int],
+) -> Readings:
     anatomy, cache = model.anatomy, SlotCache(1)
     tokens, first = [*prompt, *new[:-1]], len(prompt) - 1
     factors = Clock(model.variant, prompt).factors(new, 0, len(tokens))
@@ -50,10 +60,10 @@ def replay(
     entropy, stop_probability, direct = [], [], []
     for done in range(0, len(new), _SPAN):
         chosen = torch.tensor(new[done : done + _SPAN])
-        with recording([*anatomy.projections, anatomy.final_norm]) as calls:
+        with direct_paths(anatomy, freeze_norms=True) as attribute:
             hidden = read(first + done, first + done + len(chosen))
-        *head_outputs, residual = (args[0][0] for args, _ in calls)
-        direct.append(_attribute(anatomy, head_outputs, residual, chosen))
+            logits = hidden * _unembedding(anatomy, chosen).to(hidden.device)
+            direct.append(attribute(logits.sum()).permute(2, 0, 1))
         for logits in logits_in_chunks(anatomy, hidden):
             probabilities = logits.softmax(-1, dtype=torch.float32)
             entropy.append(torch.special.entr(probabilities).sum(-1).cpu())
@@ -66,13 +76,15 @@ def replay(
     return Readings(torch.cat(entropy), torch.cat(stop_probability), torch.cat(direct), causal)
 
 
-def _attribute(
-    anatomy: Anatomy, head_outputs: Sequence[Tensor], residual: Tensor, chosen: Tensor
-) -> Tensor:
-    directions = anatomy.logit_directions(residual, chosen)
-    with quick_matmul(anatomy.model, len(chosen)):
-        by_layer = [
-            anatomy.head_contributions(layer, outputs, directions).cpu()
-            for layer, outputs in enumerate(head_outputs)
-        ]
-    return torch.stack(by_layer, 1)
+@torch.no_grad()
+def _unembedding(anatomy: Anatomy, tokens: Tensor) -> Tensor:
+    """The directions that give `tokens` their mean-centred logits, before any scaling or cap."""
+    output = anatomy.model.get_output_embeddings()
+    if type(output) is not nn.Linear or output not in anatomy.model.children():
+        raise InputError(
+            "Attribution reads the output layer's weights, which here are adapted, quantized or "
+            "not one matrix. Merge the adapter, or leave that layer unquantized."
+        )
+    with align_module_device(output):
+        rows = output.weight[tokens.to(output.weight.device)].float()
+        return rows - output.weight.mean(0, dtype=torch.float32)

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from ihtox_eval.descaling.decoding import Job, decode
 from ihtox_eval.descaling.hooks import Descaled, descale
 from ihtox_eval.errors import InputError
-from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.heads.detection import identify
 from ihtox_eval.heads.names import Head
 from ihtox_eval.heads.selection import random_control, select_heads
@@ -43,6 +43,8 @@ class Tracer:
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self._lm, self._settings = backend.lm, settings
         self._anatomy = anatomy = Anatomy(self._lm.model)
+        if reason := self._lm.why_not_packed:
+            raise InputError(f"A trace needs the fast path, which this model can't take: {reason}.")
         if settings.causal_steps and anatomy.model.dtype.itemsize < 4:
             raise InputError(
                 f"In {anatomy.dtype_name}, rounding is larger than the effect of most heads. "
@@ -50,7 +52,8 @@ class Tracer:
             )
         self._induction = self._select(settings.heads, settings.top_percent)
         try:
-            self._control = random_control(self._induction, anatomy.n_layers, anatomy.n_heads)
+            counts = anatomy.head_counts
+            self._control = random_control(self._induction, len(counts), counts)
         except InputError:
             logger.warning("No control: the model has too few other heads.")
             self._control = []
@@ -62,8 +65,9 @@ class Tracer:
         """Continue each source's prompts under each variant, and read every step."""
         encoded = {source: [self._encode(p) for p in sources[source]] for source in sources}
         heads = {
-            name: [] if v.schedule == "none" else self._select(v.heads, v.top_percent)
-            for name, v in variants.items()
+            name: self._select(d.heads, d.top_percent) if d.is_on else []
+            for name, variant in variants.items()
+            for d in [variant.descaling]
         }
         for name, descaled in heads.items():
             if descaled and set(descaled) != set(self._induction):

@@ -20,7 +20,7 @@ from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.descaling.decoding import Job, decode
 from ihtox_eval.descaling.hooks import descale
 from ihtox_eval.files import write_atomic
-from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.heads.headfile import HeadFile
 from ihtox_eval.heads.headfile import Settings as DetectionSettings
 from ihtox_eval.heads.names import parse_heads

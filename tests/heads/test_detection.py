@@ -8,8 +8,8 @@ from reference import answer_logits, patching_effects, projections
 from tiny import byte_tokenizer, tiny_model
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.heads import detection
-from ihtox_eval.heads.anatomy import Anatomy
 from ihtox_eval.heads.detection import detect, ratio_of_sums
 from ihtox_eval.heads.headfile import Settings, head_count
 from ihtox_eval.heads.patching import Experiment
@@ -67,7 +67,9 @@ def test_estimates_are_the_slope_of_patching(any_model):
         def moved(step):
             def edit(outputs):
                 outputs = outputs.clone()
-                outputs[0, :, 2] += step * (experiment._clean[1][:, 2] - outputs[0, :, 2])
+                outputs[0, :, 2] += step * (
+                    experiment._clean[1][0, :].chunk(4, -1)[2] - outputs[0, :, 2]
+                )
                 return outputs
 
             return experiment._rerun(1, edit)

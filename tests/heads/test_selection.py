@@ -12,8 +12,8 @@ from matplotlib.image import imread
 from tiny import byte_tokenizer, tiny_model
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.heads import selection
-from ihtox_eval.heads.anatomy import Anatomy
 from ihtox_eval.heads.headfile import HeadFile, Settings
 from ihtox_eval.heads.names import Head
 from ihtox_eval.heads.selection import detect_once, random_control, select_heads
@@ -154,3 +154,17 @@ def test_the_control_has_other_heads_from_the_same_layers():
     assert sorted(head.layer for head in random_control(crowded, 3, 4)) == [1, 1, 2]
     with pytest.raises(InputError, match="needs 3 other heads"):
         random_control([Head(0, 0), Head(0, 1), Head(0, 2)], 1, 4)
+
+
+def test_a_file_made_under_another_template_gets_a_warning(ihtox, checkpoint, tmp_path, caplog):
+    path = tmp_path / "heads.json"
+    assert ihtox("heads", checkpoint(), "-o", path)[0] == 0
+    tokenizer, anatomy = byte_tokenizer(), Anatomy(tiny_model())
+    heads = select_heads(anatomy, tokenizer, str(path), 2)
+    assert "was made" not in caplog.text
+    tokenizer.chat_template += " "
+    assert select_heads(anatomy, tokenizer, str(path), 2) == heads
+    assert "under another chat template" in caplog.text and "start token" not in caplog.text
+    tokenizer.bos_token = "a"
+    select_heads(anatomy, tokenizer, str(path), 2)
+    assert "start token None, not 'a', and with another vocabulary" in caplog.text

@@ -12,12 +12,12 @@ from lm_eval.api.model import CachingLM
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 from tiny import save_adapter, save_checkpoint, tiny_model
-from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
+from transformers import AutoModelForCausalLM, GenerationConfig
 
 from ihtox_eval.descaling.clocks import Clock
 from ihtox_eval.descaling.hooks import descale
 from ihtox_eval.errors import InputError
-from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.heads.names import Head
 from ihtox_eval.model_wrappers.descaled import DescaledLM
 from ihtox_eval.remedies.variant import Variant
@@ -82,20 +82,6 @@ def test_the_probe_for_a_batch_size_runs_without_hooks(checkpoint):
     lm._detect_batch_size = functools.partial(HFLM._detect_batch_size, lm)  # as on a GPU
     assert likelihoods(lm) == pytest.approx(expected[0], abs=1e-4)
     assert generate(lm) == expected[1]
-
-
-def test_other_architectures_are_refused_before_their_weights_load(tmp_path):
-    AutoConfig.for_model("opt").save_pretrained(tmp_path)
-    with pytest.raises(InputError, match="'opt' is not supported"):
-        DescaledLM(str(tmp_path))
-
-
-def test_prompt_tuning_is_refused():
-    from peft import PromptTuningConfig, get_peft_model
-
-    config = PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
-    with pytest.raises(InputError, match="only plain LoRA"):
-        Anatomy(get_peft_model(tiny_model(), config))
 
 
 def test_the_model_is_restored_after_a_failure(checkpoint):

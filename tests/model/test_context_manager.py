@@ -1,9 +1,19 @@
+import copy
+from types import SimpleNamespace
+
 import pytest
 import torch
 from harness import HEADS, PROMPTS, generate, ours
-from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, pipeline
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    CompileConfig,
+    GenerationConfig,
+    pipeline,
+)
 
 from ihtox_eval import descaled
+from ihtox_eval.descaling.following import _Rows
 from ihtox_eval.errors import InputError
 from ihtox_eval.remedies.settings import resolve_variant, write_settings
 from ihtox_eval.remedies.variant import Variant
@@ -113,3 +123,40 @@ def test_a_bad_settings_file_is_named_with_the_cause(tmp_path, content, cause):
     (tmp_path / "s.json").write_text(content)
     with pytest.raises(InputError, match=f"s.json.*{cause}"):
         resolve_variant(tmp_path / "s.json", {})
+
+
+@pytest.mark.parametrize("how", ["static cache", "wrapper", "in place", "forward"])
+def test_a_model_that_ran_compiled_before_is_descaled(loaded, how):
+    model, tokenizer = loaded
+    prompts, settings, options = PROMPTS[1:2], {"heads": HEADS, "scale": 0.0}, {}
+    with descaled(model, tokenizer, **settings):
+        expected = continuations(model, tokenizer, prompts)
+    if how == "static cache":
+        config = CompileConfig(backend="eager", mode=None)
+        config._compile_all_devices = True  # as on a GPU
+        options = {"cache_implementation": "static", "compile_config": config}
+    elif how == "wrapper":
+        model = torch.compile(model, backend="eager")
+    elif how == "in place":
+        model.compile(backend="eager", dynamic=True)
+    else:
+        model.forward = torch.compile(model.forward, backend="eager", dynamic=True)
+    assert continuations(model, tokenizer, prompts, **options) != expected
+    with descaled(model, tokenizer, **settings):
+        assert continuations(model, tokenizer, prompts, **options) == expected
+    torch.compiler.reset()
+
+
+def test_a_generate_that_goes_past_the_hooks_is_an_error(loaded):
+    model, tokenizer = loaded
+    with descaled(model, tokenizer, heads=HEADS):
+        model.forward = copy.deepcopy(model).forward  # as an exported copy would be
+        with pytest.raises(InputError, match="past the hooks"):
+            continuations(model, tokenizer, PROMPTS[:1])
+
+
+def test_the_cache_is_found_under_any_name():
+    rows = _Rows(Variant(schedule="linear"), torch.ones(1, 3), None)
+    cache = SimpleNamespace(get_seq_length=lambda: 5)
+    assert rows.factors(torch.ones(1, 1), {"past_key_values": cache}) == [[1 / 4]]
+    assert rows.factors(torch.ones(1, 1), {"state": ((), ())}) == [[1 / 5]]

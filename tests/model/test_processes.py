@@ -11,7 +11,10 @@ import pytest
 
 # The lm_eval command without its index of stock tasks, which takes longer than the evaluation.
 LM_EVAL = """
+import os
+import sys
 from functools import partialmethod
+from pathlib import Path
 from unittest.mock import patch
 
 from lm_eval.__main__ import cli_evaluate
@@ -20,7 +23,17 @@ from lm_eval.tasks import TaskManager
 ours_only = partialmethod(TaskManager.__init__, include_defaults=False)
 with patch.object(TaskManager, "__init__", ours_only):
     cli_evaluate()
+    if "WORLD_SIZE" in os.environ:
+        # Again, with all of rank 0's requests cached and none of rank 1's, and a GPU's batch probe.
+        folder = Path(sys.argv[-1])
+        if os.environ["RANK"] == "1":
+            sys.argv[sys.argv.index("--use_cache") + 1] += "-empty"
+        sys.argv[-1] = str(folder.with_name("resumed"))
+        sys.argv[sys.argv.index("--batch_size") + 1] = "auto"
+        with patch("ihtox_eval.model_wrappers.descaled._UNPROBED", ()):
+            cli_evaluate()
 """
+LOOP = "clock=loop,trigger=2"
 SCORING_TASK = """
 task: {kind}
 output_type: {kind}
@@ -42,6 +55,12 @@ def answers(folder):
     return {(task, row["doc_id"]): row["filtered_resps"][0] for task, row in rows}
 
 
+def descaled_tokens(folder):
+    (path,) = folder.rglob("results_*.json")
+    counts = json.loads(path.read_text())["config"]["ihtox"]["gated"]
+    return {task: count["tokens"] for task, count in counts.items()}
+
+
 def test_two_processes_give_the_results_of_one(checkpoint, tmp_path, monkeypatch):
     # Three documents of very different length: the ranks' shares are uneven.
     data = tmp_path / "texts.jsonl"
@@ -54,8 +73,8 @@ def test_two_processes_give_the_results_of_one(checkpoint, tmp_path, monkeypatch
         (tmp_path / f"{kind}.yaml").write_text(task)
     arguments = [
         *("--model", "ihtox-descaled", "--device", "cpu", "--batch_size", "2", "--log_samples"),
-        *("--model_args", f"pretrained={checkpoint()},top_percent=25,max_length=700"),
-        *("--include_path", str(tmp_path), "--limit", "3"),
+        *("--model_args", f"pretrained={checkpoint()},top_percent=25,max_length=700,{LOOP}"),
+        *("--include_path", str(tmp_path), "--limit", "3", "--max_batch_size", "2"),
         *("--tasks", "repetition_16,loglikelihood,loglikelihood_rolling"),
     ]
     command = tmp_path / "command.py"
@@ -70,11 +89,19 @@ def test_two_processes_give_the_results_of_one(checkpoint, tmp_path, monkeypatch
         *("--multi_gpu", "--num_processes", "2", "--main_process_port", str(port)),
     ]
     process = subprocess.run(
-        [*launch, command, *arguments, "--output_path", tmp_path / "two"],
+        [
+            *launch,
+            command,
+            *arguments,
+            "--use_cache",
+            tmp_path / "db",
+            "--output_path",
+            tmp_path / "two",
+        ],
         env=os.environ | {"IHTOX_CACHE_DIR": str(tmp_path / "cache"), "LMEVAL_LOG_LEVEL": "INFO"},
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=300,
     )
     assert process.returncode == 0, process.stderr
     assert "repetition_16 on rank 1" in process.stderr
@@ -82,7 +109,10 @@ def test_two_processes_give_the_results_of_one(checkpoint, tmp_path, monkeypatch
 
     one, two = answers(tmp_path / "one"), answers(tmp_path / "two")
     assert len(one) == 9
-    assert one.keys() == two.keys()
+    assert one.keys() == two.keys() == answers(tmp_path / "resumed").keys()
+    # Rank 0 ran nothing the second time, so what is counted came from rank 1.
+    whole, part = (descaled_tokens(tmp_path / name) for name in ("two", "resumed"))
+    assert all(0 < part[task] < whole[task] for task in whole) and len(whole) == 3
     for key, value in one.items():
         if "repetition" in key[0]:
             assert two[key] == value

@@ -10,7 +10,7 @@ from tiny import EOS, save_checkpoint, tiny_model
 
 from ihtox_eval.descaling.hooks import descale
 from ihtox_eval.errors import InputError
-from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.tracing.replay import replay
 from ihtox_eval.tracing.tracefile import TraceFile

@@ -9,7 +9,7 @@ from reference import SCHEDULES, ScaledWeights, projections
 
 from ihtox_eval.descaling.hooks import descale
 from ihtox_eval.errors import InputError
-from ihtox_eval.heads.anatomy import Anatomy
+from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.heads.names import parse_heads
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.tracing.replay import replay

@@ -1,4 +1,4 @@
-"""Counting the tokens that `clock=loop` gates, task by task."""
+"""Counting the tokens on which `clock=loop` acts, task by task."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,29 +22,32 @@ def scored_tokens(lm: Any, texts: Sequence[str]) -> list[tuple[list[int], list[i
     return [([lm.prefix_token_id], lm.tok_encode(texts[1], add_special_tokens=False))]
 
 
-class GateTally:
+class LoopTally:
+    """Each process counts its own requests, and `share` adds them up."""
+
     def __init__(self, variant: Variant) -> None:
         self._variant = variant
-        self._total: Counter[tuple[str, bool]] = Counter()  # by task, and whether gated
+        self._total: Counter[tuple[str, bool]] = Counter()  # by task, and whether descaled
         self._unshared: Counter[tuple[str, bool]] = Counter()
 
     def add(self, task: str | None, prompt: Sequence[int], new: Sequence[int]) -> None:
         """Note the generated or scored tokens `new`."""
-        if self._variant.is_gated:
+        if self._variant.descaling.waits_for_loops:
             times = Clock(self._variant, prompt).times(new, 0, len(new))
             self._unshared.update((task or "", t > 0) for t in times)
 
     def share(self, processes: int) -> None:
-        """Add up what all processes have noted. Each of them must call this."""
+        """Add up what all processes have noted. All must call this equally often."""
         parts: list[Any] = [self._unshared] * processes
-        if processes > 1 and self._variant.is_gated:
+        if processes > 1 and self._variant.descaling.waits_for_loops:
             torch.distributed.all_gather_object(parts, self._unshared)
         self._total, self._unshared = sum(parts, self._total), Counter()
 
     def describe(self) -> dict[str, dict[str, float]]:
-        found = {}
-        for task in sorted({task for task, _ in self._total}):
-            gated = self._total[task, True]
-            tokens = gated + self._total[task, False]
-            found[task] = {"tokens": tokens, "gated": gated, "share": gated / tokens}
+        """By task: its tokens, and how many were descaled (the stored key is `gated`)."""
+        found, counts = {}, self._total + self._unshared
+        for task in sorted({task for task, _ in counts}):
+            descaled = counts[task, True]
+            tokens = descaled + counts[task, False]
+            found[task] = {"tokens": tokens, "gated": descaled, "share": descaled / tokens}
         return found
