@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from ihtox_eval.remedies.variant import Variant as Variant
     from ihtox_eval.results.gate import gate as gate
     from ihtox_eval.results.report import write_report as write_report
+    from ihtox_eval.scanning.scan import scan as scan
     from ihtox_eval.suite.run import run_suite as run_suite
     from ihtox_eval.suite.variants import read_variants as read_variants
-    from ihtox_eval.text.logs.scan import scan as scan
     from ihtox_eval.text.loops import analyze as analyze
     from ihtox_eval.text.replies import Reply as Reply
     from ihtox_eval.text.watching import watch as watch
@@ -33,7 +33,7 @@ _HOMES = {
     "register": "_registration",
     "run_suite": "suite.run",
     "run_trace": "tracing.run",
-    "scan": "text.logs.scan",
+    "scan": "scanning.scan",
     "tune": "tuning.run",
     "watch": "text.watching",
     "write_report": "results.report",

@@ -48,6 +48,7 @@ MOVED = {
     "text.corpus.infinigram": "io.infinigram",
     "text.reading": "io.reading",
     "text.tables": "io.tables",
+    "text.logs.scan": "scanning.scan",
 }
 """Old name: new name, both below `ihtox_eval`. A package that is gone has "" as its new name."""
 

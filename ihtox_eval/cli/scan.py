@@ -1,7 +1,8 @@
-"""`ihtox scan`: find loops in logged outputs."""
+"""`ihtox scan`: find stuck replies in logs."""
 
 import sys
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,54 +10,137 @@ import typer
 
 from ihtox_eval.cli._output import JsonFlag, print_json
 from ihtox_eval.errors import InputError
+from ihtox_eval.files import check_writable
+from ihtox_eval.messages import say
 
 if TYPE_CHECKING:
-    from ihtox_eval.text.logs.scan import Scan
+    from ihtox_eval.scanning.findings import Scan
 
 _PROGRESS_EVERY = 10_000
+_WORST, _WORST_ON_PAGE = 5, 25
 
 
 def command(
-    file: Annotated[Path, typer.Argument(help="A log, gzipped or not; - for standard input.")],
+    files: Annotated[
+        list[Path], typer.Argument(help="Logs, gzipped or not, and folders; - for standard input.")
+    ],
     field: Annotated[
         str | None,
-        typer.Option(help="The column or JSON field with the output, such as: result.texts.0"),
+        typer.Option(help="The column or JSON field with the output, such as: 'results.*.text'"),
     ] = None,
     log_format: Annotated[
         Literal["auto", "json", "csv", "text", "lines"],
         typer.Option("--format", help="text: the file is one output. lines: each line is one."),
     ] = "auto",
+    group_by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD", help="model, day, prompt, file or any field. Repeatable."),
+    ] = None,
+    baseline: Annotated[
+        list[Path] | None,
+        typer.Option(help="A log to compare with. Exit 1 if this one is stuck more. Repeatable."),
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="RATE", help="The rise over the baseline to accept, from 0 to 1."),
+    ] = None,
+    fail_stuck_above: Annotated[
+        float | None,
+        typer.Option(metavar="RATE", help="Exit 1 if the stuck rate is above this, from 0 to 1."),
+    ] = None,
     fail_above: Annotated[
         float | None,
         typer.Option(metavar="RATE", help="Exit 1 if the loop rate is above this, from 0 to 1."),
     ] = None,
-    worst: Annotated[int, typer.Option(min=0, help="How many of the worst cases to show.")] = 5,
+    html: Annotated[
+        Path | None, typer.Option(help="Write a page with the worst replies, their loops marked.")
+    ] = None,
+    worst: Annotated[
+        int | None,
+        typer.Option(min=0, help="How many of the worst cases.", show_default="5; 25 on the page"),
+    ] = None,
     skip_broken: Annotated[
         bool, typer.Option("--skip-broken", help="Report broken records and go on.")
     ] = False,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Processes.", show_default="one for each core")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find loops in logged outputs: lm-eval samples, chat logs, JSON, CSV or plain text."""
+    """Find stuck replies in logs: API answers, streams, agents' transcripts, tables or text."""
+    from ihtox_eval.scanning.comparing import compare
+    from ihtox_eval.scanning.scan import scan
+    from ihtox_eval.scanning.terminal import summary
     from ihtox_eval.text.logs.records import LogFormat
-    from ihtox_eval.text.logs.scan import scan
 
-    if fail_above is not None and not 0 <= fail_above <= 1:
-        raise InputError(f"--fail-above is {fail_above:g}. Give a rate from 0 to 1: 0.05 is 5%.")
-    result = scan(
-        file,
+    _check_rates(fail_above=fail_above, fail_stuck_above=fail_stuck_above, tolerance=tolerance)
+    if tolerance is not None and not baseline:
+        raise InputError("--tolerance is for a comparison. Add --baseline.")
+    if html is not None:
+        _check_page(html, [*files, *(baseline or ())])
+    read = partial(
+        scan,
         field=field,
         log_format=LogFormat(log_format),
-        worst=worst,
-        on_broken=_note if skip_broken else None,
-        on_progress=_progress,
+        on_broken=say if skip_broken else None,
+        on_progress=None if sys.stderr.isatty() else _progress,
+        progress_bar=sys.stderr.isatty(),
+        jobs=jobs,
     )
+    before = read(baseline, worst=0) if baseline else None
+    kept = worst if worst is not None else _WORST_ON_PAGE if html else _WORST
+    result = read(files, worst=kept, group_by=group_by or ())
+    comparison = compare(before, result, tolerance or 0.0) if before else None
     if as_json:
-        print_json(asdict(result))
+        print_json(asdict(result) | ({"comparison": asdict(comparison)} if comparison else {}))
     else:
-        _print_summary(result)
-    if fail_above is not None and result.loop_rate > fail_above:
-        _note(f"The loop rate, {result.looping:,} of {result.total:,}, is above {fail_above:g}.")
-        raise typer.Exit(1)
+        text = summary(result, comparison, _WORST if worst is None else worst)
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding))
+    if html is not None:
+        from ihtox_eval.scanning.page import write_page
+
+        write_page(html, result, comparison)
+        say(f"the page is {html}")
+    complaints = _over_limits(result, fail_above, fail_stuck_above)
+    if comparison and comparison.worse:
+        complaints.append("The stuck rate is above the baseline's.")
+    for complaint in complaints:
+        _note(complaint)
+    raise typer.Exit(1 if complaints else 0)
+
+
+def _check_rates(**rates: float | None) -> None:
+    for name, rate in rates.items():
+        if rate is not None and not 0 <= rate <= 1:
+            flag = name.replace("_", "-")
+            raise InputError(f"--{flag} is {rate:g}. Give a rate from 0 to 1: 0.05 is 5%.")
+
+
+def _check_page(html: Path, logs: list[Path]) -> None:
+    # `--html logs/*` would otherwise write the page over the first log.
+    is_other = html.exists() and html.suffix.lower() not in (".html", ".htm")
+    if is_other or html.is_dir() or html.resolve() in (log.resolve() for log in logs):
+        raise InputError(f"--html would overwrite {html}. Give a name such as stuck.html.")
+    check_writable(html.parent)
+
+
+def _over_limits(result: "Scan", loops: float | None, stuck: float | None) -> list[str]:
+    shares = [
+        ("loop rate", result.looping, result.total, loops),
+        ("stuck rate", result.stuck, result.total, stuck),
+        (
+            "share of conversations that cycle",
+            result.stuck_conversations,
+            result.conversations,
+            stuck,
+        ),
+    ]
+    return [
+        f"The {name}, {count:,} of {total:,}, is above {limit:g}."
+        for name, count, total, limit in shares
+        if limit is not None and total and count / total > limit
+    ]
 
 
 def _note(message: str) -> None:
@@ -66,38 +150,3 @@ def _note(message: str) -> None:
 def _progress(outputs: int) -> None:
     if outputs % _PROGRESS_EVERY == 0:
         _note(f"Scanned {outputs:,} outputs")
-
-
-def _print_summary(result: "Scan") -> None:
-    low, high = result.loop_rate_interval
-    source = f"read as {result.format}"
-    if result.fields:
-        source += f", from {', '.join(map(repr, result.fields))}"
-    if result.format == "text":
-        source += "; for one output a line, use --format lines"
-    lines = [
-        f"Outputs       {result.total:,} ({source})",
-        f"Loops         {result.looping:,} = {result.loop_rate:.2%} "
-        f"(95% interval {low:.2%} to {high:.2%})",
-        f"Near-repeats  {result.near_repeats:,} = {result.near_repeat_rate:.2%}",
-        f"Wasted        {result.wasted_share:.2%} of an output, on average",
-    ]
-    if result.empty:
-        lines.append(f"Empty         {result.empty:,} of the outputs")
-    if result.without_output or result.broken:
-        lines.append(
-            f"Not counted   {result.without_output:,} without an output, {result.broken:,} broken"
-        )
-    if result.worst:
-        lines += ["", "Worst cases"]
-    for case in result.worst:
-        loop = case.analysis
-        lines.append(
-            f"  line {case.line}: {loop.kind}, onset {loop.onset}, period {loop.period}, "
-            f"{loop.repeats:.1f} repeats, wastes {loop.wasted_share:.0%} of {case.length:,} "
-            "characters"
-        )
-        # repr keeps a model's escape codes and line breaks from acting on the terminal.
-        lines.append(f"    {case.excerpt!r}")
-    encoding = sys.stdout.encoding or "utf-8"
-    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))

@@ -7,7 +7,7 @@ them makes old and new results incomparable: raise the version of each task that
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from ihtox_eval.text.echoes import WIDE, echoes
@@ -64,17 +64,27 @@ class _Loop(NamedTuple):
 
 def analyze(text: str) -> LoopAnalysis:
     """Find the loop that wastes the most; an exact loop goes before any near-repeat."""
+    return with_measures(find_loop(text), text)
+
+
+def with_measures(found: LoopAnalysis, text: str) -> LoopAnalysis:
+    """Fill in the two measures of the whole text, which `find_loop` leaves at 0."""
+    data = text.encode("utf-8", "surrogatepass")
+    ratio = len(data) / len(zlib.compress(data))
+    return replace(found, seq_rep_4=_seq_rep_4(text), compression_ratio=ratio)
+
+
+def find_loop(text: str) -> LoopAnalysis:
+    """`analyze` without `seq_rep_4` and `compression_ratio`, which take much of its time."""
     stop = len(text.rstrip(_TRAILING))
     loops = [*_verbatim_loops(text, stop), *_near_loops(text, stop)]
-    data = text.encode("utf-8", "surrogatepass")
-    seq_rep_4, ratio = _seq_rep_4(text), len(data) / len(zlib.compress(data))
     if not loops:
-        return LoopAnalysis("none", None, None, None, 0.0, 0.0, seq_rep_4, ratio)
+        return LoopAnalysis("none", None, None, None, 0.0, 0.0, 0.0, 0.0)
     kind, start, _, end, period = max(
         loops, key=lambda loop: (loop.kind == "exact", loop.end - loop.again, -loop.start)
     )
     repeats, wasted = (end - start) / period, _wasted(loops) / len(text)
-    return LoopAnalysis(kind, start, end, period, repeats, wasted, seq_rep_4, ratio)
+    return LoopAnalysis(kind, start, end, period, repeats, wasted, 0.0, 0.0)
 
 
 def _verbatim_loops(text: str, stop: int) -> Iterator[_Loop]:

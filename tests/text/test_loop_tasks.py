@@ -7,8 +7,8 @@ from lm_eval.loggers import EvaluationTracker
 from lm_eval.tasks import TaskManager
 
 import ihtox_eval
+from ihtox_eval.scanning.scan import scan
 from ihtox_eval.tasks.loops.documents import open_prompts, wikitext_prefixes
-from ihtox_eval.text.logs.scan import scan
 
 TASKS = ["loops_open", "loops_open_tune", "loops_wikitext", "loops_wikitext_tune"]
 ANSWERS = ["Fine.\n\n" + "and so on " * 30, "Okay. okay, OKAY! Okay... " * 15, "Done.", ""]

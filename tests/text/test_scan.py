@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
+from ihtox_eval.scanning.scan import scan
 from ihtox_eval.shares import wilson_interval
 from ihtox_eval.text.logs import records
-from ihtox_eval.text.logs.scan import scan
 
 LOOP = 'She said, "go on";\n' * 20
 NEAR = "Okay. okay, OKAY! Okay... " * 15

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ihtox_eval.data import dataset_source
 from ihtox_eval.errors import InputError
-from ihtox_eval.text.logs.records import LogFormat, read_log
-from ihtox_eval.text.logs.shapes import ShapeError, find_outputs
+from ihtox_eval.text.logs.fields import ShapeError, texts_at
+from ihtox_eval.text.logs.records import LogFormat, read_values, under_another_filter
 from ihtox_eval.text.reading import source_name
 
 DEFAULT_FIELD = "text"
@@ -34,20 +34,25 @@ def file_texts(paths: Sequence[Path], field: str | None = None) -> Iterator[str]
 
 def _texts_of(path: Path, field: str | None) -> Iterator[str]:
     has_fields = field is not None or bool(_HAS_FIELDS.fullmatch(path.name))
-    if has_fields:
-        _, records = read_log(path, LogFormat.AUTO, field or DEFAULT_FIELD)
-    else:
-        _, records = read_log(path, LogFormat.LINES)
-    for index, record in enumerate(records):
-        problem = record.problem
-        if not has_fields and index < _SNIFF_LINES and _JSON_START.match(record.texts[0]):
-            problem = "this looks like JSON, whose keys and escapes would count as words"
-        if problem:
+    field = field or DEFAULT_FIELD if has_fields else None
+    _, values = read_values(path, LogFormat.AUTO if has_fields else LogFormat.LINES, field)
+    filters: dict[bytes, str] = {}
+    for index, (line, value, *_) in enumerate(values):
+        try:
+            if isinstance(value, ShapeError):
+                raise value
+            if not has_fields and index < _SNIFF_LINES and _JSON_START.match(value):
+                raise ShapeError(
+                    "this looks like JSON, whose keys and escapes would count as words"
+                )
+            texts = [value] if field is None else texts_at(value, field)
+        except ShapeError as error:
             raise InputError(
-                f"{source_name(path)}, line {record.line}: {problem}. "
+                f"{source_name(path)}, line {line}: {error}. "
                 "Name the field that holds the text with --field, or mend the line."
-            )
-        yield from record.texts
+            ) from error
+        if not under_another_filter(filters.setdefault, value, texts):
+            yield from texts
 
 
 def dataset_texts(
@@ -64,7 +69,7 @@ def dataset_texts(
     rows = 0
     try:
         for row in load_dataset(source, config, split=split, streaming=True):
-            yield from find_outputs(row, field or DEFAULT_FIELD)[1]
+            yield from texts_at(row, field or DEFAULT_FIELD)
             rows += 1
     except ShapeError as error:
         raise InputError(

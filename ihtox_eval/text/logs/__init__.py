@@ -1,1 +1,1 @@
-"""Reading model outputs from logs of many shapes, and scanning them for loops."""
+"""Reading models' replies from logs of many formats and shapes."""

@@ -1,236 +1,192 @@
-"""Streaming the records of a log: JSON Lines, JSON, a table or plain text."""
+"""Streaming the replies of a log, whatever its format and shape."""
 
 import hashlib
 import itertools
-import json
-import re
-import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
-from enum import StrEnum
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.text.logs.shapes import OUTPUT_NAMES, ShapeError, find_outputs, output_name
-from ihtox_eval.text.reading import read_lines, source_name
-from ihtox_eval.text.tables import DELIMITERS, Table, open_table
+from ihtox_eval.text.logs import binary, sources
+from ihtox_eval.text.logs.agents import Agents
+from ihtox_eval.text.logs.conversations import Conversations, Record
+from ihtox_eval.text.logs.documents import Value, too_long
+from ihtox_eval.text.logs.fields import Json, ShapeError, UnknownShapeError, first_of
+from ihtox_eval.text.logs.labels import label
+from ihtox_eval.text.logs.lists import known_list, list_of_records
+from ihtox_eval.text.logs.rows import table_values
+from ihtox_eval.text.logs.shapes import Outputs, find_outputs, history_of
+from ihtox_eval.text.logs.sources import LogFormat
+from ihtox_eval.text.logs.streams import Streams
+from ihtox_eval.text.reading import source_name
+
+__all__ = ["LogFormat", "Record", "read_log", "read_values", "under_another_filter"]
 
 MAX_RECORD_CHARACTERS = 5_000_000
-_SNIFF_LINES = 5
-_JSON_OBJECT_LINE = re.compile(r'\s*\{\s*".*\}\s*')
-# An array, or an object that is laid out over several lines.
-_JSON_DOCUMENT = re.compile(r'\s*(\[\s*(\{|"|$)|\{\s*$)')
-_COLUMN_NAME = re.compile(r"(\w[\w .-]{0,40})?")
-_BETWEEN_VALUES = re.compile(r"[\s,]*")
+"""For one output, row or line of text. JSON may be longer, since it holds prompts and events too."""
+_JSON_FACTOR = 10
+_MAX_WRAPPERS = 3
+_SESSION = ("sessionId", "session_id", "conversation_id", "conversationId", "thread_id", "chat_id")
+_SUBAGENT = ("agentId", "parent_tool_use_id", "isSidechain")
+
+FirstFilter = Callable[[bytes, str], str]
+"""Like dict.setdefault: the filter under which a document was first seen."""
 
 
-class LogFormat(StrEnum):
-    AUTO = "auto"
-    JSON = "json"
-    CSV = "csv"
-    TEXT = "text"
-    LINES = "lines"
-
-
-_SUFFIXES = {
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], LogFormat.JSON),
-    **dict.fromkeys([".csv", ".tsv"], LogFormat.CSV),
-}
-
-
-@dataclass(frozen=True)
-class Record:
-    """The outputs that start on one line of a log, or what is wrong with that line."""
-
-    line: int
-    texts: Sequence[str] = ()
-    field: str | None = None
-    problem: str | None = None
-
-
-def read_log(
-    path: Path, log_format: LogFormat = LogFormat.AUTO, field: str | None = None
-) -> tuple[LogFormat, Iterator[Record]]:
-    """The format that `path` is read as, and its records, one in memory at a time."""
-    name, log_format = source_name(path), LogFormat(log_format)
-    lines = read_lines(path, MAX_RECORD_CHARACTERS)
+def read_values(
+    path: Path,
+    log_format: LogFormat,
+    field: str | None,
+    on_read: Callable[[int], object] = lambda _: None,
+) -> tuple[LogFormat, Iterator[Value]]:
+    """The format that `path` is read as, and its parsed records. `on_read` hears of bytes read."""
+    name, log_format, limit = source_name(path), LogFormat(log_format), MAX_RECORD_CHARACTERS
+    if (kind := binary.binary_kind(path)) == "parquet":
+        return LogFormat.JSON, binary.parquet_values(path, on_read)
+    if kind == "inspect":
+        return LogFormat.JSON, binary.inspect_values(path, _JSON_FACTOR * limit, on_read)
+    pieces = sources.read_pieces(path, on_read)
     if log_format is LogFormat.AUTO:
-        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-        head = _head(lines)
-        log_format = _SUFFIXES.get(suffix) or _sniff(head, field)
-        lines = itertools.chain(head, lines)
+        head = sources.head_of(pieces)
+        log_format = sources.SUFFIXES.get(sources.suffix_of(path)) or sources.sniff(head, field)
+        pieces = itertools.chain(head, pieces)
     if log_format is LogFormat.JSON:
-        return log_format, _json_records(lines, name, field)
+        return log_format, sources.json_values(pieces, name, field, _JSON_FACTOR * limit)
     if log_format is LogFormat.CSV:
-        return log_format, _table_records(lines, name, field)
+        return log_format, table_values(sources.lines_of(pieces, limit), name, field, limit)
     if field is not None:
         raise InputError("Plain text has no fields. Leave out --field, or choose another --format.")
     if log_format is LogFormat.LINES:
-        numbered = enumerate(lines, start=1)
-        return log_format, (Record(n, [s.removesuffix("\n")]) for n, s in numbered if s.strip())
-    text = _whole(lines, name, "For one output a line, use --format lines.")
-    return log_format, iter([Record(1, [text])] if text else [])
-
-
-def _head(lines: Iterator[str], count: int = _SNIFF_LINES) -> list[str]:
-    """Take lines until `count` are not blank, or a thousand are."""
-    head = []
-    for line in itertools.islice(lines, 1000):
-        head.append(line)
-        if not (count := count - bool(line.strip())):
-            break
-    return head
-
-
-def _sniff(head: list[str], field: str | None) -> LogFormat:
-    # Any of the first lines will do: a title or a broken line must not turn a log into one text.
-    if any(map(_JSON_OBJECT_LINE.fullmatch, head)) or _is_document(head):
-        return LogFormat.JSON
-    is_table = field is not None or any(map(_is_header, head))
-    return LogFormat.CSV if is_table else LogFormat.TEXT
-
-
-def _is_header(line: str) -> bool:
-    """Column names, an output's among them. Prose has a space after each comma; headers do not."""
-    cells = [cell.strip('"') for cell in re.split(f"[{DELIMITERS}]", line.strip().casefold())]
-    names = len(cells) > 1 and all(map(_COLUMN_NAME.fullmatch, cells))
-    return names and any(not set(usual).isdisjoint(cells) for usual in OUTPUT_NAMES)
-
-
-def _is_document(head: list[str]) -> bool:
-    return bool(_JSON_DOCUMENT.match(next(filter(str.strip, head), "")))
-
-
-def _whole(lines: Iterator[str], name: str, remedy: str) -> str:
-    parts, size = [], 0
-    for line in lines:
-        parts.append(line)
-        if (size := size + len(line)) > MAX_RECORD_CHARACTERS:
-            raise InputError(
-                f"{name} is one record, and over the limit of {MAX_RECORD_CHARACTERS:,} "
-                f"characters. {remedy}"
-            )
-    return "".join(parts)
-
-
-def _table_records(lines: Iterator[str], name: str, field: str | None) -> Iterator[Record]:
-    def column(cells: list[str]) -> str | None:
-        if field is None:
-            return output_name(cells)
-        found = [cell for cell in cells if cell.casefold() == field.strip().casefold()]
-        if len(found) > 1:
-            raise InputError(
-                f"{name} has {len(found)} columns named {field!r}. Rename all but one."
-            )
-        return found[0] if found else None
-
-    table = open_table(lines, name, MAX_RECORD_CHARACTERS, column)
-    if table is None:
-        wanted = repr(field) if field else "'response', 'output', 'text' or the like"
-        raise InputError(
-            f"{name} has no header row with a column named {wanted}. Name the column that holds "
-            "the outputs with --field."
+        return log_format, (
+            Value(number, line.removesuffix("\n") if isinstance(line, str) else line)
+            for number, line in enumerate(sources.lines_of(pieces, limit), start=1)
+            if str(line).strip()
         )
-    if field is None:
-        _check_header(table, name)
-    header = table.first[1]
-    chosen = column(header)
-    index = header.index(chosen or "")
-    width = max(position for position, cell in enumerate(header, start=1) if cell)
-    for line, cells in table.rest:
-        if len(cells) < width and not "".join(cells).strip():
-            continue
-        if len(cells) < width or any(cells[len(header) :]):
-            yield Record(line, problem=f"{len(cells)} cells where the header has {width}")
-        elif any(cells) or len(header) == 1:
-            yield Record(line, [cells[index]], chosen)
+    texts = (sources.whole_text(pieces, name, limit) for _ in range(1))
+    return log_format, (Value(1, text) for text in texts if text)
 
 
-def _check_header(table: Table, name: str) -> None:
-    """Under a header of unknown names, a row of data with a cell such as "text" looks like one."""
-    first, header = table.first
-    for line, cells in table.above:
-        # The first column is left out, since an index often has no name.
-        if any(cells) and sum(map(bool, cells[1:])) >= sum(map(bool, header[1:])):
-            raise InputError(
-                f"{name}: line {line} and line {first} could both be the header. Name the column "
-                "that holds the outputs with --field."
-            )
+def read_log(
+    path: Path,
+    log_format: LogFormat = LogFormat.AUTO,
+    field: str | None = None,
+    *,
+    labels: Sequence[str] = (),
+    first_filter: FirstFilter | None = None,
+    on_read: Callable[[int], object] = lambda _: None,
+) -> tuple[LogFormat, Iterator[Record]]:
+    """The format that `path` is read as, and its records, with the values of `labels` in each."""
+    log_format, values = read_values(path, log_format, field, on_read)
+    seen: dict[bytes, str] = {}
+    reader = _Reader(field, labels, first_filter or seen.setdefault)
+    is_plain = log_format in (LogFormat.TEXT, LogFormat.LINES)
+    return log_format, (
+        _checked(replace(record, field=None) if is_plain else record)
+        for record in reader.records(values)
+    )
 
 
-def _json_records(lines: Iterator[str], name: str, field: str | None) -> Iterator[Record]:
-    head = _head(lines, 1)
-    lines = itertools.chain(head, lines)
-    if _is_document(head):
-        remedy = "Write one record a line: jq -c '.[]'"
-        values = _document_values(_whole(lines, name, remedy), name)
-    else:
-        values = _line_values(lines)
-    # An empty name gives a temporary database that spills to disk, so memory stays flat.
-    with closing(sqlite3.connect("")) as filters:
-        filters.execute("CREATE TABLE seen (document BLOB PRIMARY KEY, filter TEXT) WITHOUT ROWID")
-        for line, value in values:
-            if isinstance(value, ShapeError):
-                yield Record(line, problem=str(value))
-                continue
-            try:
-                where, texts = find_outputs(value, field)
-            except ShapeError as error:
-                yield Record(line, problem=str(error))
-                continue
-            if not _seen_under_another_filter(filters, value, texts):
-                yield Record(line, texts, where)
-
-
-def _seen_under_another_filter(filters: sqlite3.Connection, row: object, texts: list[str]) -> bool:
+def under_another_filter(first_filter: FirstFilter, row: object, texts: object) -> bool:
     """lm-eval writes each document once per filter."""
-    if not isinstance(row, dict) or not row.keys() >= {"doc_id", "filter"}:
+    if not isinstance(row, dict) or "doc_id" not in row or "filter" not in row:
         return False
-    identity = ascii((row["doc_id"], row.get("doc_hash"), texts))
-    document, name = hashlib.sha256(identity.encode()).digest(), ascii(row["filter"])
-    filters.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (document, name))
-    (first,) = filters.execute("SELECT filter FROM seen WHERE document = ?", (document,)).fetchone()
-    return bool(first != name)
+    identity, name = ascii((row["doc_id"], row.get("doc_hash"), texts)), ascii(row["filter"])
+    return first_filter(hashlib.sha256(identity.encode()).digest(), name) != name
 
 
-def _line_values(lines: Iterator[str]) -> Iterator[tuple[int, object]]:
-    for number, line in enumerate(lines, start=1):
-        if line.strip():
-            try:
-                value = json.loads(line.removesuffix("\n"))
-            except (ValueError, RecursionError) as error:
-                value = ShapeError(_json_problem(error))
-            yield number, value
+def _checked(record: Record) -> Record:
+    if any(reply and len(reply.whole_text) > MAX_RECORD_CHARACTERS for reply in record.replies):
+        return Record(record.line, problem=f"an output is {too_long(MAX_RECORD_CHARACTERS)}")
+    return record
 
 
-def _document_values(text: str, name: str) -> Iterator[tuple[int, object]]:
-    """The items of arrays, and objects that follow each other, with the line where each starts."""
-    decoder = json.JSONDecoder()
-    line, counted, at, in_array = 1, 0, 0, False
-    while (at := _skip_separators(text, at)) < len(text):
-        line, counted = line + text.count("\n", counted, at), at
-        if text[at] == "[]"[in_array]:
-            at, in_array = at + 1, not in_array
-            continue
+class _Reader:
+    """What one file's records leave open for later ones: streams and conversations."""
+
+    def __init__(self, field: str | None, labels: Sequence[str], first_filter: FirstFilter) -> None:
+        self._field, self._labels, self._first_filter = field, labels, first_filter
+        self._streams, self._agents, self._talks = Streams(), Agents(), Conversations()
+
+    def records(self, values: Iterator[Value]) -> Iterator[Record]:
+        for value in values:
+            yield from self._guarded(value, _MAX_WRAPPERS)
+        yield from self._streamed(at_end=True)
+        yield from self._talks.close()
+
+    def _guarded(self, value: Value, depth: int) -> Iterator[Record]:
         try:
-            value, at = decoder.raw_decode(text, at)
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{name}, line {getattr(error, 'lineno', line)}: {_json_problem(error)}. Mend it, "
-                "or use --format text if the file is itself one output."
-            ) from error
-        yield line, value
-    if in_array:
-        raise InputError(f"{name} ends inside an array, so it was cut short. Export it again.")
+            if isinstance(value.value, ShapeError):
+                raise value.value
+            yield from self._read(value, depth)
+        except ShapeError as error:
+            is_foreign = isinstance(error, UnknownShapeError)
+            yield Record(value.line, problem=str(error), is_foreign=is_foreign)
+        except (AttributeError, LookupError, TypeError, RecursionError):
+            yield Record(value.line, problem="an unknown layout of a stream or a transcript")
 
+    def _read(self, value: Value, depth: int) -> Iterator[Record]:
+        record, outputs = value.value, None
+        if isinstance(record, dict):
+            if self._streams.feed(value.line, record, value.is_event):
+                yield from self._streamed()
+                return
+            if self._field is None and (turns := self._agents.read(record)) is not None:
+                outputs = Outputs("transcript", turns, "turn")
+        if outputs is None:
+            try:
+                outputs = self._own_outputs(value)
+            except UnknownShapeError:
+                if not depth or not (items := self._items(record)):
+                    raise
+                around = {**(value.around or {}), **(record if isinstance(record, dict) else {})}
+                # Several wrappers may share a line, so each ends its own transcript.
+                for item in items:
+                    yield from self._guarded(Value(value.line, item, around, -1), depth - 1)
+                yield from self._talks.end((-1, None))
+                return
+        yield from self._place(value, outputs)
 
-def _skip_separators(text: str, at: int) -> int:
-    match = _BETWEEN_VALUES.match(text, at)
-    return match.end() if match else at
+    def _own_outputs(self, value: Value) -> Outputs:
+        record = value.value
+        if self._field is None and isinstance(record, dict) and known_list(record):
+            raise UnknownShapeError("records are nested too deeply")
+        outputs = find_outputs(record, self._field)
+        # Taken for whole replies, the pieces of an unknown stream would never loop.
+        is_answer = outputs.field in ("choices", "candidates", "error")
+        if value.is_event and not is_answer and record.keys().isdisjoint(("done", "stop")):
+            raise ShapeError("an event of a stream that is not known; join its pieces first")
+        return outputs
 
+    def _items(self, record: object) -> list[object]:
+        if isinstance(record, dict) and (key := list_of_records(record, self._field)):
+            return list(record[key])
+        return record if isinstance(record, list) else []
 
-def _json_problem(error: Exception) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
-    return "JSON that is nested too deeply or holds too long a number"
+    def _place(self, value: Value, outputs: Outputs) -> Iterator[Record]:
+        record, turns = value.value if isinstance(value.value, dict) else {}, outputs.turns
+        if not turns or under_another_filter(self._first_filter, record, [t.texts for t in turns]):
+            return
+        at = self._at(value.line, outputs.field, record, value.around or {}, self._agents.context)
+        if outputs.kind == "conversation":
+            yield from self._talks.add_whole(turns, at)
+        elif outputs.kind == "turn":
+            session = first_of(record, _SESSION) or self._agents.context.get("session_id")
+            key = (str(session), str(first_of(record, _SUBAGENT))) if session else None
+            for turn in turns:
+                if turn.role == "system" and not key:
+                    yield from self._talks.end((value.document, None))
+                yield from self._talks.add_turn(key or (value.document, None), turn, at)
+        else:
+            yield Record(at.line, [turn.reply() for turn in turns], at.field, at.labels)
+            history = history_of(record) if len(turns) == 1 else []
+            if any(turn.calls for turn in history):
+                yield from self._talks.add_request(history, turns[0], at)
+
+    def _streamed(self, at_end: bool = False) -> Iterator[Record]:
+        for stream in self._streams.finished(at_end):
+            at = self._at(stream.line, "stream", stream.first)
+            yield replace(at, replies=[stream.joined().reply()])
+
+    def _at(self, line: int, field: str, *records: Json) -> Record:
+        present = [record for record in records if record]
+        return Record(line, (), field, tuple(label(name, present) for name in self._labels))

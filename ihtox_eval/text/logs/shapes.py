@@ -1,173 +1,222 @@
-"""Where the model's text is in one JSON record: lm-eval samples, OpenAI-style logs, or a field."""
+"""Where the model's turns are in one record: the table of known shapes, then fields by name."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
-from ihtox_eval.errors import InputError
-
-# Beside a name of the first kind, one of the second more often holds the prompt or the reference.
-OUTPUT_NAMES = (
-    ("response", "output", "completion", "generation", "generated_text", "prediction", "reply"),
-    ("text", "content", "answer"),
+from ihtox_eval.text.logs import harnesses
+from ihtox_eval.text.logs.fields import (
+    OUTPUT_NAMES,
+    Json,
+    ShapeError,
+    UnknownShapeError,
+    ambiguous,
+    field_list,
+    first_of,
+    follow,
+    named,
+    not_text,
+    output_name,
+    steps_of,
 )
+from ihtox_eval.text.logs.messages import (
+    MODEL_ROLES,
+    Turn,
+    add_reasoning,
+    decoded,
+    error_of,
+    read_turn,
+    role_of,
+)
+from ihtox_eval.text.logs.providers import read_body
+
+Kind = Literal["replies", "conversation", "turn"]
+"""Answers to one request, a whole conversation, or one turn of a conversation that goes on."""
+
+CONVERSATIONS = ("messages", "conversations", "conversation", "contents")
+_REQUESTS = ("request", "request.body", "request_body", "body")
+_HISTORY = (
+    *CONVERSATIONS,
+    "input",
+    *(f"{r}.{k}" for r in _REQUESTS for k in ("messages", "input")),
+)
+_LONG_ANSWER = 100
 
 
-class ShapeError(ValueError):
-    """A record that does not hold text where its shape says it should."""
+class Shape(NamedTuple):
+    """A record is of this shape if it has all of `keys`."""
+
+    field: str
+    keys: set[str]
+    read: Callable[[Json], list[Turn]]
+    kind: Kind = "replies"
 
 
-def output_name(names: Iterable[str]) -> str | None:
-    """The one among a record's fields or a table's columns that is usually a model's output."""
-    names = list(names)
-    for usual in OUTPUT_NAMES:
-        found = _names(names, usual)
-        if len(found) > 1:
-            raise InputError(
-                f"{found[0]!r} and {found[1]!r} could both be the output. Choose one with --field."
-            )
-        if found:
-            return found[0]
-    return None
+_SHAPES = (
+    Shape("resps", {"resps"}, harnesses.lm_eval_sample),
+    Shape("messages", {"epoch", "target", "messages"}, harnesses.inspect_sample, "conversation"),
+    Shape("result.completions", {"instance", "request"}, harnesses.helm_request),
+    Shape("output", {"type", "traceId", "startTime"}, harnesses.langfuse_observation),
+    Shape("output", {"type", "trace_id", "start_time"}, harnesses.langfuse_observation),
+    Shape("trajectory", {"action", "observation", "thought"}, harnesses.swe_agent_step, "turn"),
+    Shape("trajectory", {"action", "observation", "response"}, harnesses.swe_agent_step, "turn"),
+)
+# Output fields whose name means that only beside another: EvalPlus, HELM's display_predictions.
+_NAMED_BESIDE = {"solution": "task_id", "predicted_text": "instance_id"}
 
 
-def _names(names: Iterable[str], usual: tuple[str, ...]) -> list[str]:
-    return [name for name in names if name.strip().casefold() in usual]
+@dataclass(frozen=True)
+class Outputs:
+    """The turns in one record, and the field that held them."""
+
+    field: str
+    turns: list[Turn]
+    kind: Kind = "replies"
 
 
-def find_outputs(record: object, field: str | None) -> tuple[str, list[str]]:
-    """Where the outputs were found, and their texts: none for a failed request or a user's turn."""
-    if field is not None:
-        return field, _texts(_follow(record, field), field)
-    if isinstance(record, str):
-        return "strings", [record]
-    if not isinstance(record, dict):
-        raise ShapeError("not a JSON object")
+def find_outputs(record: object, field: str | None) -> Outputs:
+    """The turns at `field`, or where the record's shape keeps them."""
     try:
-        return _recognize(record)
-    except (AttributeError, KeyError, TypeError) as error:
+        if field is not None:
+            return _at_field(record, field)
+        if isinstance(record, str):
+            return Outputs("strings", [Turn(texts=[record])])
+        if not isinstance(record, dict):
+            raise UnknownShapeError("not a JSON object")
+        return _known_shape(record) or _by_name(record)
+    except (AttributeError, LookupError, TypeError, RecursionError) as error:
         raise ShapeError(
             "an unknown layout of a chat log or samples file; name the output with --field"
         ) from error
 
 
-def _recognize(record: dict[str, Any]) -> tuple[str, list[str]]:
-    if "resps" in record:
-        return "resps", _lm_eval_responses(record)
-    if (reply := _api_reply(record)) is not None:
-        return reply
-    if "role" in record:
-        return "messages", _assistant_turns([record])
-    if not _names(record, OUTPUT_NAMES[0]) and (turns := _conversation(record)):
-        return "messages", turns
-    if (name := output_name(record)) is not None:
-        return name, _texts(record[name], name)
-    if isinstance(record.get("message"), dict):  # someone else's turn, and no reply beside it
-        return "message", []
-    if "messages" in record:
-        return "messages", _assistant_turns(record["messages"])
-    fields = ", ".join(repr(key[:30]) for key in list(record)[:12]) or "none"
-    raise ShapeError(f"no field is known to hold an output (fields: {fields}); use --field")
-
-
-def _conversation(record: dict[str, Any]) -> list[str]:
-    """The assistant's turns in `messages`. A field such as `answer` beside them is a reference."""
-    messages = record.get("messages")
-    if not isinstance(messages, list) or not (turns := _assistant_turns(messages)):
+def history_of(record: Json) -> list[Turn]:
+    """The earlier turns that a request sent along. They are no outputs of this record."""
+    messages = decoded(first_of(record, _HISTORY))
+    if isinstance(messages, dict):
+        messages = messages.get("messages")
+    if not isinstance(messages, list):
         return []
-    # Unless the conversation ends on a question, to which that field may be the reply.
-    if messages[-1]["role"] == "user" and (rivals := _names(record, OUTPUT_NAMES[1])):
-        raise ShapeError(f"'messages' and {rivals[0]!r} could both be the output; use --field")
-    return turns
+    try:
+        return [read_turn(message, "user") for message in messages]
+    except (AttributeError, LookupError, TypeError, RecursionError):
+        return []  # `input` may be any list
 
 
-def _lm_eval_responses(record: dict[str, Any]) -> list[str]:
-    # A perplexity task logs its number as a string, so only the request tells it from an answer.
-    requests = record.get("arguments")
-    scored = isinstance(requests, dict) and not any(
-        isinstance(request.get("arg_1"), dict) for request in requests.values()
-    )
-    if scored:
-        raise ShapeError("this task scores given text and generates none; scan a generative task")
-    # Not `filtered_resps`: a filter keeps the final answer and drops the loop.
-    return _texts(record["resps"], "resps")
-
-
-def _api_reply(record: dict[str, Any]) -> tuple[str, list[str]] | None:
-    """Completions, chat completions and responses, bare or wrapped as in a batch's output file."""
-    # Multiple-choice data has `choices` too, but of plain strings.
-    choices = record.get("choices")
-    if isinstance(choices, list) and all(isinstance(choice, dict) for choice in choices):
-        if any("delta" in choice for choice in choices):
-            raise ShapeError("a piece of a streamed reply; join the pieces into whole replies")
-        return "choices", [
-            _message(c["message"]) if "message" in c else _content(c["text"]) for c in choices
-        ]
-    if record.get("object") == "response":
-        return "output", [_join(map(_message, record["output"]))] if record["output"] else []
-    if isinstance(message := record.get("message"), dict):
+def _known_shape(record: Json) -> Outputs | None:
+    for shape in _SHAPES:
+        if record.keys() >= shape.keys:
+            return Outputs(shape.field, shape.read(record), shape.kind)
+    has_output = bool(named(record, OUTPUT_NAMES[0]))
+    if isinstance(message := record.get("message"), dict) and "done" not in record:
         # Without a role, a message beside a field such as `response` is the prompt.
-        role = message.get("role") or ("user" if _names(record, OUTPUT_NAMES[0]) else "assistant")
-        if role == "assistant":
-            return "message", [_message(message)]
-    for wrapper in ("response", "body"):
-        if isinstance(inner := record.get(wrapper), dict) and (reply := _api_reply(inner)):
-            return reply
-    if record.get("error") and not any(isinstance(record.get(n), str) for n in OUTPUT_NAMES[0]):
-        return "error", []
+        turn = read_turn(message, role_of(record) or ("user" if has_output else "assistant"))
+        if turn.by_model or not (has_output or named(record, OUTPUT_NAMES[1])):
+            return Outputs("message", [turn.describe(record)], "turn")
+    if found := read_body(record):
+        return Outputs(*found)
+    if has_output:
+        return None
+    if isinstance(record.get("role"), str) or (role_of(record) and _has_text(record)):
+        if isinstance(message, str):
+            record = {"content": message, **record}
+        return Outputs("messages", [read_turn(record)], "turn")
+    return _conversation(record)
+
+
+def _has_text(record: Json) -> bool:
+    return not record.keys().isdisjoint(("content", "value", "text", "parts", "message"))
+
+
+def _conversation(record: Json) -> Outputs | None:
+    """A field such as `answer` beside the model's turns is a reference."""
+    for key in CONVERSATIONS:
+        if isinstance(messages := decoded(record.get(key)), list):
+            turns, rivals = [read_turn(m) for m in messages], named(record, OUTPUT_NAMES[1])
+            if not any(turn.by_model for turn in turns):
+                return None if rivals else Outputs(key, [Turn(error=error_of(record))])
+            # Unless the conversation ends on a question, to which that field may be the reply.
+            if turns[-1].role == "user" and rivals:
+                raise ShapeError(f"{key!r} and {rivals[0]!r} could both be the output; use --field")
+            if not turns[-1].by_model and (cause := error_of(record)):
+                return Outputs(key, [Turn(error=cause)])
+            if turns[-1].by_model and len(turns) < 4:  # the record's counts are its one reply's
+                turns[-1].describe(record)
+            return Outputs(key, turns, "conversation")
     return None
 
 
-def _assistant_turns(messages: list[dict[str, Any]]) -> list[str]:
-    return [_message(message) for message in messages if message["role"] == "assistant"]
+def _by_name(record: Json) -> Outputs:
+    name = output_name(record) or next(
+        (key for key, beside in _NAMED_BESIDE.items() if key in record and beside in record), None
+    )
+    if name is None:
+        if cause := error_of(record):
+            return Outputs("error", [Turn(error=cause)])
+        raise UnknownShapeError(
+            f"no field is known to hold an output (fields: {field_list(record) or 'none'}); "
+            "use --field"
+        )
+    # Coding questions have an `output` of their own. A long `answer` beside it is no mere label.
+    answer, value = record.get("answer"), record[name]
+    both_text = name == "output" and isinstance(answer, str) and isinstance(value, str)
+    if both_text and len(answer or "") >= max(_LONG_ANSWER, len(value) + 1):
+        raise ambiguous(name, "answer")
+    turns = _turns_in(value, name, record)
+    if len(turns) == 1 and not turns[0].thoughts:
+        add_reasoning(turns[0], record)
+    return Outputs(name, turns)
 
 
-def _message(message: dict[str, Any]) -> str:
-    """All that the model wrote in one turn: reasoning and tool arguments loop too."""
-    calls = [call.get("function", call) for call in message.get("tool_calls") or []]
-    reasoning = message.get("reasoning_content") or message.get("reasoning")
-    parts = [
-        reasoning or message.get("thinking") or message.get("summary"),
-        message.get("content"),
-        message.get("refusal"),
-        *(call.get("arguments") for call in [message, message.get("function_call") or {}, *calls]),
-    ]
-    return _join(_content(part) for part in parts)
+def _at_field(record: object, field: str) -> Outputs:
+    try:
+        found = follow(record, field)
+    except UnknownShapeError:
+        failure = read_body(record) if isinstance(record, dict) else None
+        cause = error_of(record) if isinstance(record, dict) else None
+        if not (cause := cause or (failure and failure[1][0].error)):
+            raise
+        return Outputs(field, [Turn(error=cause)])
+    turns = []
+    for holder, value in found:
+        is_said = steps_of(field)[-1].casefold() in ("content", "text", "value", "message")
+        if is_said and (role_of(holder) or "assistant") not in MODEL_ROLES:
+            continue
+        turns += _turns_in(value, field, holder)
+    if isinstance(record, dict) and (cause := error_of(record)):
+        for turn in turns:
+            turn.error = turn.error or (None if any(turn.texts) or turn.calls else cause)
+    return Outputs(field, turns)
 
 
-def _content(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    if isinstance(value, list):
-        return _join(_content(part.get("text") or part.get("thinking")) for part in value)
-    if isinstance(value, dict):
-        return _join(item for item in value.values() if isinstance(item, str))
-    raise TypeError(value)
-
-
-def _join(parts: Iterable[str]) -> str:
-    return "\n".join(filter(None, parts))
-
-
-def _follow(record: object, field: str) -> object:
-    if isinstance(record, dict) and field in record:
-        return record[field]
-    value = record
-    for step in field.split("."):
-        if isinstance(value, dict) and step in value:
-            value = value[step]
-        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
-            value = value[int(step)]
-        else:
-            keys = (
-                ", ".join(repr(k[:30]) for k in list(value)[:12]) if isinstance(value, dict) else ""
-            )
-            raise ShapeError(f"no field {field!r}" + (f" (there are {keys})" if keys else ""))
-    return value
-
-
-def _texts(value: object, name: str, depth: int = 2) -> list[str]:
-    if value is None or isinstance(value, str):
-        return [] if value is None else [value]
+def _turns_in(value: Any, name: str, holder: Json, depth: int = 2) -> list[Turn]:
+    """A field holds a text, a message, a server's answer, or lists of these."""
+    if isinstance(value, str) and value.startswith("{") and _is_saved_body(value):
+        value = decoded(value)
+    if value is None or value == []:
+        return [Turn(error=error_of(holder)).describe(holder)]
+    if isinstance(value, str):
+        # Beside a text, `error` is as often a grader's as the request's.
+        cause = None if value.strip() else error_of(holder)
+        return [Turn(texts=[value], error=cause).describe(holder)]
     if isinstance(value, list) and depth:
-        return [text for item in value for text in _texts(item, name, depth - 1)]
-    raise ShapeError(f"{name!r} does not hold text; name a field that does with --field")
+        turns = [turn for item in value for turn in _turns_in(item, name, holder, depth - 1)]
+        if len(turns) > 1:  # the holder's count is that of all
+            for turn in turns:
+                turn.tokens = None
+        return turns
+    if isinstance(value, dict):
+        if found := read_body(value):
+            return found[1]
+        if role_of(value) or value.get("type") == "reasoning":
+            return [turn.describe(holder)] if (turn := read_turn(value)).by_model else []
+        if inner := output_name(value):
+            turn = read_turn({**value, "content": value[inner]}, "assistant")
+            return [turn.describe(holder)]
+    raise not_text(name)
+
+
+def _is_saved_body(text: str) -> bool:
+    marks = ('"finish_reason"', '"finishReason"', '"stop_reason"')
+    body = decoded(text) if any(mark in text for mark in marks) else None
+    return isinstance(body, dict) and read_body(body) is not None

@@ -1,0 +1,1 @@
+"""Scanning logs for stuck replies: counting, grouping, comparing and reporting. No torch."""

@@ -1,0 +1,106 @@
+"""Running the detectors over records, on every core, with the results in the records' order."""
+
+import multiprocessing
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from ihtox_eval.text.logs.records import Record
+from ihtox_eval.text.loops import LoopAnalysis, find_loop
+from ihtox_eval.text.replies import Reply
+from ihtox_eval.text.watching import Stuck, watch, watch_conversation
+
+# Starting the workers takes about as long as judging this much, so a small log starts none.
+ALONE_CHARACTERS = 1_000_000
+BATCH_CHARACTERS = 200_000
+_RECORD_COST = 100  # in characters, so that a batch of empty outputs is bounded too
+
+
+class Verdict(NamedTuple):
+    """What both detectors say of one output."""
+
+    loop: LoopAnalysis
+    stuck: Stuck | None
+
+
+class Cycle(NamedTuple):
+    """A conversation's cycle of calls, and the watcher's verdict on each turn after its first."""
+
+    stuck: Stuck
+    turns: list[Stuck | None]
+
+
+class Judged(NamedTuple):
+    """A verdict for each of a record's replies, and its conversation's cycle if it has one."""
+
+    verdicts: list[Verdict | None]
+    cycle: Cycle | None
+
+
+Placed = tuple[str, Record]
+"""A record, after the name of its file."""
+
+
+def judge_all(records: Iterator[Placed], jobs: int | None) -> Iterator[tuple[Placed, Judged]]:
+    """Judge the first records here, and the rest in `jobs` processes: by default, one a core."""
+    done = 0
+    for placed in records:
+        yield placed, _judge(placed[1].replies, placed[1].conversation)
+        done += _size(placed[1])
+        # A worker of the caller's own pool may not have children.
+        if done > ALONE_CHARACTERS and jobs != 1 and not multiprocessing.current_process().daemon:
+            # Unlike the standard pools, loky's neither forks nor runs the caller's script again.
+            import loky
+
+            if (jobs := jobs or loky.cpu_count()) > 1:
+                yield from _in_workers(records, jobs)
+
+
+def _in_workers(records: Iterator[Placed], jobs: int) -> Iterator[tuple[Placed, Judged]]:
+    import loky
+
+    waiting: deque[tuple[list[Placed], Future[list[Judged]]]] = deque()
+    pool = loky.ProcessPoolExecutor(jobs, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+    try:
+        for batch in _batches(records):
+            work = [(record.replies, record.conversation) for _, record in batch]
+            waiting.append((batch, pool.submit(_judge_batch, work)))
+            if len(waiting) > 3 * jobs:
+                batch, future = waiting.popleft()
+                yield from zip(batch, future.result(), strict=True)
+        for batch, future in waiting:
+            yield from zip(batch, future.result(), strict=True)
+    finally:
+        for _, future in waiting:
+            future.cancel()
+        pool.shutdown()
+
+
+def _batches(records: Iterator[Placed]) -> Iterator[list[Placed]]:
+    batch, size = [], 0
+    for placed in records:
+        batch.append(placed)
+        if (size := size + _size(placed[1])) >= BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _size(record: Record) -> int:
+    replies = [reply for reply in (*record.replies, *record.conversation) if reply]
+    results = sum(len(call.result or "") for reply in replies for call in reply.tool_calls)
+    return _RECORD_COST + results + sum(len(reply.whole_text) for reply in replies)
+
+
+def _judge_batch(work: list[tuple[Sequence[Reply | None], Sequence[Reply]]]) -> list[Judged]:
+    return [_judge(*item) for item in work]
+
+
+def _judge(replies: Sequence[Reply | None], conversation: Sequence[Reply]) -> Judged:
+    verdicts = [reply and Verdict(find_loop(reply.whole_text), watch(reply)) for reply in replies]
+    if not conversation or (stuck := watch_conversation(conversation)) is None:
+        return Judged(verdicts, None)
+    after_first = conversation[min(stuck.first_copy_end, len(conversation) - 1) :]
+    return Judged(verdicts, Cycle(stuck, [watch(turn) for turn in after_first]))
