@@ -1,7 +1,6 @@
 """Generation and scoring against lm-eval's `hf` model."""
 
 from typing import Any
-from unittest import mock
 
 import torch
 
@@ -47,13 +46,11 @@ def limit(bench: Bench) -> Race:
     """Reading each finished text once, unpadded, with the same matrix kernel as ours."""
     requests, lm = _repetition(bench), bench.lm
     finished: list[tuple[list[int], list[int]]] = []  # each prompt, and its new tokens
-    work = bench.ours(requests, 16)
+    bench.ours(requests[:1], 16)()  # sets the variant and the batch size
 
     def ours() -> None:
         # Decoded text need not encode to the same tokens again, so note the tokens themselves.
-        with mock.patch.object(lm, "_finish", wraps=lm._finish) as finish:
-            work()
-        finished[:] = [call.args[-2:] for call in finish.call_args_list]
+        finished[:] = [(a.prompt, a.new) for _, a in sorted(lm.engine.answer(requests, True))]
 
     @torch.inference_mode()
     def read() -> list[list[int]]:

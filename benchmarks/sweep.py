@@ -15,7 +15,7 @@ from pathlib import Path
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from ihtox_eval.errors import cause_of
-from ihtox_eval.files import write_atomic
+from ihtox_eval.io.files import write_atomic
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import families
@@ -34,10 +34,10 @@ def outcome(model_type: str) -> tuple[str, str]:
         if str(error) in ("texts", "logits in generate") and not families.agrees_with_itself(model):
             return "Baseline and scores right; no oracle for generation", cause_of(error)
         return "FAILED", f"{type(error).__name__}: {cause_of(error)}"
-    if lm.why_no_heads:
-        return "Baseline right; descaling refused", lm.why_no_heads
-    if lm.why_not_packed:
-        return "Right, by the model's own forward pass", lm.why_not_packed
+    if lm.engine.why_no_heads:
+        return "Baseline right; descaling refused", lm.engine.why_no_heads
+    if lm.engine.why_not_packed:
+        return "Right, by the model's own forward pass", lm.engine.why_not_packed
     return "Right, on the fast path", ""
 
 

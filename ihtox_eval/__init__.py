@@ -6,13 +6,13 @@ from ihtox_eval._registration import register as register
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ihtox_eval.descaling.applying import descaled as descaled
     from ihtox_eval.errors import InputError as InputError
     from ihtox_eval.heads.finding import find_heads as find_heads
     from ihtox_eval.remedies.variant import Variant as Variant
     from ihtox_eval.results.gate import gate as gate
     from ihtox_eval.results.report import write_report as write_report
     from ihtox_eval.scanning.scan import scan as scan
+    from ihtox_eval.shipping import descaled as descaled
     from ihtox_eval.suite.run import run_suite as run_suite
     from ihtox_eval.suite.variants import read_variants as read_variants
     from ihtox_eval.text.loops import analyze as analyze
@@ -26,7 +26,7 @@ _HOMES = {
     "Reply": "text.replies",
     "Variant": "remedies.variant",
     "analyze": "text.loops",
-    "descaled": "descaling.applying",
+    "descaled": "shipping",
     "find_heads": "heads.finding",
     "gate": "results.gate",
     "read_variants": "suite.variants",

@@ -15,12 +15,23 @@ if TYPE_CHECKING:
 
 MOVED = {
     "data": "io.data",
-    "heads.anatomy": "forward.anatomy",
-    "model_wrappers.gating": "model_wrappers.tally",
+    "descaling": "",
+    "descaling.applying": "shipping",
+    "descaling.clocks": "remedies.clocks",
+    "descaling.decoding": "forward.decoding",
+    "descaling.following": "forward.following",
+    "descaling.guessing": "forward.guessing",
+    "descaling.hooks": "forward.hooks",
     "descaling.penalties": "remedies.penalties",
+    "descaling.scoring": "forward.scoring",
     "descaling.settings": "remedies.settings",
     "descaling.variant": "remedies.variant",
     "files": "io.files",
+    "heads.anatomy": "forward.anatomy",
+    "heads.names": "head_names",
+    "model_wrappers.gating": "engines.tally",
+    "model_wrappers.generation": "engines.generation",
+    "model_wrappers.jobs": "engines.jobs",
     "results.aggregations": "results.stats.aggregations",
     "results.answers": "results.render.answers",
     "results.bootstrap": "results.stats.jackknife",
@@ -46,9 +57,9 @@ MOVED = {
     "results.verdicts": "results.render.verdicts",
     "tasks.repetition.backend": "tasks.backend",
     "text.corpus.infinigram": "io.infinigram",
+    "text.logs.scan": "scanning.scan",
     "text.reading": "io.reading",
     "text.tables": "io.tables",
-    "text.logs.scan": "scanning.scan",
 }
 """Old name: new name, both below `ihtox_eval`. A package that is gone has "" as its new name."""
 

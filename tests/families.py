@@ -170,7 +170,10 @@ def check_descaling(lm, untouched):
     # A few greedy tokens can survive wrong factors, so also compare what `generate` sees.
     ids = torch.tensor(prompts[:1])
     options = {"return_dict_in_generate": True, "output_logits": True}
-    output = lm._model_generate(ids, ids.shape[1] + STEPS, [], attention_mask=ids > 0, **options)
+    with lm.engine.generating():
+        output = lm._model_generate(
+            ids, ids.shape[1] + STEPS, [], attention_mask=ids > 0, **options
+        )
     expected = oracle.logits(prompts[0], output.sequences[0, ids.shape[1] : -1].tolist())
     assert torch.allclose(torch.cat(output.logits), expected, atol=1e-3), "logits in generate"
 
@@ -181,6 +184,6 @@ def check(model, expected=None):
     lm = as_lm(ours, model, schedule="none")
     scores, texts = run(lm)
     assert _is_close(scores, expected[0]) and texts == expected[1], "baseline"
-    if not lm.why_no_heads:
+    if not lm.engine.why_no_heads:
         check_descaling(lm, scores)
     return lm

@@ -5,16 +5,15 @@ from typing import Any
 from ihtox_eval.engines.base import Engine
 from ihtox_eval.plugins import one_class_each
 
-ENGINES: dict[str, type[Engine]] = one_class_each(
-    Engine,
-    # The first that drives a model is taken.
-    "packed",
-    "generate",
-    "server",
-    "other",
-)
+ENGINES = ("server", "generate", "other")
+"""Those for other people's lm-eval models. The first that drives a model is taken."""
 
 
 def engine_for(lm: Any) -> Engine:
-    """The engine for a loaded lm-eval model."""
-    return next(engine(lm) for engine in ENGINES.values() if engine.drives(lm))
+    """The engine for a loaded lm-eval model. Our own models bring theirs."""
+    if isinstance(own := getattr(lm, "engine", None), Engine):
+        return own
+    # One at a time, so that a run on a server does not wait for torch.
+    engines = (engine for name in ENGINES for engine in one_class_each(Engine, name).values())
+    found: Engine = next(engine(lm) for engine in engines if engine.drives(lm))
+    return found

@@ -1,8 +1,7 @@
 """What an engine declares, and what all engines do alike."""
 
-import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -32,19 +31,6 @@ def reply_of(response: str | None) -> Reply:
     if response is None:
         return Reply(ending=Ending.ERROR, error="the backend returned nothing")
     return response.reply if isinstance(response, Answer) else Reply(response)
-
-
-@contextlib.contextmanager
-def replaced(owner: Any, name: str, value: object) -> Iterator[None]:
-    """Give one object another attribute, or method, for a while."""
-    before = vars(owner).get(name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        delattr(owner, name)
-        if before is not None:
-            setattr(owner, name, before)
 
 
 class Engine(ABC):

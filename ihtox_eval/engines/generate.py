@@ -1,38 +1,37 @@
 """transformers' own `generate`, behind lm-eval's `hf` model."""
 
 import contextlib
-import itertools
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
+import torch
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import CacheHook
+from lm_eval.models.huggingface import HFLM
+from lm_eval.models.utils import Collator, normalize_gen_kwargs
+from tqdm import tqdm
 
-from ihtox_eval.engines.base import NO_HOOKS, Answer, Engine, replaced
+from ihtox_eval.engines.base import NO_HOOKS, Answer, Engine
+from ihtox_eval.engines.generation import PLAIN_GREEDY, effective_settings
+from ihtox_eval.engines.jobs import Decoded, decoded, make_job, stops
+from ihtox_eval.forward.decoding import Job
+from ihtox_eval.forward.loaded import Loaded
+from ihtox_eval.patching import replaced
 from ihtox_eval.remedies.base import Ability
+from ihtox_eval.remedies.penalties import Penalties
 from ihtox_eval.text.replies import Ending, Reply
 
-_KEPT = [f"{name}_token_id" for name in ("bos", "eos", "pad", "decoder_start", "forced_bos")]
+Work = Mapping[int, tuple[Instance, Job]]
+"""Requests and their jobs, by index."""
 
-
-@contextlib.contextmanager
-def without_checkpoint_settings(model: Any) -> Iterator[None]:
-    """Hide the checkpoint's penalties, budget and sampling settings; keep its special tokens."""
-    model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
-    model = model.get_base_model() if hasattr(model, "get_base_model") else model
-    original = model.generation_config
-    plain = type(original)(**{name: getattr(original, name, None) for name in _KEPT})
-    with replaced(model, "generation_config", plain):
-        yield
+_UNPROBED = ("cpu",)  # lm-eval probes until memory runs out, which a CPU process does not survive
 
 
 class GenerateEngine(Engine):
     def __init__(self, lm: Any) -> None:
         super().__init__(lm)
-        self._generate_until = lm.generate_until
+        self.loaded = Loaded(lm.model)
+        self._penalties: Penalties | None = None
 
     @classmethod
     def drives(cls, lm: Any) -> bool:
@@ -43,49 +42,88 @@ class GenerateEngine(Engine):
     def lacks(self) -> Mapping[Ability, str]:
         return NO_HOOKS
 
-    def generate(self, requests: Sequence[Instance]) -> list[Reply]:
-        lm, cache, stock = self.lm, self.lm.cache_hook, self.lm._model_generate
-        rows: deque[Reply] = deque()
-        replies: dict[tuple[str, str], Reply] = {}
+    def generate(self, requests: Sequence[Instance], quiet: bool = False) -> list[Reply]:
+        replies = {}
+        for index, answer in self.answer(requests, quiet):
+            replies[index] = reply = self.finished(answer.reply)
+            self.lm.cache_hook.add_partial("generate_until", requests[index].args, Answer.of(reply))
+        return [replies[index] for index in range(len(requests))]
 
-        def model_generate(context: Any, stop: list[str], **options: Any) -> Any:
-            output = stock(context=context, stop=stop, **options)
-            start = context.shape[1] if lm.backend == "causal" else 1
-            for mask, new in zip(options["attention_mask"], output[:, start:], strict=False):
-                rows.append(
-                    replace(self._ending(new.tolist(), stop), prompt_tokens=int(mask.sum()))
+    def answer(self, requests: Sequence[Instance], quiet: bool) -> Iterator[tuple[int, Decoded]]:
+        """Each request's index and answer, as they finish."""
+        lm, waiting = self.lm, dict(enumerate(requests))
+        for index, request in waiting.items():
+            if hasattr(request, "fitted_to"):  # the repetition tasks' requests
+                waiting[index] = request.fitted_to(lm.tokenizer, lm.max_length)
+        while waiting:
+            work = {i: (r, make_job(lm, r, self._penalties)) for i, r in waiting.items()}
+            waiting = {}
+            found = self._decode(work, self.rows_at_once())
+            for index, tokens in self.progress(found, len(work), "generate_until", quiet):
+                request, job = work[index]
+                answer = decoded(lm, job, tokens, request.args[1])
+                # Only greedy decoding is sure to give the same text again, with more room.
+                is_cut = answer.reply.ending is Ending.LENGTH and hasattr(request, "extended_for")
+                extends = is_cut and effective_settings(request) == PLAIN_GREEDY
+                if extends and (longer := request.extended_for(answer.reply.text)):
+                    waiting[index] = longer
+                else:
+                    yield index, answer
+
+    def _decode(self, work: Work, batch_size: int) -> Iterator[tuple[int, list[int]]]:
+        """Each index with its new tokens, in the batches that `hf` would form."""
+        lm = self.lm
+        batches = Collator(
+            list(work),
+            sort_fn=lambda index: (-len(work[index][1].prompt), work[index][0].args[0]),
+            group_fn=lambda index: work[index][0].args[1],
+            group_by="gen_kwargs",
+        )
+        for batch in batches.get_batched(n=batch_size):
+            settings, jobs = work[batch[0]][0].args[1], [work[index][1] for index in batch]
+            options = normalize_gen_kwargs(settings, lm.max_gen_toks)
+            del options["until"], options["max_gen_toks"]
+            width = max(len(job.prompt) for job in jobs)
+            ids = [[lm.tokenizer.pad_token_id] * (width - len(j.prompt)) + j.prompt for j in jobs]
+            mask = [[0] * (width - len(job.prompt)) + [1] * len(job.prompt) for job in jobs]
+            with self.generating():
+                rows = lm._model_generate(
+                    torch.tensor(ids, device=lm.device),
+                    attention_mask=torch.tensor(mask, device=lm.device),
+                    stop=stops(lm, settings),
+                    **{"max_length": width + jobs[0].budget} | options,
                 )
-            return output
+            # A decoder behind an encoder starts with one token of its own, not with the prompt.
+            rows = rows[:, width if lm.backend == "causal" else 1 :].tolist()
+            for index, job, row in zip(batch, jobs, rows, strict=True):
+                ends = (n for n in range(1, len(row)) if job.is_finished(row[:n]))
+                yield index, row[: next(ends, len(row))]
 
-        # lm-eval reorders the requests, and then reports each row's text to its cache.
-        def note(kind: str, arguments: tuple[str, Any], text: str) -> None:
-            reply = replies[arguments[0], text] = self.finished(replace(rows.popleft(), text=text))
-            cache.add_partial(kind, arguments, Answer.of(reply))
+    @contextlib.contextmanager
+    def generating(self) -> Iterator[None]:
+        """Around each call of the model's `generate`."""
+        with self.loaded.without_checkpoint_settings():
+            yield
 
-        with (
-            without_checkpoint_settings(lm.model),
-            replaced(lm, "_model_generate", model_generate),
-            replaced(lm, "cache_hook", SimpleNamespace(add_partial=note)),
-        ):
-            texts = self._generate_until(list(requests))
-        return [replies[r.args[0], text] for r, text in zip(requests, texts, strict=True)]
+    def rows_at_once(self, longest: Any = None) -> int:
+        """Call this without hooks in place: the probe for `auto` runs the model."""
+        lm = self.lm
+        if lm.batch_size != "auto":
+            return int(lm.batch_size)
+        if lm.device.type in _UNPROBED:
+            return int(min(16, lm.max_batch_size))
+        with self.alone():
+            return int(HFLM._detect_batch_size(lm, longest and [longest]))
 
-    def _ending(self, new: list[int], stops: list[str]) -> Reply:
-        """Why one row of a batch ended. A row that ends before the others is padded."""
-        end = self.lm.model.generation_config.eos_token_id
-        ends = {*(end if isinstance(end, list) else [end]), self.lm.eot_token_id}
-        written = list(itertools.takewhile(lambda token: token not in ends, new))
-        text = self.lm.tok_decode(written, skip_special_tokens=False)
-        if any(stop and stop in text for stop in stops):
-            return Reply(ending=Ending.STOP)
-        if len(written) < len(new):
-            return Reply(ending=Ending.STOP, tokens=len(written) + 1)
-        return Reply(ending=Ending.LENGTH, tokens=len(new))
+    def alone(self) -> contextlib.AbstractContextManager[None]:
+        """Around `hf` code that would wait for other processes, which may have nothing to run."""
+        return replaced(self.lm, "_world_size", 1)
+
+    def progress(self, items: Any, total: int, kind: str, quiet: bool) -> Iterator[Any]:
+        yield from tqdm(items, f"Running {kind} requests", total, disable=quiet or self.lm.rank > 0)
 
     def judge(self) -> Any:
         """The loaded weights, on their device and as they are quantized, behind the stock class."""
-        from lm_eval.models.huggingface import HFLM
-
         judge = object.__new__(HFLM)
         vars(judge).update(vars(self.lm), cache_hook=CacheHook(None))
         # The logits of a whole batch of texts would take gigabytes.

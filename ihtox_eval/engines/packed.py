@@ -1,28 +1,149 @@
-"""Our packed decoder, behind the model `ihtox-descaled`."""
+"""The engine of `ihtox-descaled`: packed passes where a model allows them, and all remedies."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
 from lm_eval.api.instance import Instance
 
-from ihtox_eval.engines.base import reply_of
-from ihtox_eval.engines.generate import GenerateEngine
+from ihtox_eval.engines.generate import GenerateEngine, Work
+from ihtox_eval.engines.generation import PLAIN_GREEDY, effective_settings
+from ihtox_eval.engines.jobs import Decoded, cut_left
+from ihtox_eval.engines.tally import LoopTally
+from ihtox_eval.errors import InputError
+from ihtox_eval.forward import decoding, own_scoring, scoring
+from ihtox_eval.forward.anatomy import Anatomy
+from ihtox_eval.forward.checking import why_not_packed
+from ihtox_eval.forward.following import following_generate
+from ihtox_eval.forward.hooks import Descaled, descale, uncompiled
+from ihtox_eval.head_names import Head
+from ihtox_eval.heads.selection import select_heads
 from ihtox_eval.remedies.base import Ability
+from ihtox_eval.remedies.penalties import Penalties
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.text.replies import Reply
+
+logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
 
 
 class PackedEngine(GenerateEngine):
-    @classmethod
-    def drives(cls, lm: Any) -> bool:
-        return any(base.__name__ == "DescaledLM" for base in type(lm).__mro__)
+    loaded: Any  # an Anatomy, unless there is a reason `why_no_heads`
+    why_no_heads: str | None = None
+    why_not_packed: str | None  # why the model runs by its own forward pass
+
+    def __init__(self, lm: Any) -> None:
+        super().__init__(lm)
+        with uncompiled():
+            try:
+                self.loaded = Anatomy(lm.model)
+                self.why_not_packed = why_not_packed(self.loaded)
+            except InputError as error:
+                self.why_no_heads, self.why_not_packed = str(error), "its heads cannot be located"
+        if self.why_not_packed:
+            logger.info("Using the model's own, slower forward pass: %s.", self.why_not_packed)
 
     @property
     def lacks(self) -> Mapping[Ability, str]:
-        return {}
+        return {Ability.HEAD_HOOKS: self.why_no_heads} if self.why_no_heads else {}
 
     def switch(self, variant: Variant) -> None:
-        self.lm.set_variant(variant)
+        self.heads = self._select(variant) if variant.descaling.is_on else []
+        self.variant = variant
+        self.tally = LoopTally(variant)
+        self._paths: list[dict[str, Any]] = []
+        self._penalties = Penalties(variant, self.lm.tokenizer) if variant.penalizes else None
+        self.lm.set_cache_hook(self.lm.cache_hook)  # each variant has its own table
 
-    def generate(self, requests: Sequence[Instance]) -> list[Reply]:
-        return list(map(reply_of, self._generate_until(list(requests))))
+    def _select(self, variant: Variant) -> list[Head]:
+        """Rank 0 chooses for all: other machines have another cache and may round differently."""
+        if self.why_no_heads:
+            raise InputError(self.why_no_heads)
+        wanted = variant.descaling.heads, variant.descaling.top_percent
+        outcome: list[Any] = [None]
+        if self.lm.rank == 0:
+            try:
+                with uncompiled():
+                    outcome[0] = select_heads(self.loaded, self.lm.tokenizer, *wanted)
+            except InputError as error:
+                outcome[0] = error
+        if self.lm.world_size > 1:
+            torch.distributed.broadcast_object_list(outcome)
+        if isinstance(outcome[0], InputError):
+            raise outcome[0]
+        return list(outcome[0])
+
+    def describe(self) -> dict[str, Any]:
+        """What ran, for a results file."""
+        lm = self.lm
+        name = lm.pretrained if isinstance(lm.pretrained, str) else lm.config.name_or_path
+        return {
+            "model": "+".join(filter(None, [name, lm.peft, lm.delta])),
+            "fingerprint": self.loaded.fingerprint,
+            "variant": self.variant.model_dump(),
+            "heads": [str(head) for head in self.heads],
+            "device": str(lm.device),
+            "dtype": self.loaded.dtype_name,
+            "forward": "own" if self.why_not_packed else "packed",
+            "why_not_packed": self.why_not_packed,
+            "decoding": list(self._paths),
+        }
+
+    @contextlib.contextmanager
+    def descaled(self) -> Iterator[Descaled]:
+        precision = self.lm.mixed_precision_dtype
+        with (
+            torch.autocast(self.lm.device.type, precision, enabled=precision is not None),
+            descale(self.loaded, self.variant, self.heads) as model,
+        ):
+            yield model
+
+    @contextlib.contextmanager
+    def generating(self) -> Iterator[None]:
+        with (
+            super().generating(),
+            following_generate(self.loaded, self.lm.tokenizer, self.variant, self.heads),
+        ):
+            yield
+
+    def answer(self, requests: Sequence[Instance], quiet: bool) -> Iterator[tuple[int, Decoded]]:
+        for index, answer in super().answer(requests, quiet):
+            self.tally.add(requests[index].task_name, answer.prompt, answer.new)
+            yield index, answer
+
+    def _decode(self, work: Work, batch_size: int) -> Iterator[tuple[int, list[int]]]:
+        if fast := [index for index in work if self._takes_fast_path(*work[index])]:
+            with self.descaled() as model:
+                jobs = [work[index][1] for index in fast]
+                found = decoding.decode(model, jobs, batch_size, self.lm.speculate)
+                yield from ((fast[place], tokens) for place, tokens in found)
+        yield from super()._decode({i: work[i] for i in sorted(work.keys() - fast)}, batch_size)
+
+    def _takes_fast_path(self, request: Instance, job: decoding.Job) -> bool:
+        """Also notes the request's path for the results."""
+        settings = effective_settings(request)
+        fast = settings == PLAIN_GREEDY and not self.why_not_packed
+        fast = fast and len(job.prompt) + job.budget <= self.loaded.stable_length
+        path = "speculative" if self.lm.speculate and not self._penalties else "greedy"
+        record = {"path": path if fast else "generate", "settings": settings}
+        if record not in self._paths:
+            self._paths.append(record)
+        return fast
+
+    def score(
+        self, pairs: Sequence[tuple[list[int], list[int]]], batch_size: int
+    ) -> Iterator[tuple[int, scoring.Score]]:
+        """Each index of a (context, continuation) with its score, in any order."""
+        score = own_scoring.score if self.why_not_packed else scoring.score
+        fitted = [self._fit_window(*pair) for pair in pairs]
+        with self.descaled() as model:
+            yield from score(model, fitted, batch_size, self.lm.softmax_dtype)
+
+    def _fit_window(self, context: list[int], scored: list[int]) -> tuple[list[int], list[int]]:
+        room = self.lm.max_length + 1 - len(scored)
+        if not (context and scored and room > 0):
+            raise InputError(
+                f"Cannot score {len(scored)} tokens after a context of {len(context)}: both need "
+                f"at least one, and the context window is {self.lm.max_length}."
+            )
+        return cut_left(context, room), scored

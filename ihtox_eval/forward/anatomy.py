@@ -18,8 +18,9 @@ from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ihtox_eval.errors import InputError, cause_of
-from ihtox_eval.forward.loaded import Loaded, replaced
+from ihtox_eval.forward.loaded import Loaded
 from ihtox_eval.forward.recording import AttentionWatcher, pre_hooks
+from ihtox_eval.patching import replaced
 
 _TRIAL_TOKENS = 9  # spells up to 511 heads
 _LAYER = re.compile(r"(.*?)\.(\d+)(\.|$)")  # the first number in a module's name

@@ -11,18 +11,9 @@ import torch
 from accelerate.utils import align_module_device
 from torch import Tensor
 
+from ihtox_eval.patching import replaced
 
-@contextlib.contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    """Give one object another attribute or method while this is open."""
-    attributes = vars(owner)
-    before = {name: attributes[name]} if name in attributes else {}
-    attributes[name] = value
-    try:
-        yield
-    finally:
-        del attributes[name]
-        attributes.update(before)
+_KEPT = [f"{kind}_token_id" for kind in ("bos", "eos", "pad", "decoder_start", "forced_bos")]
 
 
 def _plain_tensors(weight: Any) -> Iterator[Tensor]:
@@ -53,6 +44,12 @@ class Loaded:
     @property
     def dtype_name(self) -> str:
         return str(self.model.dtype).removeprefix("torch.")
+
+    def without_checkpoint_settings(self) -> contextlib.AbstractContextManager[None]:
+        """Hide the checkpoint's penalties, budget and sampling; keep its special tokens."""
+        original = self.model.generation_config
+        plain = type(original)(**{name: getattr(original, name, None) for name in _KEPT})
+        return replaced(self.model, "generation_config", plain)
 
     def own_logits(self, ids: Any, last: int = 0) -> Tensor:
         """The model's own forward pass over [texts, tokens], for all positions or the `last`."""

@@ -14,8 +14,8 @@ from torch.nn import functional
 from transformers import AttentionInterface
 
 from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.forward.loaded import replaced
 from ihtox_eval.forward.matmul import quick_matmul
+from ihtox_eval.patching import replaced
 
 _IMPLEMENTATION = "ihtox_packed"
 _MAX_LOGITS = 1 << 23  # logits held at a time

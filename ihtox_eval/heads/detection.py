@@ -12,8 +12,8 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.forward.attribution import without_weight_gradients
 from ihtox_eval.forward.checking import why_not_packed
+from ihtox_eval.head_names import Head, all_heads
 from ihtox_eval.heads.headfile import HeadFile, HeadScores, ModelIdentity, Settings, head_count
-from ihtox_eval.heads.names import Head, all_heads
 from ihtox_eval.heads.patching import Experiment
 from ihtox_eval.heads.prefix_matching import prefix_matching
 from ihtox_eval.heads.trials import make_trials

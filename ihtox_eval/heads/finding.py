@@ -7,12 +7,12 @@ from pydantic import ValidationError
 
 from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.errors import InputError
-from ihtox_eval.files import write_atomic
 from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.heads.headfile import HeadFile, Settings
 from ihtox_eval.heads.heatmap import heat_map
 from ihtox_eval.heads.selection import detect_once
 from ihtox_eval.heads.trials import describe_tokenization
+from ihtox_eval.io.files import write_atomic
 from ihtox_eval.loading import load_model, parse_model_args
 
 

@@ -13,10 +13,10 @@ from pydantic import (
 )
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.files import write_atomic
-from ihtox_eval.heads.names import Head, all_heads
+from ihtox_eval.head_names import Head, all_heads
+from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.reading import read_text
 from ihtox_eval.shares import count_of
-from ihtox_eval.text.reading import read_text
 
 FORMAT_VERSION = 1
 

@@ -20,7 +20,7 @@ from ihtox_eval.forward.matmul import quick_matmul
 from ihtox_eval.forward.packed import forward, logits_of
 from ihtox_eval.forward.recording import pre_hooks, recording
 from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
-from ihtox_eval.heads.names import Head
+from ihtox_eval.head_names import Head
 from ihtox_eval.heads.trials import Trial
 
 

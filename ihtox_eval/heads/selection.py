@@ -14,9 +14,9 @@ from filelock import FileLock
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
+from ihtox_eval.head_names import Head, all_heads, parse_heads
 from ihtox_eval.heads.detection import detect, identify
 from ihtox_eval.heads.headfile import FORMAT_VERSION, HeadFile, Settings, Tokenization
-from ihtox_eval.heads.names import Head, all_heads, parse_heads
 from ihtox_eval.heads.trials import describe_tokenization
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.heads.names import parse_heads
+from ihtox_eval.head_names import parse_heads
 from ihtox_eval.io.files import write_atomic
 from ihtox_eval.io.reading import read_text
 from ihtox_eval.remedies.descaling import Descaling

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ihtox_eval.descaling.hooks import Descaled
 from ihtox_eval.errors import InputError, cause_of
+from ihtox_eval.forward.hooks import Descaled
 from ihtox_eval.forward.matmul import quick_matmul
 from ihtox_eval.forward.packed import Rule, attention, attention_bias, forward, logits_in_chunks
 from ihtox_eval.forward.recording import pre_hooks

@@ -7,13 +7,13 @@ import torch
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
-from ihtox_eval.descaling.clocks import Clock
-from ihtox_eval.descaling.hooks import Descaled
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.forward.attribution import direct_paths, without_weight_gradients
+from ihtox_eval.forward.hooks import Descaled
 from ihtox_eval.forward.packed import forward, logits_in_chunks
 from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
+from ihtox_eval.remedies.clocks import Clock
 from ihtox_eval.tracing.removal import removal_effects
 
 _SPAN = 256  # positions whose activations are held at a time

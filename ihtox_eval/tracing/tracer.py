@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ihtox_eval.descaling.decoding import Job, decode
-from ihtox_eval.descaling.hooks import Descaled, descale
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
+from ihtox_eval.forward.decoding import Job, decode
+from ihtox_eval.forward.hooks import Descaled, descale
+from ihtox_eval.head_names import Head
 from ihtox_eval.heads.detection import identify
-from ihtox_eval.heads.names import Head
 from ihtox_eval.heads.selection import random_control, select_heads
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend
@@ -43,7 +43,7 @@ class Tracer:
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self._lm, self._settings = backend.lm, settings
         self._anatomy = anatomy = Anatomy(self._lm.model)
-        if reason := self._lm.why_not_packed:
+        if reason := self._lm.engine.why_not_packed:
             raise InputError(f"A trace needs the fast path, which this model can't take: {reason}.")
         if settings.causal_steps and anatomy.model.dtype.itemsize < 4:
             raise InputError(

@@ -17,14 +17,14 @@ from typing import Any, NamedTuple
 from records import HEADS, HERE, LADDER, RESULTS, Scores, scores_file, trace_file
 
 from ihtox_eval._registration import MODEL_NAME
-from ihtox_eval.descaling.decoding import Job, decode
-from ihtox_eval.descaling.hooks import descale
-from ihtox_eval.files import write_atomic
 from ihtox_eval.forward.anatomy import Anatomy
+from ihtox_eval.forward.decoding import Job, decode
+from ihtox_eval.forward.hooks import descale
+from ihtox_eval.head_names import parse_heads
 from ihtox_eval.heads.headfile import HeadFile
 from ihtox_eval.heads.headfile import Settings as DetectionSettings
-from ihtox_eval.heads.names import parse_heads
 from ihtox_eval.heads.selection import detect_once, random_control
+from ihtox_eval.io.files import write_atomic
 from ihtox_eval.messages import say
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend

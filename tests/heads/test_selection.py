@@ -13,9 +13,9 @@ from tiny import byte_tokenizer, tiny_model
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
+from ihtox_eval.head_names import Head
 from ihtox_eval.heads import selection
 from ihtox_eval.heads.headfile import HeadFile, Settings
-from ihtox_eval.heads.names import Head
 from ihtox_eval.heads.selection import detect_once, random_control, select_heads
 
 STORED = Path(__file__).parents[1] / "released/files/heads.json"

@@ -1,6 +1,5 @@
 """The model's arguments, its record in the results, and its refusals."""
 
-import functools
 import json
 import math
 
@@ -9,17 +8,16 @@ import torch
 from harness import HEADS, generate, likelihoods, ours, stock
 from lm_eval import simple_evaluate
 from lm_eval.api.model import CachingLM
-from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 from tiny import save_adapter, save_checkpoint, tiny_model
 from transformers import AutoModelForCausalLM, GenerationConfig
 
-from ihtox_eval.descaling.clocks import Clock
-from ihtox_eval.descaling.hooks import descale
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.heads.names import Head
+from ihtox_eval.forward.hooks import descale
+from ihtox_eval.head_names import Head
 from ihtox_eval.model_wrappers.descaled import DescaledLM
+from ihtox_eval.remedies.clocks import Clock
 from ihtox_eval.remedies.variant import Variant
 
 
@@ -76,10 +74,10 @@ def test_a_scale_is_never_ignored_silently(caplog):
     assert "scale has no effect" in caplog.text
 
 
-def test_the_probe_for_a_batch_size_runs_without_hooks(checkpoint):
+def test_the_probe_for_a_batch_size_runs_without_hooks(checkpoint, monkeypatch):
     lm = ours(checkpoint(), batch_size="auto", max_batch_size=2, max_length=99)
     expected = likelihoods(lm), generate(lm)
-    lm._detect_batch_size = functools.partial(HFLM._detect_batch_size, lm)  # as on a GPU
+    monkeypatch.setattr("ihtox_eval.engines.generate._UNPROBED", ())  # as on a GPU
     assert likelihoods(lm) == pytest.approx(expected[0], abs=1e-4)
     assert generate(lm) == expected[1]
 
@@ -108,7 +106,9 @@ def test_the_checkpoints_decoding_settings_do_not_leak(checkpoint, tmp_path):
     assert generate(lm, repetition_penalty=1.5) == generate(
         stock(checkpoint()), repetition_penalty=1.5
     )
-    used = [(r["path"], r["settings"]["repetition_penalty"]) for r in lm._describe()["decoding"]]
+    used = [
+        (r["path"], r["settings"]["repetition_penalty"]) for r in lm.engine.describe()["decoding"]
+    ]
     assert used == [("speculative", 1.0), ("generate", 1.0), ("generate", 1.5)]
     assert lm.model.generation_config.max_new_tokens == 5
 

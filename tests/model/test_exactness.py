@@ -54,7 +54,8 @@ def test_the_clock_restarts_in_each_rolling_window(any_model):
 def generate_with_logits(lm, prompts, **settings):
     ids, mask = lm.tok_batch_encode(prompts)
     settings |= {"return_dict_in_generate": True, "output_logits": True, "min_new_tokens": 20}
-    output = lm._model_generate(ids, ids.shape[1] + 20, [], attention_mask=mask, **settings)
+    with lm.engine.generating():
+        output = lm._model_generate(ids, ids.shape[1] + 20, [], attention_mask=mask, **settings)
     return output, output.sequences[:, ids.shape[1] :].tolist()
 
 
@@ -101,7 +102,7 @@ def test_wrong_guesses_are_rolled_back(any_model, monkeypatch):
 
     lm = ours(**any_model, batch_size=4)
     jobs = [decoding.Job(lm.tok_encode(prompt), 50, lambda _: False) for prompt in PROMPTS]
-    with lm._descaled() as model:
+    with lm.engine.descaled() as model:
         expected = dict(decoding.decode(model, jobs, 1, speculate=False))
     texts = [job.prompt + expected[i] for i, job in enumerate(jobs)]
     guesses = []
@@ -120,7 +121,7 @@ def test_wrong_guesses_are_rolled_back(any_model, monkeypatch):
             return [token + (i == len(guesses) % 17) & 255 for i, token in enumerate(guess)]
 
     monkeypatch.setattr(decoding, "History", Oracle)
-    with lm._descaled() as model:
+    with lm.engine.descaled() as model:
         assert dict(decoding.decode(model, jobs, 4, speculate=True)) == expected
     assert len(jobs) <= len(guesses) < 50 * len(jobs) / 3
 

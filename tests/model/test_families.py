@@ -103,7 +103,7 @@ def test_without_heads_only_descaling_is_refused(build, cause):
 )
 def test_an_adapter_is_descaled(config, is_packed):
     lm = check(get_peft_model(family_model("olmo2"), config).eval())
-    assert (lm.why_not_packed is None, lm.why_no_heads) == (is_packed, None)
+    assert (lm.engine.why_not_packed is None, lm.engine.why_no_heads) == (is_packed, None)
 
 
 def test_a_model_in_four_bits_is_descaled(checkpoint):
@@ -112,7 +112,7 @@ def test_a_model_in_four_bits_is_descaled(checkpoint):
     )
     lm = check(model)
     assert model.model.layers[0].self_attn.o_proj.weight.dtype == torch.uint8
-    assert lm.why_no_heads is None
+    assert lm.engine.why_no_heads is None
     assert likelihoods(lm, PAIRS) != likelihoods(ours(checkpoint(), heads="L0H1+L2H2"), PAIRS)
 
 

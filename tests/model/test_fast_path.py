@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import save_checkpoint, tiny_model
 
-from ihtox_eval.descaling.guessing import History
 from ihtox_eval.forward import matmul, packed
+from ihtox_eval.forward.guessing import History
 
 
 def count_passes(lm):

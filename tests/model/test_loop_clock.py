@@ -9,8 +9,8 @@ from lm_eval.api.instance import Instance
 from reference import ScaledWeights, loop_times
 
 from ihtox_eval.descaling import clocks
-from ihtox_eval.descaling.clocks import Clock
 from ihtox_eval.errors import InputError
+from ihtox_eval.remedies.clocks import Clock
 from ihtox_eval.remedies.variant import Variant
 
 GATE = {"clock": "loop", "schedule": "linear", "trigger": 2}

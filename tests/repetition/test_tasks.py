@@ -174,7 +174,7 @@ def test_our_model_goes_on_when_separators_use_up_the_budget(
     lm = ours(checkpoint(), max_length=window)
     tokens = lm.tok_encode(" ........ x" * 999)
     monkeypatch.setattr(
-        "ihtox_eval.model_wrappers.descaled.decode",
+        "ihtox_eval.forward.decoding.decode",
         lambda _, jobs, *__: [(0, tokens[: jobs[0].budget])],
     )
     results = run(lm, "repetition_16", {"words": ["x"]})["results"]["repetition_16"]

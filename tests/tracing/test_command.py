@@ -8,9 +8,9 @@ from benchmark_data import write_tiny_data
 from harness import generate, ours
 from tiny import EOS, save_checkpoint, tiny_model
 
-from ihtox_eval.descaling.hooks import descale
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
+from ihtox_eval.forward.hooks import descale
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.tracing.replay import replay
 from ihtox_eval.tracing.tracefile import TraceFile

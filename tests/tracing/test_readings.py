@@ -7,10 +7,10 @@ import torch
 from harness import HEADS, ours
 from reference import SCHEDULES, ScaledWeights, projections
 
-from ihtox_eval.descaling.hooks import descale
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.heads.names import parse_heads
+from ihtox_eval.forward.hooks import descale
+from ihtox_eval.head_names import parse_heads
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.tracing.replay import replay
 

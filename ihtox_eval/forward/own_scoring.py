@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from ihtox_eval.descaling.clocks import Clock
-from ihtox_eval.descaling.hooks import Descaled
+from ihtox_eval.forward.hooks import Descaled
+from ihtox_eval.remedies.clocks import Clock
 
 
 @torch.no_grad()

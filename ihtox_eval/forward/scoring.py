@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import torch
 
-from ihtox_eval.descaling.clocks import Clock
-from ihtox_eval.descaling.hooks import Descaled
+from ihtox_eval.forward.hooks import Descaled
 from ihtox_eval.forward.packed import forward, logits_in_chunks
 from ihtox_eval.forward.trees import Tree, TreeLayout
+from ihtox_eval.remedies.clocks import Clock
 
 # Short texts fill a pass up to here at any batch size: small passes waste time, not memory.
 _MIN_PASS = 512

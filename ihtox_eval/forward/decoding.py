@@ -11,11 +11,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ihtox_eval.descaling.clocks import Clock
-from ihtox_eval.descaling.guessing import History
-from ihtox_eval.descaling.hooks import Descaled
+from ihtox_eval.forward.guessing import History
+from ihtox_eval.forward.hooks import Descaled
 from ihtox_eval.forward.packed import forward, logits_in_chunks
 from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
+from ihtox_eval.remedies.clocks import Clock
 from ihtox_eval.remedies.penalties import Penalties
 
 # Rows share a pass's tokens equally. Short spans waste less on wrong guesses and masked attention.

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 from transformers import GenerationMixin, LogitsProcessorList
 
-from ihtox_eval.descaling.clocks import Clock
-from ihtox_eval.descaling.hooks import descale
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.forward.loaded import Loaded, replaced
-from ihtox_eval.heads.names import Head
+from ihtox_eval.forward.hooks import descale
+from ihtox_eval.forward.loaded import Loaded
+from ihtox_eval.head_names import Head
+from ihtox_eval.patching import replaced
+from ihtox_eval.remedies.clocks import Clock
 from ihtox_eval.remedies.penalties import Penalties
 from ihtox_eval.remedies.variant import Variant
 
@@ -51,9 +52,7 @@ class _Rows:
         """For a forward pass over `ids`, with its other `arguments`."""
         start = self._start(ids.shape[1], arguments)
         stop = self._stop = start + ids.shape[1]
-        if (
-            not self._variant.descaling.waits_for_loops
-        ):  # the tokens play no part, and may stay on their device
+        if not self._variant.descaling.waits_for_loops:  # the tokens may stay on their device
             return [Clock(self._variant, range(self._width)).factors((), start, stop)]
         prompts = self._prompts_of(len(ids))
         if not self._clocks:

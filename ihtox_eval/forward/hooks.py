@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.heads.names import Head
+from ihtox_eval.head_names import Head
 from ihtox_eval.remedies.variant import Variant
 
 

@@ -10,22 +10,21 @@ from lm_eval.models.utils import (
     postprocess_generated_text,
 )
 
-from ihtox_eval.descaling.decoding import Job
+from ihtox_eval.engines.generation import stop_rule
 from ihtox_eval.errors import InputError
+from ihtox_eval.forward.decoding import Job
 from ihtox_eval.remedies.penalties import Penalties
-
-from .generation import stop_rule
+from ihtox_eval.text.replies import Ending, Reply
 
 logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
 
 
 class Decoded(NamedTuple):
-    """The answer to one request."""
+    """The reply to one request, and its tokens."""
 
-    text: str
+    reply: Reply
     prompt: list[int]
     new: list[int]
-    is_cut: bool  # by the budget; otherwise an end token or a stop string ended it
 
 
 def cut_left(context: list[int], room: int) -> list[int]:
@@ -45,21 +44,29 @@ def make_job(lm: Any, request: Instance, penalties: Penalties | None) -> Job:
         )
     ids, _ = lm.tok_batch_encode([context], truncation=lm.truncation)
     prompt = cut_left(ids[0].tolist() or [lm.prefix_token_id], room)
-    end = settings.get("eos_token_id", lm._loaded.model.generation_config.eos_token_id)
+    end = settings.get("eos_token_id", lm.model.generation_config.eos_token_id)
     rule = stop_rule(end, lm.tokenizer, stops(lm, settings))
     return Job(prompt, budget, rule, penalties)
 
 
 def decoded(lm: Any, job: Job, tokens: list[int], settings: dict[str, Any]) -> Decoded:
     """The answer that `tokens` give, its text trimmed as `hf` trims it."""
-    marker = lm.think_end_token
+    marker, reasoning = lm.think_end_token, ""
     if isinstance(marker, int):
         start = len(tokens) - tokens[::-1].index(marker) if marker in tokens else 0
+        reasoning = lm.tok_decode(tokens[: max(start - 1, 0)])
         text, marker = lm.tok_decode(tokens[start:]).lstrip(), None
     else:
         text = lm.tok_decode(tokens)
-    text = postprocess_generated_text(text, stops(lm, settings), marker)
-    return Decoded(text, job.prompt, tokens, is_cut=not job.is_finished(tokens))
+        reasoning = text.rpartition(marker)[0] if marker else ""
+    reply = Reply(
+        postprocess_generated_text(text, stops(lm, settings), marker),
+        reasoning,
+        ending=Ending.STOP if job.is_finished(tokens) else Ending.LENGTH,
+        prompt_tokens=len(job.prompt),
+        tokens=len(tokens),
+    )
+    return Decoded(reply, job.prompt, tokens)
 
 
 def stops(lm: Any, settings: dict[str, Any]) -> list[str]:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from os import PathLike
 from typing import Any
 
-from ihtox_eval.descaling.following import following_generate
-from ihtox_eval.descaling.hooks import uncompiled
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
+from ihtox_eval.forward.following import following_generate
+from ihtox_eval.forward.hooks import uncompiled
 from ihtox_eval.forward.loaded import Loaded
 from ihtox_eval.heads.selection import select_heads
 from ihtox_eval.remedies.settings import resolve_variant, warn_of_other_weights

@@ -1,11 +1,11 @@
-"""lm-eval's rules for generation requests, as the fast path needs them."""
+"""lm-eval's rules for generation requests, as our decoders need them."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from transformers import GenerationConfig
+from lm_eval.api.instance import Instance
+from lm_eval.models.utils import normalize_gen_kwargs
 
 # With these values a setting leaves greedy decoding as it is.
 PLAIN_GREEDY = {
@@ -18,24 +18,13 @@ _SAMPLING_DEFAULTS = {"temperature": 1.0, "top_k": 50, "top_p": 1.0}  # transfor
 _SAMPLING_ONLY = {*_SAMPLING_DEFAULTS, "min_p", "typical_p"}
 
 
-def effective_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """What decoding will use, given a request's normalized settings. Budgets and stops aside."""
+def effective_settings(request: Instance) -> dict[str, Any]:
+    """What decoding will use for a request. Budgets and stops aside."""
+    settings = normalize_gen_kwargs(request.args[1])
     chosen = {k: v for k, v in settings.items() if k not in ("until", "max_gen_toks")}
     if chosen["do_sample"]:
         return PLAIN_GREEDY | _SAMPLING_DEFAULTS | chosen
     return PLAIN_GREEDY | {k: v for k, v in chosen.items() if k not in _SAMPLING_ONLY}
-
-
-@contextlib.contextmanager
-def without_checkpoint_settings(model: Any) -> Iterator[None]:
-    """Hide the checkpoint's penalties, budget and sampling settings; keep its special tokens."""
-    original = model.generation_config
-    kept = [f"{kind}_token_id" for kind in ("bos", "eos", "pad", "decoder_start", "forced_bos")]
-    model.generation_config = GenerationConfig(**{name: getattr(original, name) for name in kept})
-    try:
-        yield
-    finally:
-        model.generation_config = original
 
 
 def stop_rule(end: Any, tokenizer: Any, stops: Sequence[str]) -> Callable[[list[int]], bool]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
-from ihtox_eval.descaling.clocks import Clock
+from ihtox_eval.remedies.clocks import Clock
 from ihtox_eval.remedies.variant import Variant
 
 

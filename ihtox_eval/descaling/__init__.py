@@ -1,1 +1,0 @@
-"""Descaling: schedules, hooks, scoring and decoding."""
