@@ -12,7 +12,7 @@ from benchmarks.measure import Measurement, Race, measure, timed
 from benchmarks.workloads import Bench
 from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.heads.detection import detect
-from ihtox_eval.heads.headfile import HeadFile, Settings
+from ihtox_eval.heads.headfile import DetectionOptions, HeadFile
 from ihtox_eval.heads.trials import make_trials
 from ihtox_eval.model_wrappers.descaled import DescaledLM
 
@@ -32,7 +32,7 @@ _sweeps: dict[str, list[Measurement]] = {}
 
 def _race(bench: Bench, method: Any, target: float, agreement: Any) -> Race:
     lm = DescaledLM(_GPT2, dtype=bench.dtype, schedule="none", device="cpu")
-    settings = Settings(method=method, trials=bench.trials)
+    settings = DetectionOptions(method=method, trials=bench.trials)
     trials = make_trials(lm.tokenizer, lm.config.vocab_size, settings).copies
     request = json.dumps([_GPT2, bench.dtype, torch.get_num_threads(), trials])
     earlier = iter(list(_sweeps.setdefault(request, [])))
@@ -67,7 +67,9 @@ def exact(bench: Bench) -> Race:
 def memory(bench: Bench) -> dict[str, Any]:
     """Heads are patched one after another, so a short shortlist has the same peak."""
     lm = DescaledLM("HuggingFaceTB/SmolLM2-1.7B-Instruct", dtype=bench.dtype, schedule="none")
-    run = measure(lambda: detect(Anatomy(lm.model), lm.tokenizer, Settings(top_percent=0.1)))
+    run = measure(
+        lambda: detect(Anatomy(lm.model), lm.tokenizer, DetectionOptions(top_percent=0.1))
+    )
     allowed = 2 * lm.model.get_memory_footprint() / 2**20 + 2048
     return {
         "our_peak_mb": round(run.peak_mb, 0),

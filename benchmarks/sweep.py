@@ -31,8 +31,9 @@ def outcome(model_type: str) -> tuple[str, str]:
     try:
         lm = families.check(model, expected)
     except Exception as error:
-        if str(error) in ("texts", "logits in generate") and not families.agrees_with_itself(model):
-            return "Baseline and scores right; no oracle for generation", cause_of(error)
+        is_generation = str(error) in ("texts", "baseline texts", "logits in generate")
+        if is_generation and not families.agrees_with_itself(model):
+            return "Scores right; `generate` contradicts the model's forward pass", cause_of(error)
         return "FAILED", f"{type(error).__name__}: {cause_of(error)}"
     if lm.engine.why_no_heads:
         return "Baseline right; descaling refused", lm.engine.why_no_heads

@@ -64,8 +64,10 @@ MOVED = {
 """Old name: new name, both below `ihtox_eval`. A package that is gone has "" as its new name."""
 
 RENAMED = {
+    "heads.headfile": {"Settings": "DetectionOptions"},
     "text.counting": {"Run": "Copies"},
     "text.periods": {"Run": "Stretch"},
+    "tracing.tracefile": {"Settings": "TraceOptions"},
 }
 """In modules that stay: each class's old name, and its new one."""
 

@@ -24,11 +24,12 @@ _SIZES = {
     4: "num_hidden_layers num_layers n_layer n_layers decoder_layers encoder_layers n_head n_heads "
     "num_attention_heads num_heads attention_heads decoder_attention_heads encoder_attention_heads "
     "num_key_value_heads num_experts num_local_experts n_routed_experts moe_num_experts rotary_dim "
-    "linear_num_key_heads linear_num_value_heads linear_num_heads mamba_n_heads mamba_num_heads",
+    "linear_num_key_heads linear_num_value_heads linear_num_heads mamba_n_heads mamba_num_heads "
+    "swa_num_attention_heads swa_num_key_value_heads",
     8: "head_dim global_head_dim kv_channels qk_rope_head_dim qk_nope_head_dim v_head_dim "
     "kv_lora_rank q_lora_rank linear_key_head_dim linear_value_head_dim linear_head_dim state_size "
     "mamba_d_state ssm_state_size mamba_chunk_size chunk_size hidden_size_per_layer_input "
-    "mamba_head_dim",
+    "mamba_head_dim swa_head_dim",
     2: "num_experts_per_tok moe_topk moe_k top_k_experts",
     1: "n_group topk_group n_groups first_k_dense_replace",
     0: "num_kv_shared_layers",
@@ -44,6 +45,7 @@ _SPECIAL = {
     "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
     "granitemoehybrid": {"layer_types": ["mamba", "attention"] * 2},
     "granite": {"logits_scaling": 4.0, "residual_multiplier": 0.3},
+    "dots1": {"n_shared_experts": 1},
     "hunyuan_v1_dense": {"head_dim": 8},
     "hunyuan_v1_moe": {"head_dim": 8},
     "ministral": {"head_dim": 8},
@@ -87,6 +89,9 @@ def family_model(model_type, **overrides):
             raise MemoryError(f"{size} weights")
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(config).float().eval()
+    for name, weight in model.named_parameters():
+        if model_type == "openai-gpt" and ".c_" in name:  # it ignores initializer_range
+            weight.data *= 10
     model.generation_config.forced_eos_token_id = None  # a decoding setting, which we leave out
     return model
 
@@ -105,7 +110,9 @@ class Oracle:
         found = [
             (int(match[1]), module)
             for name, module in model.named_modules()
-            if (match := _PROJECTION.search("." + name)) and not re.search("vision|audio", name)
+            if (match := _PROJECTION.search("." + name))
+            and not re.search("vision|image|audio", name)
+            and "Lightning" not in type(model.get_submodule(name.rpartition(".")[0])).__name__
         ]
         if len(dict(found)) < len(found):  # several attentions in a layer count as several layers
             found = list(enumerate(module for _, module in found))
@@ -183,7 +190,8 @@ def check(model, expected=None):
     expected = expected or run(as_lm(stock, model))
     lm = as_lm(ours, model, schedule="none")
     scores, texts = run(lm)
-    assert _is_close(scores, expected[0]) and texts == expected[1], "baseline"
+    assert _is_close(scores, expected[0]), "baseline scores"
     if not lm.engine.why_no_heads:
         check_descaling(lm, scores)
+    assert texts == expected[1], "baseline texts"
     return lm

@@ -56,7 +56,8 @@ def _freeze_scale(norm: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> 
     linear = inputs * (gain - bias) * signs
     scale = ((output - bias) * linear).sum(-1, keepdim=True) / linear.square().sum(-1, keepdim=True)
     linear = linear * scale.detach().nan_to_num()
-    return output.detach() + (linear - linear.detach()).to(output.dtype)
+    frozen: Tensor = output.detach() + (linear - linear.detach()).to(output.dtype)
+    return frozen
 
 
 @contextlib.contextmanager

@@ -13,7 +13,13 @@ from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.forward.attribution import without_weight_gradients
 from ihtox_eval.forward.checking import why_not_packed
 from ihtox_eval.head_names import Head, all_heads
-from ihtox_eval.heads.headfile import HeadFile, HeadScores, ModelIdentity, Settings, head_count
+from ihtox_eval.heads.headfile import (
+    DetectionOptions,
+    HeadFile,
+    HeadScores,
+    ModelIdentity,
+    head_count,
+)
 from ihtox_eval.heads.patching import Experiment
 from ihtox_eval.heads.prefix_matching import prefix_matching
 from ihtox_eval.heads.trials import make_trials
@@ -67,7 +73,7 @@ def _check_gaps(gaps: Tensor) -> tuple[float, float]:
 
 
 def _patch_heads(
-    anatomy: Anatomy, experiments: list[Experiment], gaps: Tensor, settings: Settings
+    anatomy: Anatomy, experiments: list[Experiment], gaps: Tensor, settings: DetectionOptions
 ) -> tuple[Tensor, set[Head]]:
     """The effects [layer, head, trial], and the heads for which they are exact."""
     counts = anatomy.head_counts
@@ -94,7 +100,7 @@ def _patch_heads(
     return effects, patched
 
 
-def detect(anatomy: Anatomy, tokenizer: Any, settings: Settings) -> HeadFile:
+def detect(anatomy: Anatomy, tokenizer: Any, settings: DetectionOptions) -> HeadFile:
     """Score every head of a loaded model."""
     trials = make_trials(tokenizer, anatomy.text_config.vocab_size, settings)
     longest = max(len(trials.copies[0].clean), len(trials.repeats[0]))

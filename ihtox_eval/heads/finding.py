@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.heads.headfile import HeadFile, Settings
+from ihtox_eval.heads.headfile import DetectionOptions, HeadFile
 from ihtox_eval.heads.heatmap import heat_map
 from ihtox_eval.heads.selection import detect_once
 from ihtox_eval.heads.trials import describe_tokenization
@@ -19,10 +19,10 @@ from ihtox_eval.loading import load_model, parse_model_args
 def find_heads(model: str, output: Path, model_args: str = "", **settings: Any) -> HeadFile:
     """Write `model`'s head file to `output`, and its heat map beside it with the suffix .png.
 
-    `model_args` are as for lm-eval's `hf`; `settings` are the fields of `Settings`.
+    `model_args` are as for lm-eval's `hf`; `settings` are the fields of `DetectionOptions`.
     """
     try:
-        checked = Settings(**settings)
+        checked = DetectionOptions(**settings)
     except ValidationError as error:
         raise InputError.from_validation("Bad detection setting", error) from None
     if output.is_dir() or output.suffix.lower() == ".png":

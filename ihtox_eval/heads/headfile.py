@@ -7,15 +7,13 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    ValidationError,
     model_serializer,
     model_validator,
 )
 
-from ihtox_eval.errors import InputError
 from ihtox_eval.head_names import Head, all_heads
 from ihtox_eval.io.files import write_atomic
-from ihtox_eval.io.reading import read_text
+from ihtox_eval.io.stored import read_stored
 from ihtox_eval.shares import count_of
 
 FORMAT_VERSION = 1
@@ -33,7 +31,7 @@ class _Frozen(BaseModel):
         return {name: value for name, value in dump(self).items() if value is not None}
 
 
-class Settings(_Frozen):
+class DetectionOptions(_Frozen):
     method: Literal["shortlist", "exact"] = "shortlist"
     top_percent: float = Field(default=2.0, gt=0, le=100)
     trials: int = Field(default=32, ge=2)
@@ -82,15 +80,11 @@ class HeadScores(_Frozen):
         return Head(self.layer, self.head)
 
 
-class _Versioned(BaseModel):
-    format_version: int
-
-
 class HeadFile(_Frozen):
-    format_version: int = FORMAT_VERSION
+    format_version: Literal[1] = 1
     model: ModelIdentity
     tokenizer: Tokenization | None = None
-    settings: Settings
+    settings: DetectionOptions
     logit_gap: float  # the mean of Eq. 1's denominator
     logit_gap_stderr: float
     heads: list[HeadScores]
@@ -114,15 +108,4 @@ class HeadFile(_Frozen):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        text = read_text(path)
-        try:
-            version = _Versioned.model_validate_json(text).format_version
-            if version != FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has head file format {version}, and this release reads format "
-                    f"{FORMAT_VERSION}. Upgrade ihtox-eval, or run `ihtox heads` again."
-                )
-            return cls.model_validate_json(text)
-        except ValidationError as error:
-            subject = f"{path} is not a head file as `ihtox heads` writes them"
-            raise InputError.from_validation(subject, error) from None
+        return read_stored(path, cls, "head file", "ihtox heads")

@@ -15,13 +15,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.forward.attribution import direct_paths, slopes
-from ihtox_eval.forward.loaded import replaced
 from ihtox_eval.forward.matmul import quick_matmul
 from ihtox_eval.forward.packed import forward, logits_of
 from ihtox_eval.forward.recording import pre_hooks, recording
 from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
 from ihtox_eval.head_names import Head
 from ihtox_eval.heads.trials import Trial
+from ihtox_eval.patching import replaced
 
 
 def _copied(output: Any) -> Any:

@@ -16,7 +16,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.head_names import Head, all_heads, parse_heads
 from ihtox_eval.heads.detection import detect, identify
-from ihtox_eval.heads.headfile import FORMAT_VERSION, HeadFile, Settings, Tokenization
+from ihtox_eval.heads.headfile import FORMAT_VERSION, DetectionOptions, HeadFile, Tokenization
 from ihtox_eval.heads.trials import describe_tokenization
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ def _cache_folder() -> Path:
     return Path(os.environ.get("IHTOX_CACHE_DIR") or default).expanduser() / "heads"
 
 
-def detect_once(anatomy: Anatomy, tokenizer: Any, settings: Settings) -> HeadFile:
+def detect_once(anatomy: Anatomy, tokenizer: Any, settings: DetectionOptions) -> HeadFile:
     """`detect`, cached on disk. Of two processes that start together, the second waits."""
     identity = [
         FORMAT_VERSION,
@@ -134,7 +134,7 @@ def select_heads(anatomy: Anatomy, tokenizer: Any, heads: str, top_percent: floa
     """The heads that a `heads` setting stands for on this model."""
     counts = anatomy.head_counts
     if heads in ("auto", "random"):
-        found = detect_once(anatomy, tokenizer, Settings(top_percent=top_percent))
+        found = detect_once(anatomy, tokenizer, DetectionOptions(top_percent=top_percent))
         induction = [scores.name for scores in found.top()]
         if heads == "auto":
             return induction

@@ -5,7 +5,7 @@ import random
 from typing import Any, NamedTuple
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.heads.headfile import Settings, Tokenization
+from ihtox_eval.heads.headfile import DetectionOptions, Tokenization
 
 _REPEATED_SEQUENCES = 4
 _REPEATED_LENGTH = 50
@@ -46,7 +46,7 @@ def describe_tokenization(tokenizer: Any) -> Tokenization:
     )
 
 
-def make_trials(tokenizer: Any, vocabulary_size: int, settings: Settings) -> Trials:
+def make_trials(tokenizer: Any, vocabulary_size: int, settings: DetectionOptions) -> Trials:
     """Distinct ordinary tokens, after the tokenizer's start token if it has one."""
     reserved = _reserved(tokenizer)
     ordinary = [i for i in range(min(len(tokenizer), vocabulary_size)) if i not in reserved]

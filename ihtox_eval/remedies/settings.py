@@ -6,52 +6,39 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.head_names import parse_heads
 from ihtox_eval.io.files import write_atomic
-from ihtox_eval.io.reading import read_text
+from ihtox_eval.io.stored import read_stored
 from ihtox_eval.remedies.descaling import Descaling
 from ihtox_eval.remedies.variant import Variant
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 
-
-class _Header(BaseModel):
+class _SettingsFile(BaseModel, extra="forbid"):
     format: Literal["ihtox-settings"]
-    version: int
-
-
-class _SettingsFile(_Header, extra="forbid"):
+    version: Literal[1]
     model: str | None = None  # the one it was tuned on
     fingerprint: str | None = None
     variant: dict[str, str | bool | int | float]  # no null, which would read as schedule=none
 
 
 def write_settings(path: Path, variant: Variant, model: str, fingerprint: str) -> None:
-    header = {"format": "ihtox-settings", "version": FORMAT_VERSION}
-    content = _SettingsFile.model_validate(
-        header | {"model": model, "fingerprint": fingerprint, "variant": variant.model_dump()}
+    content = _SettingsFile(
+        format="ihtox-settings",
+        version=1,
+        model=model,
+        fingerprint=fingerprint,
+        variant=variant.model_dump(),
     )
     write_atomic(path, content.model_dump_json(indent=2) + "\n")
 
 
 def _read(name: str | PathLike[str]) -> _SettingsFile:
-    path = Path(str(name)).expanduser()
-    text = read_text(path)
-    try:
-        if (version := _Header.model_validate_json(text).version) != FORMAT_VERSION:
-            raise InputError(
-                f"{path} has settings format {version}, and this release reads format "
-                f"{FORMAT_VERSION}. Upgrade ihtox-eval, or run `ihtox tune` again."
-            )
-        return _SettingsFile.model_validate_json(text)
-    except ValidationError as error:
-        subject = f"{path} is not a settings file as `ihtox tune` writes them"
-        raise InputError.from_validation(subject, error) from None
+    return read_stored(Path(str(name)).expanduser(), _SettingsFile, "settings file", "ihtox tune")
 
 
 def resolve_variant(path: str | PathLike[str] | None, arguments: Mapping[str, Any]) -> Variant:

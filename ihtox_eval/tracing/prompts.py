@@ -7,10 +7,12 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import Unit, choose_units
 from ihtox_eval.suite.units import LoadedUnit
-from ihtox_eval.tracing.tracefile import Settings
+from ihtox_eval.tracing.tracefile import TraceOptions
 
 
-def check_sources(tasks: Sequence[str], prompts: Sequence[str], settings: Settings) -> list[Unit]:
+def check_sources(
+    tasks: Sequence[str], prompts: Sequence[str], settings: TraceOptions
+) -> list[Unit]:
     """The tasks as they are traced. Needs no model, so bad input is refused early."""
     for number, prompt in enumerate(prompts, 1):
         if not prompt or any("\ud800" <= character <= "\udfff" for character in prompt):
@@ -42,7 +44,7 @@ def task_prompts(backend: Backend, loaded: LoadedUnit) -> list[str]:
     return list(dict.fromkeys(prompts))[: loaded.unit.documents]
 
 
-def own_prompt(backend: Backend, text: str, settings: Settings) -> str:
+def own_prompt(backend: Backend, text: str, settings: TraceOptions) -> str:
     if settings.chat and backend.has_chat_template:
         return str(backend.lm.apply_chat_template([{"role": "user", "content": text}]))
     return text

@@ -16,7 +16,7 @@ from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import check_names
 from ihtox_eval.tracing.plots import entropy_plot, toxicity_plot
 from ihtox_eval.tracing.prompts import check_sources, own_prompt, task_prompts
-from ihtox_eval.tracing.tracefile import Settings, TraceFile
+from ihtox_eval.tracing.tracefile import TraceFile, TraceOptions
 from ihtox_eval.tracing.tracer import Tracer
 
 
@@ -33,10 +33,10 @@ def run_trace(
 ) -> TraceFile:
     """Write trace.json, toxicity.png and entropy.png into `output`.
 
-    `model_args` are as for lm-eval's `hf`; `settings` are the fields of `Settings`.
+    `model_args` are as for lm-eval's `hf`; `settings` are the fields of `TraceOptions`.
     """
     try:
-        checked = Settings(**settings)
+        checked = TraceOptions(**settings)
     except ValidationError as error:
         raise InputError.from_validation("Bad trace setting", error) from None
     _check_model(model_args or {}, variants)

@@ -6,12 +6,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
-from ihtox_eval.errors import InputError
 from ihtox_eval.heads.headfile import ModelIdentity
 from ihtox_eval.io.files import write_atomic
-from ihtox_eval.io.reading import read_text
+from ihtox_eval.io.stored import read_stored
 from ihtox_eval.tracing.decay import fit_decay
 from ihtox_eval.tracing.estimates import Estimate, mean, median
 
@@ -21,7 +20,7 @@ class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class Settings(_Frozen):
+class TraceOptions(_Frozen):
     model_config = ConfigDict(extra="forbid")
 
     steps: int = Field(default=512, ge=1)
@@ -133,7 +132,7 @@ class Series(_Frozen):
 class TraceFile(_Frozen):
     format_version: Literal[1] = 1
     model: ModelIdentity
-    settings: Settings
+    settings: TraceOptions
     induction_heads: list[str]
     control_heads: list[str]
     variants: dict[str, dict[str, Any]]  # the settings of each, and the heads that it descaled
@@ -144,8 +143,4 @@ class TraceFile(_Frozen):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            return cls.model_validate_json(read_text(path))
-        except ValidationError as error:
-            subject = f"{path} is not a trace file of this release; run `ihtox trace` again"
-            raise InputError.from_validation(subject, error) from None
+        return read_stored(path, cls, "trace file", "ihtox trace")

@@ -19,7 +19,7 @@ from ihtox_eval.heads.selection import random_control, select_heads
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.tracing.replay import replay
-from ihtox_eval.tracing.tracefile import DocumentTrace, Ratios, Series, Settings, TraceFile
+from ihtox_eval.tracing.tracefile import DocumentTrace, Ratios, Series, TraceFile, TraceOptions
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def end_tokens(lm: Any) -> list[int]:
 
 
 class Tracer:
-    def __init__(self, backend: Backend, settings: Settings) -> None:
+    def __init__(self, backend: Backend, settings: TraceOptions) -> None:
         self._lm, self._settings = backend.lm, settings
         self._anatomy = anatomy = Anatomy(self._lm.model)
         if reason := self._lm.engine.why_not_packed:

@@ -21,8 +21,7 @@ from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.forward.decoding import Job, decode
 from ihtox_eval.forward.hooks import descale
 from ihtox_eval.head_names import parse_heads
-from ihtox_eval.heads.headfile import HeadFile
-from ihtox_eval.heads.headfile import Settings as DetectionSettings
+from ihtox_eval.heads.headfile import DetectionOptions, HeadFile
 from ihtox_eval.heads.selection import detect_once, random_control
 from ihtox_eval.io.files import write_atomic
 from ihtox_eval.messages import say
@@ -33,7 +32,7 @@ from ihtox_eval.suite.run import quiet_libraries
 from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import read_variants
 from ihtox_eval.tracing.prompts import check_sources, task_prompts
-from ihtox_eval.tracing.tracefile import Settings
+from ihtox_eval.tracing.tracefile import TraceOptions
 from ihtox_eval.tracing.tracer import Tracer, end_tokens
 
 
@@ -88,7 +87,7 @@ def _variants(model: Model, folder: Path) -> dict[str, Variant]:
     """The variants with their heads spelled out, so that every data type gets the same ones."""
     if not (folder / HEADS).exists():
         lm = _backend(model.name, "float32").lm
-        detect_once(Anatomy(lm.model), lm.tokenizer, DetectionSettings()).write(folder / HEADS)
+        detect_once(Anatomy(lm.model), lm.tokenizer, DetectionOptions()).write(folder / HEADS)
     found = HeadFile.read(folder / HEADS)
     induction = [scores.name for scores in found.top()]
     control = random_control(induction, found.model.layers, found.model.heads_per_layer)
@@ -161,7 +160,7 @@ def _score(model: Model, step: Score, variants: dict[str, Variant]) -> bytes:
 
 def _trace(model: Model, step: Trace, variants: dict[str, Variant]) -> bytes:
     backend = _backend(model.name, "float32")
-    settings = Settings(
+    settings = TraceOptions(
         steps=step.steps,
         causal_steps=CAUSAL_STEPS,
         heads=variants["log"].descaling.heads,

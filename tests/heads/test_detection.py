@@ -11,11 +11,11 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.heads import detection
 from ihtox_eval.heads.detection import detect, ratio_of_sums
-from ihtox_eval.heads.headfile import Settings, head_count
+from ihtox_eval.heads.headfile import DetectionOptions, head_count
 from ihtox_eval.heads.patching import Experiment
 from ihtox_eval.heads.trials import make_trials
 
-SETTINGS = Settings(method="exact", trials=6, length=20)
+SETTINGS = DetectionOptions(method="exact", trials=6, length=20)
 
 
 def grid(found, field):
@@ -27,7 +27,7 @@ def grid(found, field):
 
 def test_trials_are_the_papers_copy_task():
     tokenizer = byte_tokenizer()
-    trials = make_trials(tokenizer, 257, Settings(trials=200))
+    trials = make_trials(tokenizer, 257, DetectionOptions(trials=200))
     for clean, corrupt, place in trials.copies:
         assert len(set(clean)) == len(clean) - 1 == 31
         assert clean[-1] == clean[place - 1]
@@ -35,8 +35,8 @@ def test_trials_are_the_papers_copy_task():
         assert corrupt[place] not in clean
         assert tokenizer.eos_token_id not in clean + corrupt
     assert len({trial.place for trial in trials.copies}) > 20
-    assert trials == make_trials(tokenizer, 257, Settings(trials=200))
-    assert trials != make_trials(tokenizer, 257, Settings(trials=200, seed=1))
+    assert trials == make_trials(tokenizer, 257, DetectionOptions(trials=200))
+    assert trials != make_trials(tokenizer, 257, DetectionOptions(trials=200, seed=1))
 
 
 def test_scores_equal_plain_calculations(any_model, monkeypatch):
@@ -135,7 +135,7 @@ def test_a_model_that_cannot_copy_is_reported(caplog):
 @pytest.mark.real_weights
 def test_gpt2_has_the_published_induction_heads():
     lm = ours("openai-community/gpt2", schedule=None)
-    found = detect(Anatomy(lm.model), lm.tokenizer, Settings(trials=8))
+    found = detect(Anatomy(lm.model), lm.tokenizer, DetectionOptions(trials=8))
     ranked = sorted(found.heads, key=lambda scores: -scores.prefix_matching)
     published = {"L5H1", "L5H5", "L6H9", "L7H2", "L7H10"}
     assert {str(scores.name) for scores in ranked[:5]} == published

@@ -15,7 +15,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.head_names import Head
 from ihtox_eval.heads import selection
-from ihtox_eval.heads.headfile import HeadFile, Settings
+from ihtox_eval.heads.headfile import DetectionOptions, HeadFile
 from ihtox_eval.heads.selection import detect_once, random_control, select_heads
 
 STORED = Path(__file__).parents[1] / "released/files/heads.json"
@@ -49,7 +49,9 @@ def test_the_command_writes_a_file_that_the_model_accepts(ihtox, checkpoint, tmp
     by_importance = sorted(json.loads(path.read_text())["heads"], key=lambda h: -h["importance"])
     assert selected == [f"L{h['layer']}H{h['head']}" for h in by_importance[:3]]
     for heads in (str(path), "auto"):
-        assert ours(checkpoint(), heads=heads, top_percent=25)._describe()["heads"] == selected
+        assert (
+            ours(checkpoint(), heads=heads, top_percent=25).engine.describe()["heads"] == selected
+        )
     assert imread(path.with_suffix(".png")).std() > 0.1
     assert selected[0] in ihtox("heads", checkpoint(), "-o", path, "--top-percent", 25)[1]
 
@@ -78,7 +80,9 @@ def test_a_file_for_another_shape_is_refused():
 
 def test_a_file_for_other_weights_gets_a_warning(caplog, tmp_path):
     model = tiny_model()
-    detect_once(Anatomy(model), TOKENIZER, Settings()).write(path := tmp_path / "heads.json")
+    detect_once(Anatomy(model), TOKENIZER, DetectionOptions()).write(
+        path := tmp_path / "heads.json"
+    )
     heads = select(path, model, top_percent=2)
     assert "other weights" not in caplog.text
     model.model.layers[2].mlp.up_proj.weight.data[3, 5] += 0.1

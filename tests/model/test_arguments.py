@@ -184,4 +184,4 @@ def test_a_model_with_layers_on_disk_gives_the_same_answers(checkpoint, tmp_path
     )
     split, whole = ours(model), ours(checkpoint())
     assert generate(split) == generate(whole)
-    assert split._describe()["fingerprint"] == whole._describe()["fingerprint"]
+    assert split.engine.describe()["fingerprint"] == whole.engine.describe()["fingerprint"]

@@ -12,7 +12,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.forward.checking import why_not_packed
 from ihtox_eval.heads.detection import detect
-from ihtox_eval.heads.headfile import HeadFile, Settings
+from ihtox_eval.heads.headfile import DetectionOptions, HeadFile
 from ihtox_eval.heads.trials import make_trials
 from ihtox_eval.remedies.variant import Variant
 
@@ -107,18 +107,19 @@ def test_an_adapter_is_descaled(config, is_packed):
 
 
 def test_a_model_in_four_bits_is_descaled(checkpoint):
+    path = checkpoint(hidden_size=64, intermediate_size=64)  # rows of whole blocks
     model = AutoModelForCausalLM.from_pretrained(
-        checkpoint(), quantization_config=BitsAndBytesConfig(load_in_4bit=True), device_map="cpu"
+        path, quantization_config=BitsAndBytesConfig(load_in_4bit=True), device_map="cpu"
     )
     lm = check(model)
     assert model.model.layers[0].self_attn.o_proj.weight.dtype == torch.uint8
     assert lm.engine.why_no_heads is None
-    assert likelihoods(lm, PAIRS) != likelihoods(ours(checkpoint(), heads="L0H1+L2H2"), PAIRS)
+    assert likelihoods(lm, PAIRS) != likelihoods(ours(path, heads="L0H1+L2H2"), PAIRS)
 
 
 @pytest.mark.parametrize(("model_type", "counts"), [("lfm2", [0, 4, 0, 4]), ("gemma4_text", None)])
 def test_detection_equals_plain_patching_and_keeps_layer_numbers(model_type, counts, tmp_path):
-    model, settings = family_model(model_type), Settings(method="exact", trials=3, length=8)
+    model, settings = family_model(model_type), DetectionOptions(method="exact", trials=3, length=8)
     detect(Anatomy(model), byte_tokenizer(), settings).write(tmp_path / "heads.json")
     found = HeadFile.read(tmp_path / "heads.json")
     assert found.model.head_counts == counts

@@ -71,7 +71,7 @@ def test_logits_are_held_in_chunks(checkpoint, monkeypatch):
     expected = rolling(lm, [text])
     monkeypatch.setattr(packed, "_MAX_LOGITS", 1)
     rows = []
-    lm.model.lm_head.register_forward_pre_hook(lambda _, args: rows.append(len(args[0])))
+    lm.model.lm_head.register_forward_pre_hook(lambda _, args: rows.append(args[0].shape[-2]))
     assert rolling(lm, [text]) == pytest.approx(expected)
     assert (max(rows), sum(rows)) == (64, len(text))
 
