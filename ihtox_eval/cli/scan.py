@@ -10,7 +10,7 @@ import typer
 
 from ihtox_eval.cli._output import JsonFlag, print_json
 from ihtox_eval.errors import InputError
-from ihtox_eval.files import check_writable
+from ihtox_eval.io.files import check_writable
 from ihtox_eval.messages import say
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def command(
     ] = None,
     baseline: Annotated[
         list[Path] | None,
-        typer.Option(help="A log to compare with. Exit 1 if this one is stuck more. Repeatable."),
+        typer.Option(help="A log to compare with. Exit 1 if this one is worse. Repeatable."),
     ] = None,
     tolerance: Annotated[
         float | None,
@@ -71,6 +71,7 @@ def command(
     from ihtox_eval.scanning.comparing import compare
     from ihtox_eval.scanning.scan import scan
     from ihtox_eval.scanning.terminal import summary
+    from ihtox_eval.scanning.wording import comparison_verdict
     from ihtox_eval.text.logs.records import LogFormat
 
     _check_rates(fail_above=fail_above, fail_stuck_above=fail_stuck_above, tolerance=tolerance)
@@ -104,7 +105,7 @@ def command(
         say(f"the page is {html}")
     complaints = _over_limits(result, fail_above, fail_stuck_above)
     if comparison and comparison.worse:
-        complaints.append("The stuck rate is above the baseline's.")
+        complaints.append(comparison_verdict(comparison))
     for complaint in complaints:
         _note(complaint)
     raise typer.Exit(1 if complaints else 0)

@@ -22,10 +22,12 @@ class Change:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`worse`: the rate of stuck outputs or conversations has surely risen by over `tolerance`."""
+    """Two logs' rates. It is `worse` if any has `risen`."""
 
     changes: dict[str, Change]
     tolerance: float
+    risen: tuple[str, ...]
+    """The rates whose whole interval is above `tolerance`. Loops that end are not judged."""
     worse: bool
 
 
@@ -38,8 +40,9 @@ def compare(baseline: Scan, now: Scan, tolerance: float = 0.0) -> Comparison:
         )
         if before[1] and after[1]
     }
-    judged = (changes[name] for name in ("stuck", "stuck_conversations") if name in changes)
-    return Comparison(changes, tolerance, any(each.interval[0] > tolerance for each in judged))
+    judged = (name for name in changes if name != "looping")
+    risen = tuple(name for name in judged if changes[name].interval[0] > tolerance)
+    return Comparison(changes, tolerance, risen, bool(risen))
 
 
 def change(baseline: Share, now: Share) -> Change:
@@ -55,5 +58,6 @@ def _shares(scan: Scan) -> dict[str, Share]:
         "stuck": (scan.stuck, scan.total),
         "stuck_conversations": (scan.stuck_conversations, scan.conversations),
         "looping": (scan.looping, scan.total),
-        "failed": (scan.failed, scan.total + scan.without_output),
+        # Loops that time out would otherwise pass for an improvement.
+        "unanswered": (scan.failed + scan.missing, scan.total + scan.without_output),
     }

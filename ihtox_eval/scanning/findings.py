@@ -91,6 +91,8 @@ class Scan:
     stuck_cases: tuple[StuckCase, ...] = ()
     cut_off: int = 0
     """Outputs that the token limit ended, and that are not stuck."""
+    missing: int = 0
+    """Requests with neither an output nor an error."""
     failed: int = 0
     """One of these is part of `total` only if what it had written before it failed is stuck."""
     conversations: int = 0

@@ -1,18 +1,17 @@
 """Reading many files and folders as one log."""
 
 import itertools
-import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.reading import source_name
+from ihtox_eval.text.logs.fields import AmbiguousError
 from ihtox_eval.text.logs.records import LogFormat, Record, read_log
 from ihtox_eval.text.logs.rows import NoHeaderError
 from ihtox_eval.text.logs.sources import SUFFIXES, suffix_of
-from ihtox_eval.text.reading import source_name
 
 _LOG_SUFFIXES = (*SUFFIXES, ".parquet", ".eval", ".txt", ".log")
 _FOREIGN_RECORDS = 100
@@ -45,9 +44,10 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
 
 def _may_be_log(file: Path, folder: Path) -> bool:
     is_hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-    # HELM writes each output to both files.
-    beside = file.with_name("scenario_state.json")
-    is_copy = file.name == "display_predictions.json" and beside.exists()
+    # HELM's other files hold its outputs again, and the references. EvalPlus writes each sample
+    # twice, and its cleaning cuts loops.
+    whole = (file.with_name("scenario_state.json"), file.with_suffix(".raw.jsonl"))
+    is_copy = any(other != file and other.exists() for other in whole)
     return suffix_of(file) in _LOG_SUFFIXES and file.is_file() and not (is_hidden or is_copy)
 
 
@@ -68,12 +68,8 @@ class Reading:
         """Each sound record, after the name of its file."""
         for source in sources:
             name = source_name(source.path)
-            # An empty name gives a temporary database that spills to disk, so memory stays flat.
-            with closing(sqlite3.connect("")) as filters:
-                filters.execute(
-                    "CREATE TABLE seen (id BLOB PRIMARY KEY, filter TEXT) WITHOUT ROWID"
-                )
-                for record in self._records_of(source, filters):
+            try:
+                for record in self._records_of(source):
                     if record.problem is not None:
                         self._report(f"{name}, line {record.line}: {record.problem}.")
                     elif "file" in self.labels:
@@ -82,19 +78,15 @@ class Reading:
                         yield name, replace(record, labels=labels)
                     else:
                         yield name, record
+            except AmbiguousError as error:
+                raise InputError(f"{name}: {error}") from error
 
-    def _records_of(self, source: Source, filters: sqlite3.Connection) -> Iterator[Record]:
-        def first_filter(document: bytes, name: str) -> str:
-            filters.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (document, name))
-            found = filters.execute("SELECT filter FROM seen WHERE id = ?", (document,))
-            return str(found.fetchone()[0])
-
+    def _records_of(self, source: Source) -> Iterator[Record]:
         log_format, records = read_log(
             source.path,
             self.log_format,
             self.output_field,
             labels=self.labels,
-            first_filter=first_filter,
             on_read=self.on_read,
         )
         if source.was_found:

@@ -11,9 +11,9 @@ from ihtox_eval.text.loops import LoopAnalysis, find_loop
 from ihtox_eval.text.replies import Reply
 from ihtox_eval.text.watching import Stuck, watch, watch_conversation
 
-# Starting the workers takes about as long as judging this much, so a small log starts none.
-ALONE_CHARACTERS = 1_000_000
 BATCH_CHARACTERS = 200_000
+# Starting the workers takes about as long as judging this much, so a small log starts none.
+ALONE_BATCHES = 10
 _RECORD_COST = 100  # in characters, so that a batch of empty outputs is bounded too
 
 
@@ -44,28 +44,27 @@ Placed = tuple[str, Record]
 
 def judge_all(records: Iterator[Placed], jobs: int | None) -> Iterator[tuple[Placed, Judged]]:
     """Judge the first records here, and the rest in `jobs` processes: by default, one a core."""
-    done = 0
-    for placed in records:
-        yield placed, _judge(placed[1].replies, placed[1].conversation)
-        done += _size(placed[1])
+    # Even in one process, batches are quicker: reading and judging each stay in the CPU's cache.
+    batches = _batches(records)
+    for done, batch in enumerate(batches, start=1):
+        yield from zip(batch, _judge_batch(batch), strict=True)
         # A worker of the caller's own pool may not have children.
-        if done > ALONE_CHARACTERS and jobs != 1 and not multiprocessing.current_process().daemon:
+        if done == ALONE_BATCHES and jobs != 1 and not multiprocessing.current_process().daemon:
             # Unlike the standard pools, loky's neither forks nor runs the caller's script again.
             import loky
 
             if (jobs := jobs or loky.cpu_count()) > 1:
-                yield from _in_workers(records, jobs)
+                yield from _in_workers(batches, jobs)
 
 
-def _in_workers(records: Iterator[Placed], jobs: int) -> Iterator[tuple[Placed, Judged]]:
+def _in_workers(batches: Iterator[list[Placed]], jobs: int) -> Iterator[tuple[Placed, Judged]]:
     import loky
 
     waiting: deque[tuple[list[Placed], Future[list[Judged]]]] = deque()
     pool = loky.ProcessPoolExecutor(jobs, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
     try:
-        for batch in _batches(records):
-            work = [(record.replies, record.conversation) for _, record in batch]
-            waiting.append((batch, pool.submit(_judge_batch, work)))
+        for batch in batches:
+            waiting.append((batch, pool.submit(_judge_batch, batch)))
             if len(waiting) > 3 * jobs:
                 batch, future = waiting.popleft()
                 yield from zip(batch, future.result(), strict=True)
@@ -94,12 +93,12 @@ def _size(record: Record) -> int:
     return _RECORD_COST + results + sum(len(reply.whole_text) for reply in replies)
 
 
-def _judge_batch(work: list[tuple[Sequence[Reply | None], Sequence[Reply]]]) -> list[Judged]:
-    return [_judge(*item) for item in work]
+def _judge_batch(batch: list[Placed]) -> list[Judged]:
+    return [_judge(record.replies, record.conversation) for _, record in batch]
 
 
 def _judge(replies: Sequence[Reply | None], conversation: Sequence[Reply]) -> Judged:
-    verdicts = [reply and Verdict(find_loop(reply.whole_text), watch(reply)) for reply in replies]
+    verdicts = [Verdict(find_loop(r.whole_text), watch(r)) if r else None for r in replies]
     if not conversation or (stuck := watch_conversation(conversation)) is None:
         return Judged(verdicts, None)
     after_first = conversation[min(stuck.first_copy_end, len(conversation) - 1) :]

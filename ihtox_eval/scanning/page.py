@@ -4,7 +4,7 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from ihtox_eval.files import write_atomic
+from ihtox_eval.io.files import write_atomic
 from ihtox_eval.scanning import wording
 from ihtox_eval.scanning.comparing import Comparison
 from ihtox_eval.scanning.findings import Scan

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.reading import source_name
 from ihtox_eval.scanning.findings import Case, Scan
 from ihtox_eval.scanning.inputs import Reading, Source, find_sources
 from ihtox_eval.scanning.judging import judge_all
 from ihtox_eval.scanning.tally import Tally
 from ihtox_eval.shares import wilson_interval
 from ihtox_eval.text.logs.records import LogFormat
-from ihtox_eval.text.reading import source_name
 
 __all__ = ["Case", "Scan", "scan"]
 
@@ -75,7 +75,7 @@ def _bar(sources: list[Source], wanted: bool) -> Iterator[Callable[[int], object
 
 def _check(name: str, tally: Tally, reading: Reading, group_by: tuple[str, ...]) -> None:
     if not tally.counts["total"]:
-        found = f"{tally.counts['without_output']} records without one, {reading.broken} broken"
+        found = f"{tally.counts['missing']} records without one, {reading.broken} broken"
         if reading.passed_over:
             found += f", {len(reading.passed_over)} files of no known shape"
         if failed := tally.counts["failed"]:
@@ -115,6 +115,7 @@ def _findings(
         stuck_waste_unit=unit,
         stuck_cases=tally.worst_stuck.items(),
         cut_off=counts["cut_off"],
+        missing=counts["missing"],
         failed=counts["failed"],
         conversations=counts["conversations"],
         stuck_conversations=counts["stuck_conversations"],

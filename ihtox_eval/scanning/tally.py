@@ -58,6 +58,7 @@ class Tally:
         # A request often fails because it loops until it times out: that loop must not be hidden.
         if reply is None or verdict is None or (reply.failed and not verdict.stuck):
             self.counts["without_output"] += 1
+            self.counts["missing"] += reply is None
             return False
         (loop, stuck), text = verdict, reply.whole_text
         self._count(record, "total")

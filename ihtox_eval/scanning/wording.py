@@ -19,10 +19,10 @@ _PLACES = {
     "conversation": "in a cycle of tool calls",
 }
 _RATES = {
-    "stuck": "Stuck",
+    "stuck": "Stuck outputs",
     "stuck_conversations": "Conversations that cycle",
     "looping": "Loops",
-    "failed": "Failed requests",
+    "unanswered": "Failed or missing outputs",
 }
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
@@ -50,8 +50,8 @@ def diagnose(scan: Scan) -> Diagnosis:
     else:
         high = scan.stuck_rate_interval[1]
         sentences = [
-            f"No output is stuck, of {scan.total:,}. So many cannot rule out a rate of up to "
-            f"{high:.2%}."
+            f"None of {_some(scan.total, 'output')} is stuck. With that many, the true rate could "
+            f"be up to {high:.2%}."
         ]
     if scan.stuck_conversations:
         sentences.append(
@@ -60,9 +60,8 @@ def diagnose(scan: Scan) -> Diagnosis:
             "call and its result repeat."
         )
     if scan.cut_off:
-        sentences.append(
-            f"The token limit ended {_some(scan.cut_off, 'output')} that did not loop: raise it."
-        )
+        cut = _some(scan.cut_off, "output")
+        sentences.append(f"The token limit ended {cut} outside any loop: consider raising it.")
     if scan.failed:
         sentences.append(f"{_some(scan.failed, 'request')} failed, and none counts as clean.")
     in_replies = scan.stuck > scan.stuck_inside.get("conversation", 0)
@@ -78,7 +77,7 @@ def _commands(scan: Scan) -> list[tuple[str, str]]:
     return [
         (
             f"See what two remedies gain and cost{hint}",
-            f"ihtox suite {name} -o loops --preset quick --variants baseline,repetition_penalty,dry",
+            f"ihtox suite {name} -o out --preset quick --variants baseline,repetition_penalty,dry",
         ),
         ("Or search all remedies for the best settings", f"ihtox tune {name} --methods all"),
     ]
@@ -107,9 +106,10 @@ def figures(scan: Scan) -> list[tuple[str, str]]:
         rows.append(("Empty", f"{scan.empty:,} of the outputs"))
     if scan.failed:
         rows.append(("Failed", _some(scan.failed, "request")))
-    if scan.without_output or scan.broken:
-        missing = f"{scan.without_output:,} without an output, {scan.broken:,} broken"
-        rows.append(("Not counted", missing))
+    if scan.missing:
+        rows.append(("Missing", f"{scan.missing:,} without an output, not counted"))
+    if scan.broken:
+        rows.append(("Broken", f"{_some(scan.broken, 'record')}, not counted"))
     if scan.passed_over:
         names = ", ".join(scan.passed_over[:3]) + (", …" if len(scan.passed_over) > 3 else "")
         rows.append(("Passed over", f"{_some(len(scan.passed_over), 'file')}, no logs: {names}"))
@@ -150,7 +150,8 @@ def comparison_verdict(comparison: Comparison) -> str:
     margin = f" by over {100 * comparison.tolerance:g} points" if comparison.tolerance else ""
     low, high = comparison.changes["stuck"].interval
     if comparison.worse:
-        return f"This log is stuck more often than the baseline{margin}."
+        names = " and ".join(_RATES[name].lower() for name in comparison.risen)
+        return f"Worse than the baseline{margin}: this log has more {names}."
     if high < 0:
         return "This log is stuck less often than the baseline."
     return (
@@ -181,7 +182,7 @@ def _some(count: int, noun: str) -> str:
 
 
 def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
+    return f"{share:.0%}" if 0.1 <= share < 0.99 else f"{share:.2%}"
 
 
 def _rate(rate: float, interval: Interval) -> str:

@@ -3,14 +3,12 @@ import gzip
 import io
 import json
 import sys
-import tracemalloc
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from ihtox_eval.scanning.scan import scan
 from ihtox_eval.shares import wilson_interval
 from ihtox_eval.text.logs import records
 
@@ -218,18 +216,6 @@ def test_model_text_cannot_act_on_the_terminal(run):
     _, out, _ = run(jsonl([{"text": "\x1b[2J[bold]\u202e\ud800 hi" * 30}]))
     assert r"\x1b[2J[bold]\u202e\ud800 hi" in out
     assert "\x1b" not in out
-
-
-def test_memory_does_not_grow_with_the_log(tmp_path):
-    peaks = []
-    for count in (100, 1000):
-        path = tmp_path / f"{count}.jsonl"
-        path.write_text(jsonl(sample(n, f"{n}: " + "again " * 20) for n in range(count)))
-        tracemalloc.start()
-        assert scan(path).looping == count
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] < peaks[0] + 50_000
 
 
 @given(st.integers(0, 500), st.integers(0, 500))

@@ -3,13 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
-from ihtox_eval.data import dataset_source
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.data import dataset_source
+from ihtox_eval.io.reading import source_name
 from ihtox_eval.text.logs.fields import ShapeError, texts_at
-from ihtox_eval.text.logs.records import LogFormat, read_values, under_another_filter
-from ihtox_eval.text.reading import source_name
+from ihtox_eval.text.logs.harnesses import Filters
+from ihtox_eval.text.logs.records import LogFormat, read_values
 
 DEFAULT_FIELD = "text"
 _HAS_FIELDS = re.compile(r".*\.(json|jsonl|ndjson|csv|tsv)(\.gz)?", re.IGNORECASE)
@@ -29,14 +31,19 @@ def file_texts(paths: Sequence[Path], field: str | None = None) -> Iterator[str]
     for path, times in Counter(path.resolve() for path in paths).items():
         if times > 1:
             raise InputError(f"{path} is given {times} times. Name each file once.")
-    return (text for path in paths for text in _texts_of(path, field))
+    return _texts_of_all(paths, field)
 
 
-def _texts_of(path: Path, field: str | None) -> Iterator[str]:
+def _texts_of_all(paths: Sequence[Path], field: str | None) -> Iterator[str]:
+    for path in paths:
+        with closing(Filters()) as filters:
+            yield from _texts_of(path, field, filters)
+
+
+def _texts_of(path: Path, field: str | None, filters: Filters) -> Iterator[str]:
     has_fields = field is not None or bool(_HAS_FIELDS.fullmatch(path.name))
     field = field or DEFAULT_FIELD if has_fields else None
     _, values = read_values(path, LogFormat.AUTO if has_fields else LogFormat.LINES, field)
-    filters: dict[bytes, str] = {}
     for index, (line, value, *_) in enumerate(values):
         try:
             if isinstance(value, ShapeError):
@@ -51,7 +58,7 @@ def _texts_of(path: Path, field: str | None) -> Iterator[str]:
                 f"{source_name(path)}, line {line}: {error}. "
                 "Name the field that holds the text with --field, or mend the line."
             ) from error
-        if not under_another_filter(filters.setdefault, value, texts):
+        if not filters.is_repeat(value, texts):
             yield from texts
 
 

@@ -1,29 +1,25 @@
 """The transcripts of coding agents, which spread one turn over several lines among other events."""
 
-from ihtox_eval.text.logs.fields import OUTPUT_NAMES, Json, first_of, named
+from ihtox_eval.text.logs.fields import Json, first_of
 from ihtox_eval.text.logs.messages import Turn, as_text, error_of, read_turn
 from ihtox_eval.text.replies import ToolCall
 
-_CLAUDE_MARKS = (
-    "sessionId",
-    "parentUuid",
-    "leafUuid",
-    "messageId",
-    "parent_tool_use_id",
-    "subtype",
-)
-_CLAUDE_EVENTS = ("system", "queue-operation", "progress", "result", "summary", "stream_event")
+_CLAUDE_MARKS = {"sessionId", "session_id", "parentUuid", "leafUuid", "messageId"}
+# Those that may open a transcript. Once it is known as one, all others are passed over too.
+_CLAUDE_EVENTS = {
+    *("system", "summary", "queue-operation", "progress", "attachment", "file-history-snapshot"),
+    *("permission-mode", "mode", "custom-title", "ai-title", "last-prompt", "agent-setting"),
+}
 _CODEX_LINES = ("session_meta", "turn_context", "event_msg", "response_item", "compacted")
-_CODEX_EXEC = ("thread.", "turn.", "item.")
 
 
 class Agents:
-    """Reads the lines of one file, and remembers what Codex says once for many lines."""
+    """Reads the lines of one file, and remembers whose they are and what Codex says only once."""
 
     def __init__(self) -> None:
         self.context: Json = {}
         """The model and session of the lines to come."""
-        self._is_codex = False
+        self._agent = ""
         self._step = 0
         self._turn: Turn | None = None
         self._total: object = None
@@ -34,17 +30,19 @@ class Agents:
         kind = record.get("type")
         if not isinstance(kind, str):
             return None
-        if isinstance(record.get("payload"), dict) and (self._is_codex or kind in _CODEX_LINES):
-            self._is_codex = True
+        if isinstance(record.get("payload"), dict) and (self._agent or kind in _CODEX_LINES):
+            self._agent = "codex"
             return self._codex(kind, record["payload"])
-        if kind.startswith(_CODEX_EXEC):
+        if kind == "thread.started" or (kind.startswith("item.") and "item" in record):
+            self._agent = "codex exec"
+        if self._agent == "codex exec" and kind.startswith(("thread.", "turn.", "item.", "error")):
             return self._codex_exec(kind, record)
-        if record.keys().isdisjoint(_CLAUDE_MARKS) or "role" in record:
+        if _CLAUDE_MARKS.isdisjoint(record) or "role" in record:
             return None
         if kind in ("user", "assistant") and isinstance(record.get("message"), dict):
+            self._agent = "claude"
             return _claude(record)
-        has_text = named(record, OUTPUT_NAMES[0] + OUTPUT_NAMES[1])
-        return [] if kind in _CLAUDE_EVENTS or not has_text else None
+        return [] if kind in _CLAUDE_EVENTS or self._agent == "claude" else None
 
     def _codex(self, kind: str, payload: Json) -> list[Turn]:
         inner = payload.get("type")

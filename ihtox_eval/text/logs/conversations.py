@@ -158,8 +158,8 @@ def _merge(turn: Turn, more: Turn) -> None:
 
 
 def _size(turn: Turn) -> int:
-    calls = (call.arguments + (call.result or "") for _, call in turn.calls)
-    return sum(map(len, (*turn.texts, *turn.thoughts, *calls, *(r for _, r in turn.results))))
+    results = [call.result or "" for _, call in turn.calls] + [said for _, said in turn.results]
+    return turn.size() + sum(map(len, results))
 
 
 def _prefix_keys(kind: str, turns: list[Turn]) -> list[int]:

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ihtox_eval.errors import InputError
-from ihtox_eval.text.logs.fields import Json, ShapeError, ambiguous, steps_of
+from ihtox_eval.text.logs.fields import AmbiguousError, Json, ShapeError, steps_of
 from ihtox_eval.text.logs.lists import holds_records, known_list, list_of_records
 
 PREVIEW_CHARACTERS = 2_000_000
 """How much of an object is read to learn whether it is a record or a wrapper of many."""
 
+_LEAST_READ = 2**16
 _SEPARATORS = re.compile(r"[\s,:\ufeff]*")
 _IN_STRING = re.compile(r'(?:[^"\\]+|\\.)*+', re.DOTALL)
 _TO_MARK = re.compile(r'[^"\[\]{}]*')
@@ -35,6 +35,10 @@ def too_long(limit: int) -> ShapeError:
     return ShapeError(f"over the limit of {limit:,} characters")
 
 
+def _cut_short(kind: str) -> ShapeError:
+    return ShapeError(f"the JSON ends inside an {kind}, so it was cut short")
+
+
 def parse(text: str) -> Any:
     """The value of one line, or a ShapeError."""
     try:
@@ -56,12 +60,18 @@ class Document:
     Unlike streaming parsers, that one takes the NaN that Python's writers put in logs.
     """
 
-    def __init__(self, pieces: Iterator[str], name: str, limit: int, line: int = 1) -> None:
-        self._pieces, self._name, self._limit = pieces, name, limit
+    def __init__(self, pieces: Iterator[str], limit: int, line: int = 1) -> None:
+        self._pieces, self._limit = pieces, limit
         self._text, self._at, self._line, self._counted = "", 0, line, 0
 
     def values(self, field: str | None) -> Iterator[Value]:
-        """The items of arrays, and objects that follow each other."""
+        """The items of arrays, and objects that follow each other, up to any broken JSON."""
+        try:
+            yield from self._values(field)
+        except ShapeError as error:
+            yield Value(self._here(), error)
+
+    def _values(self, field: str | None) -> Iterator[Value]:
         while mark := self._peek():
             if mark == "[":
                 start = self._here()
@@ -106,7 +116,7 @@ class Document:
                 for index, _ in enumerate(self._each()):
                     item = self._value()
                     if not index and holds_records(name, item, field):
-                        raise ambiguous(f"{key}.*", f"{name}.*")
+                        raise AmbiguousError(f"{key}.*", f"{name}.*")
             else:
                 self._skip()
 
@@ -116,14 +126,9 @@ class Document:
         self._at += 1
         while (mark := self._peek()) != end:
             if not mark:
-                raise self._cut_short(kind)
+                raise _cut_short(kind)
             yield
         self._at += 1
-
-    def _cut_short(self, kind: str) -> InputError:
-        return InputError(
-            f"{self._name} ends inside an {kind}, so it was cut short. Export it again."
-        )
 
     def _value(self) -> Any:
         self._peek()
@@ -133,10 +138,9 @@ class Document:
             if len(self._text) - self._at > self._limit:
                 self._skip()
                 return too_long(self._limit)
-            line = self._here() + self._text.count("\n", self._at, getattr(error, "pos", 0))
-            raise InputError(
-                f"{self._name}, line {line}: {_problem(error, column=False)}. Mend it, or use "
-                "--format text if the file is itself one output."
+            self._at = max(self._at, getattr(error, "pos", 0))
+            raise ShapeError(
+                f"{_problem(error, column=False)}, which hides all that follows"
             ) from error
         return value
 
@@ -167,7 +171,7 @@ class Document:
             self._advance(_IN_STRING if in_string else _TO_MARK)
             if (mark := self._text[self._at : self._at + 1]) in ("", "\\"):
                 if not self._more(1):
-                    raise self._cut_short("object")
+                    raise _cut_short("object")
                 continue
             self._at += 1
             in_string ^= mark == '"'
@@ -196,7 +200,7 @@ class Document:
         parts, size = [], 0
         for piece in self._pieces:
             parts.append(piece)
-            if (size := size + len(piece)) >= max(wanted, min(2**16, self._limit)):
+            if (size := size + len(piece)) >= max(wanted, min(_LEAST_READ, self._limit)):
                 break
         if parts:
             self._here()

@@ -1,5 +1,6 @@
 """Finding values in a record: by a path with wildcards, or by the names that logs usually use."""
 
+import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cache
@@ -15,6 +16,27 @@ OUTPUT_NAMES = (
     ("text", "content", "answer"),
 )
 
+# A data set's own columns have these names too, such as the right `answer` to a question.
+VAGUE_NAMES = ("output", *OUTPUT_NAMES[1])
+_ADDED_NAME = re.compile(
+    r"(model|llm|ai|assistant|bot|gpt|gen|generated|pred|predicted|raw)[ _-]?"
+    r"(output|response|answer|completion|generation|prediction|reply|text|solution)s?"
+    r"|pred|predict|generated|(output|response|completion|generation|prediction)s",
+    re.IGNORECASE,
+)
+
+Holders = tuple[Json, ...]
+"""The objects around a value, the innermost first."""
+
+
+class AmbiguousError(InputError):
+    """Two fields could be the output, so no record of the file can be trusted."""
+
+    def __init__(self, one: str, other: str) -> None:
+        super().__init__(
+            f"{one!r} and {other!r} could both be the output. Choose one with --field."
+        )
+
 
 class ShapeError(ValueError):
     """A record that does not hold text where its shape says it should."""
@@ -29,17 +51,14 @@ def output_name(names: Iterable[str]) -> str | None:
     names = list(names)
     first, second = (named(names, usual) for usual in OUTPUT_NAMES)
     found = first or second
-    # `Output` beside `answer`: a data set's own column, and the one that a script added to it.
-    if len(first) == 1 and not first[0].islower():
-        found = first + [name for name in second if name == "answer"]
+    # Spelt another way than `Output`, `answer` may be the column that a script added.
+    answers = named(second, ("answer",)) if first else []
+    found = found + [name for name in answers if name.islower() != first[0].islower()]
+    if named(found, VAGUE_NAMES):
+        found += filter(_ADDED_NAME.fullmatch, names)
     if len(found) > 1:
-        raise ambiguous(*found[:2])
+        raise AmbiguousError(*found[:2])
     return found[0] if found else None
-
-
-def ambiguous(one: str, other: str) -> InputError:
-    """The request to choose between two fields."""
-    return InputError(f"{one!r} and {other!r} could both be the output. Choose one with --field.")
 
 
 def named(names: Iterable[str], usual: tuple[str, ...]) -> list[str]:
@@ -59,39 +78,41 @@ def steps_of(field: str) -> tuple[str, ...]:
     return tuple(dotted.removeprefix("$.").removeprefix(".").split("."))
 
 
-def first_of(record: Json, paths: Iterable[str]) -> Any:
+def first_of(record: Json, paths: tuple[str, ...]) -> Any:
     """The value at the first of `paths` that holds one."""
-    for path in paths:
-        if "." not in path:
-            value = record.get(path)
-        else:
-            value = record
-            for step in steps_of(path):
-                if not isinstance(value, dict) or (value := value.get(step)) is None:
-                    value = None
-                    break
-        if value is not None and value != "":
-            return value
+    for first, rest in _split(paths):
+        if first in record:
+            value = record[first]
+            for step in rest:
+                value = value.get(step) if isinstance(value, dict) else None
+            if value is not None and value != "":
+                return value
     return None
 
 
-def follow(record: object, field: str) -> list[tuple[Json, object]]:
-    """Each value at `field`, after the innermost object that holds it."""
+@cache
+def _split(paths: tuple[str, ...]) -> list[tuple[str, list[str]]]:
+    return [(first, rest) for first, *rest in (path.split(".") for path in paths)]
+
+
+def follow(record: object, field: str) -> list[tuple[Holders, object]]:
+    """Each value at `field`. It is None for a list's item that lacks it, as a failed one does."""
     if isinstance(record, dict) and field in record:
-        return [(record, record[field])]
-    found: list[tuple[Json, object]] = [({}, record)]
+        return [((record,), record[field])]
+    found: list[tuple[Holders, object]] = [((), record)]
+    in_list = False
     for step in steps_of(field):
-        inner = [
-            (value if isinstance(value, dict) else holder, child)
-            for holder, value in found
-            for child in _children(value, step)
-        ]
+        inner = []
+        for holders, value in found:
+            holders = (value, *holders) if isinstance(value, dict) else holders
+            children = list(_children(value, step))
+            if not children and (in_list or value is None or value == []):
+                children = [None]
+            inner += [(holders, child) for child in children]
         if not inner:
-            # A failed request has a null or an empty list where the others have more.
-            if any(value is None or value == [] for _, value in found):
-                return [(found[0][0], None)]
             keys = field_list(found[0][1]) if isinstance(found[0][1], dict) else ""
             raise UnknownShapeError(f"no field {field!r}" + (keys and f" (there are {keys})"))
+        in_list |= step == "*" and any(isinstance(value, list) for _, value in found)
         found = inner
     return found
 

@@ -1,19 +1,47 @@
 """The records that evaluation harnesses and tracing tools write."""
 
+import hashlib
+import sqlite3
+
 from ihtox_eval.text.logs.fields import Json, ShapeError, UnknownShapeError, first_of, texts_at
 from ihtox_eval.text.logs.messages import (
     Turn,
     add_content,
     add_reasoning,
+    are_blocks,
     as_text,
     decoded,
     error_of,
     read_turn,
+    role_of,
 )
 from ihtox_eval.text.logs.providers import read_body
 from ihtox_eval.text.replies import ToolCall
 
 _SCORES_ONLY = "this task scores given text and generates none; scan a generative task"
+
+
+class Filters:
+    """lm-eval writes each document once for each filter. This tells the first from the others."""
+
+    def __init__(self) -> None:
+        # An empty name gives a temporary database that spills to disk, so memory stays flat.
+        self._seen = sqlite3.connect("", check_same_thread=False)
+        self._seen.execute("CREATE TABLE seen (id BLOB PRIMARY KEY, filter TEXT) WITHOUT ROWID")
+
+    def close(self) -> None:
+        """Remove the database."""
+        self._seen.close()
+
+    def is_repeat(self, row: object, texts: object) -> bool:
+        """Whether `row` has been seen with these `texts` under another filter."""
+        if not isinstance(row, dict) or "doc_id" not in row or "filter" not in row:
+            return False
+        identity, name = ascii((row["doc_id"], row.get("doc_hash"), texts)), ascii(row["filter"])
+        key = hashlib.sha256(identity.encode()).digest()
+        self._seen.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (key, name))
+        first = self._seen.execute("SELECT filter FROM seen WHERE id = ?", (key,)).fetchone()
+        return bool(first[0] != name)
 
 
 def lm_eval_sample(row: Json) -> list[Turn]:
@@ -63,7 +91,7 @@ def helm_request(state: Json) -> list[Turn]:
     """One of the `request_states` of a scenario_state.json."""
     if state["request"].get("echo_prompt") and not state["request"].get("max_tokens"):
         raise UnknownShapeError(_SCORES_ONLY)
-    result = state.get("result") or {}
+    result = state["result"] or {}
     if result.get("success") is False:
         return [Turn(error=error_of(result) or "the request failed")]
     turns = []
@@ -81,16 +109,16 @@ def langfuse_observation(row: Json) -> list[Turn]:
     if row["type"].upper() != "GENERATION":
         return []
     output = decoded(row.get("output"))
+    messages = output if isinstance(output, list) and output else [output]
+    turns = [Turn()]
     if isinstance(output, dict) and (found := read_body(output)):
         turns = found[1]
-    elif isinstance(output, dict) and output.get("role"):
-        turns = [read_turn(output, "assistant")]
-    else:
-        turns = [Turn()]
-        if isinstance(output, list) and output and all(map(_is_block, output)):
-            add_content(turns[0], output)
-        elif output not in (None, ""):  # exports write "" for a value that was never set
-            turns[0].texts.append(as_text(output))
+    elif are_blocks(output):
+        add_content(turns[0], output)
+    elif all(isinstance(message, dict) and role_of(message) for message in messages):
+        turns = [turn for turn in map(read_turn, messages) if turn.by_model] or turns
+    elif output not in (None, ""):  # exports write "" for a value that was never set
+        turns[0].texts.append(as_text(output))
     if len(turns) == 1:
         usage = decoded(first_of(row, ("usageDetails", "usage_details", "usage")))
         turns[0].describe({**row, "usage": dict(usage) if isinstance(usage, list | dict) else None})
@@ -99,17 +127,15 @@ def langfuse_observation(row: Json) -> list[Turn]:
     return turns
 
 
-def _is_block(item: object) -> bool:
-    kinds = ("text", "thinking", "tool_use", "message", "reasoning", "function_call")
-    return isinstance(item, dict) and item.get("type") in kinds
-
-
 def swe_agent_step(step: Json) -> list[Turn]:
     """A step of a trajectory. Its `thought` is the `response` without the `action`."""
     action = as_text(step["action"])
     text = step.get("thought") if action and "thought" in step else step.get("response")
     if not isinstance(text, str | None):
         raise ShapeError("a step of a trajectory whose response is not text")
+    # The program's own last step, as at its cost limit, would hide the cycle that led there.
+    if (text or "").casefold().startswith("exit due to "):
+        return []
     turn = Turn(texts=[text or ""])
     if action:
         turn.calls.append((None, ToolCall("action", action, as_text(step["observation"]))))

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 from ihtox_eval.text.logs.fields import Json, ShapeError, first_of, follow, plain_name
 from ihtox_eval.text.logs.messages import as_text
@@ -11,17 +11,17 @@ from ihtox_eval.text.logs.shapes import history_of
 
 _INSIDE = ("", "message.", "response.", "response.body.", "request.", "result.message.", "output.")
 _USUAL = {
-    "model": [
+    "model": (
         *(f"{inside}model" for inside in (*_INSIDE, "eval.", "adapter_spec.")),
         *("model_id", "model_name", "modelVersion", "model_version", "provided_model_name"),
-    ],
-    "day": [
+    ),
+    "day": (
         *("timestamp", "created_at", "createdAt", "start_time", "startTime", "started_at"),
         *(f"{inside}created" for inside in (*_INSIDE, "eval.")),
         *("createTime", "tstamp", "time", "ts", "date", "datetime", "response.created_at"),
         "result.request_datetime",
-    ],
-    "prompt": ["request.prompt", "arguments.gen_args_0.arg_0", "question", "instruction"],
+    ),
+    "prompt": ("request.prompt", "arguments.gen_args_0.arg_0", "question", "instruction"),
 }
 _MAX_CHARACTERS = 200
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -41,7 +41,7 @@ def label(name: str, records: Sequence[Json]) -> str | None:
                 )
                 value = "\n".join(next(asked, ())) or record.get("input")
         if value is not None and value != "":
-            return _shortened(as_text(value))
+            return _shortened(str(value) if isinstance(value, date) else as_text(value))
     return None
 
 
@@ -49,9 +49,10 @@ def _own(record: Json, name: str) -> object:
     if name in record or name in _USUAL:
         return record.get(name)
     try:
-        return follow(record, name)[0][1]
+        first, *others = (value for _, value in follow(record, name))
     except ShapeError:
         return record.get(plain_name(name))
+    return first if all(value == first for value in others) else [first, *others]
 
 
 def _day(value: object) -> str:

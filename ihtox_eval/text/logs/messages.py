@@ -13,13 +13,13 @@ def _words(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
-ROLE = _words("role from speaker author.role author type")
-MODEL_ROLES = _words("assistant model gpt chatgpt ai bot chatbot agent gemini function_call")
+ROLE = _words("role from speaker sender author.role author type")
+MODEL_ROLES = _words("assistant model gpt chatgpt ai bot chatbot agent gemini bard function_call")
 TOOL_ROLES = _words("tool function observation ipython tool_result toolresult function_response")
-OTHER_ROLES = (*_words("user human prompter customer system developer"), *TOOL_ROLES)
+_ROLES = {*MODEL_ROLES, *TOOL_ROLES, *_words("user human prompter customer system developer")}
 
 _TEXT = _words("content parts value text")
-REASONING = _words("reasoning_content reasoning thinking.text thinking thinking_text")
+_REASONING = _words("reasoning_content reasoning thinking.text thinking thinking_text")
 _FINISH = _words(
     "ending finish_reason.reason finish_reason.type finish_reason finishReason stop_reason "
     "stopReason done_reason stop_type incomplete_details.reason"
@@ -40,7 +40,13 @@ _ENDINGS = {
         ),
         Ending.LENGTH,
     ),
-    **dict.fromkeys(_words("error abort malformed_function_call"), Ending.ERROR),
+    **dict.fromkeys(
+        _words(
+            "error abort malformed_function_call content_filter safety recitation blocklist "
+            "prohibited_content"
+        ),
+        Ending.ERROR,
+    ),
 }
 _USAGE = _words("usage usageMetadata usage_metadata usageDetails usage_details")
 _TOKENS = _words(
@@ -52,10 +58,18 @@ _PROMPT_TOKENS = _words(
     "prompt_tokens input_tokens prompt_eval_count promptTokenCount prompt_token_count "
     "promptTokens tokens_evaluated"
 )
+_ABOUT = frozenset(path.split(".")[0] for path in _FINISH + _USAGE + _TOKENS + _PROMPT_TOKENS)
+_ERROR = _words("error Error error_message errorMessage exception err")
+_FAILED = _words("error errored failed timeout expired canceled cancelled")
 _NO_ERROR = _words("none null nan false no 0 - n/a {} []")
 
-_CALL_BLOCKS = _words("tool_use server_tool_use function_call custom_tool_call local_shell_call")
+_CALL_BLOCKS = _words(
+    "tool_use server_tool_use mcp_tool_use tool_call function_call custom_tool_call mcp_call "
+    "local_shell_call"
+)
+_BLOCKS = (*_CALL_BLOCKS, *_words("text output_text thinking redacted_thinking reasoning"))
 _RESULT_BLOCKS = _words("tool_result function_call_output custom_tool_call_output")
+_CALLS = _words("tool_calls toolCalls")
 _CALL_ID = _words("tool_call_id tool_use_id call_id id")
 
 
@@ -82,6 +96,11 @@ class Turn:
     def by_model(self) -> bool:
         return self.role in MODEL_ROLES
 
+    def size(self) -> int:
+        """The characters that the model wrote."""
+        arguments = [call.arguments for _, call in self.calls]
+        return sum(map(len, self.texts + self.thoughts + arguments))
+
     def reply(self) -> Reply | None:
         """None if the model's output is missing, which an empty string is not."""
         if not (self.texts or self.thoughts or self.calls or self.error):
@@ -98,6 +117,8 @@ class Turn:
 
     def describe(self, holder: Json) -> "Turn":
         """Take the finish reason and token counts from an object around the message."""
+        if _ABOUT.isdisjoint(holder):
+            return self
         if isinstance(reason := first_of(holder, _FINISH), str):
             self.ending = _ENDINGS.get(reason.strip().casefold(), self.ending)
             if self.ending is Ending.ERROR:
@@ -117,19 +138,38 @@ def role_of(message: Json) -> str | None:
     """Who wrote `message`, if it says so in a word that we know."""
     for path in ROLE:
         role = first_of(message, (path,))
-        if isinstance(role, str) and (role := role.strip().casefold()) in MODEL_ROLES + OTHER_ROLES:
+        if isinstance(role, str) and (role := role.strip().casefold()) in _ROLES:
             return role
     return None
 
 
 def error_of(record: Json) -> str | None:
     """What a record's `error` says, if it holds one."""
-    error = record.get("error") or record.get("error_message")
+    error = first_of(record, _ERROR)
     while isinstance(error, dict) and (inner := first_of(error, ("message", "error", "code"))):
         error = inner
     if not error or str(error).strip().casefold() in ("", *_NO_ERROR):
         return None
     return str(error)[:300]
+
+
+def failure_of(record: Json) -> str | None:
+    """Why a record has no output: its error, or else a status that says that the request failed."""
+    if cause := error_of(record):
+        return cause
+    for status in map(record.get, ("status_code", "status", "type")):
+        if 400 <= (code := _count(status) or 0) < 600:
+            return f"HTTP {code}"
+        if isinstance(status, str) and status.casefold() in _FAILED:
+            return status
+    return "the request failed" if record.get("success") is False else None
+
+
+def are_blocks(value: object) -> bool:
+    """Whether `value` lists the parts of one reply, and not several replies."""
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        return False
+    return any(item.get("type") in _BLOCKS for item in value)
 
 
 def read_turn(message: Json, default_role: str | None = None) -> Turn:
@@ -152,7 +192,7 @@ def read_turn(message: Json, default_role: str | None = None) -> Turn:
     if turn.by_model:
         add_reasoning(turn, message)
         add_content(turn, message.get("refusal"))
-        for call in [message.get("function_call"), *(message.get("tool_calls") or ())]:
+        for call in [message.get("function_call"), *(first_of(message, _CALLS) or ())]:
             if call:
                 _add_call(turn, call)
         turn.describe(message)
@@ -161,9 +201,10 @@ def read_turn(message: Json, default_role: str | None = None) -> Turn:
 
 def add_reasoning(turn: Turn, holder: Json) -> None:
     """Add the reasoning that stands beside a text."""
-    thoughts = [value for key in REASONING if isinstance(value := first_of(holder, (key,)), str)]
-    if thoughts or holder.get("reasoning_content") == "":
-        turn.thoughts.append(thoughts[0] if thoughts else "")
+    if isinstance(thought := first_of(holder, _REASONING), str):
+        turn.thoughts.append(thought)
+    elif holder.get("reasoning_content") == "":
+        turn.thoughts.append("")
 
 
 def add_content(turn: Turn, content: Any) -> None:
@@ -179,7 +220,7 @@ def add_content(turn: Turn, content: Any) -> None:
         if "parts" in content:
             add_content(turn, content["parts"])
         else:
-            turn.texts.append(content["text"] if "text" in content else as_text(content))
+            turn.texts.append(as_text(content.get("text", content.get("answer", content))))
     elif content is not None:
         raise TypeError(content)
 
@@ -235,5 +276,7 @@ def decoded(value: object) -> Any:
 
 
 def _count(value: object) -> int | None:
+    if value is None:
+        return None
     text = str(value).removesuffix(".0")
-    return int(text) if value is not None and text.isdecimal() and len(text) < 12 else None
+    return int(text) if text.isdecimal() and len(text) < 12 else None

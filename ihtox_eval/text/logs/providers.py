@@ -1,12 +1,13 @@
 """The bodies that model servers answer with: OpenAI's, Anthropic's, Gemini's and Ollama's."""
 
-from ihtox_eval.text.logs.fields import Json, ShapeError, first_of
+from ihtox_eval.text.logs.fields import OUTPUT_NAMES, Json, ShapeError, first_of, named
 from ihtox_eval.text.logs.messages import (
     Turn,
     add_block,
     add_content,
     add_reasoning,
     error_of,
+    failure_of,
     read_turn,
     role_of,
 )
@@ -17,6 +18,10 @@ Found = tuple[str, list[Turn]]
 
 # Batch files and proxies keep the server's body under one of these.
 _WRAPPERS = ("response", "body", "result", "response_body", "completion", "output")
+GEMINI_FINISH = ("finishReason", "finish_reason")
+_GEMINI_EMPTY = {"usageMetadata", "modelVersion", "responseId", "createTime", "promptFeedback"}
+# Google's older Python client saves the reason as its number.
+_GEMINI_REASONS = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION"}
 
 
 def read_replies(body: object) -> list[Reply]:
@@ -41,42 +46,46 @@ def read_body(body: Json) -> Found | None:
     choices = body.get("choices")
     if isinstance(choices, list) and all(isinstance(choice, dict) for choice in choices):
         return "choices", _share([turn for choice in choices for turn in _choice(choice)], body)
-    candidates = body.get("candidates")
-    if isinstance(candidates, list) and all(map(_is_candidate, candidates)):
-        turns = [read_turn(c.get("content") or {}, "model").describe(c) for c in candidates]
-        return "candidates", _share(turns, body)
     if blocked := first_of(body, ("promptFeedback.blockReason", "prompt_feedback.block_reason")):
         return "candidates", [Turn(error=f"the prompt was blocked: {blocked}")]
+    candidates = body.get("candidates")
+    if isinstance(candidates, list) and all(map(_is_candidate, candidates)):
+        return "candidates", _share(list(map(_candidate, candidates)), body)
+    if "usageMetadata" in body and body.keys() <= _GEMINI_EMPTY:
+        return "candidates", [Turn()]
     if body.get("object") == "response":
         return "output", [_response(body)]
     if body.get("type") == "message" and role_of(body) == "assistant":
         return "content", [read_turn(body)]
     if isinstance(message := body.get("message"), dict) and role_of(message) == "assistant":
         return "message", _share([read_turn(message).describe(body)], body)
-    for wrapper in _WRAPPERS:
-        if isinstance(inner := body.get(wrapper), dict):
-            if found := read_body(inner):
-                return found
-            if cause := _failure(inner):
-                return "error", [Turn(error=cause)]
+    wrapped = [inner for inner in map(body.get, _WRAPPERS) if isinstance(inner, dict)]
+    if found := next(filter(None, map(read_body, wrapped)), None):
+        return found
+    # Beside a text, a `result` with an error is a grader's.
+    cause = next(filter(None, map(failure_of, wrapped)), None)
+    if cause and not any(map(_has_text, (body, *wrapped))):
+        return "error", [Turn(error=cause)]
     if body.get("object") == "error" or body.get("type") == "error":
         return "error", [Turn(error=error_of(body) or str(body.get("message"))[:300])]
     return None
 
 
+def _has_text(record: Json) -> bool:
+    names = named(record, OUTPUT_NAMES[0])
+    return any(isinstance(record[name], str) and record[name].strip() for name in names)
+
+
 def _is_candidate(candidate: object) -> bool:
     if not isinstance(candidate, dict):
         return False
-    return isinstance(candidate.get("content"), dict) or "finishReason" in candidate
+    return isinstance(candidate.get("content"), dict) or bool(first_of(candidate, GEMINI_FINISH))
 
 
-def _failure(body: Json) -> str | None:
-    status = body.get("status_code")
-    if isinstance(status, int) and status >= 400:
-        return f"HTTP {status}"
-    if body.get("type") in ("expired", "canceled"):  # in Anthropic's batches
-        return str(body["type"])
-    return error_of(body)
+def _candidate(candidate: Json) -> Turn:
+    reason = first_of(candidate, GEMINI_FINISH)
+    turn = read_turn(candidate.get("content") or {}, "model")
+    return turn.describe({"finishReason": _GEMINI_REASONS.get(reason, reason)})
 
 
 def _choice(choice: Json) -> list[Turn]:
@@ -118,7 +127,7 @@ def _share(turns: list[Turn], body: Json) -> list[Turn]:
     whole, cause = Turn().describe(body), error_of(body)
     if not turns:
         return [Turn(error=cause)]
-    sizes = [len(reply.whole_text) if (reply := turn.reply()) else 0 for turn in turns]
+    sizes = [turn.size() for turn in turns]
     for turn, size in zip(turns, sizes, strict=True):
         turn.prompt_tokens = whole.prompt_tokens or turn.prompt_tokens
         if whole.tokens is not None:

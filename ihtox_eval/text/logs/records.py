@@ -1,36 +1,34 @@
 """Streaming the replies of a log, whatever its format and shape."""
 
-import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.reading import source_name
 from ihtox_eval.text.logs import binary, sources
 from ihtox_eval.text.logs.agents import Agents
 from ihtox_eval.text.logs.conversations import Conversations, Record
 from ihtox_eval.text.logs.documents import Value, too_long
 from ihtox_eval.text.logs.fields import Json, ShapeError, UnknownShapeError, first_of
+from ihtox_eval.text.logs.harnesses import Filters
 from ihtox_eval.text.logs.labels import label
 from ihtox_eval.text.logs.lists import known_list, list_of_records
 from ihtox_eval.text.logs.rows import table_values
 from ihtox_eval.text.logs.shapes import Outputs, find_outputs, history_of
 from ihtox_eval.text.logs.sources import LogFormat
 from ihtox_eval.text.logs.streams import Streams
-from ihtox_eval.text.reading import source_name
 
-__all__ = ["LogFormat", "Record", "read_log", "read_values", "under_another_filter"]
+__all__ = ["LogFormat", "Record", "read_log", "read_values"]
 
 MAX_RECORD_CHARACTERS = 5_000_000
-"""For one output, row or line of text. JSON may be longer, since it holds prompts and events too."""
-_JSON_FACTOR = 10
+"""For one output. A row or a JSON record may be longer, since it holds prompts and events too."""
+_RECORD_FACTOR = 10
 _MAX_WRAPPERS = 3
 _SESSION = ("sessionId", "session_id", "conversation_id", "conversationId", "thread_id", "chat_id")
 _SUBAGENT = ("agentId", "parent_tool_use_id", "isSidechain")
-
-FirstFilter = Callable[[bytes, str], str]
-"""Like dict.setdefault: the filter under which a document was first seen."""
 
 
 def read_values(
@@ -41,19 +39,21 @@ def read_values(
 ) -> tuple[LogFormat, Iterator[Value]]:
     """The format that `path` is read as, and its parsed records. `on_read` hears of bytes read."""
     name, log_format, limit = source_name(path), LogFormat(log_format), MAX_RECORD_CHARACTERS
-    if (kind := binary.binary_kind(path)) == "parquet":
-        return LogFormat.JSON, binary.parquet_values(path, on_read)
+    record_limit = _RECORD_FACTOR * limit
+    if (kind := binary.binary_kind(path)) == "parquet" or log_format is LogFormat.PARQUET:
+        return LogFormat.PARQUET, binary.parquet_values(path, on_read)
     if kind == "inspect":
-        return LogFormat.JSON, binary.inspect_values(path, _JSON_FACTOR * limit, on_read)
+        return LogFormat.JSON, binary.inspect_values(path, record_limit, on_read)
     pieces = sources.read_pieces(path, on_read)
     if log_format is LogFormat.AUTO:
         head = sources.head_of(pieces)
         log_format = sources.SUFFIXES.get(sources.suffix_of(path)) or sources.sniff(head, field)
         pieces = itertools.chain(head, pieces)
     if log_format is LogFormat.JSON:
-        return log_format, sources.json_values(pieces, name, field, _JSON_FACTOR * limit)
+        return log_format, sources.json_values(pieces, field, record_limit)
     if log_format is LogFormat.CSV:
-        return log_format, table_values(sources.lines_of(pieces, limit), name, field, limit)
+        lines = sources.lines_of(pieces, record_limit)
+        return log_format, table_values(lines, name, field, record_limit)
     if field is not None:
         raise InputError("Plain text has no fields. Leave out --field, or choose another --format.")
     if log_format is LogFormat.LINES:
@@ -72,26 +72,14 @@ def read_log(
     field: str | None = None,
     *,
     labels: Sequence[str] = (),
-    first_filter: FirstFilter | None = None,
     on_read: Callable[[int], object] = lambda _: None,
 ) -> tuple[LogFormat, Iterator[Record]]:
     """The format that `path` is read as, and its records, with the values of `labels` in each."""
     log_format, values = read_values(path, log_format, field, on_read)
-    seen: dict[bytes, str] = {}
-    reader = _Reader(field, labels, first_filter or seen.setdefault)
-    is_plain = log_format in (LogFormat.TEXT, LogFormat.LINES)
-    return log_format, (
-        _checked(replace(record, field=None) if is_plain else record)
-        for record in reader.records(values)
-    )
-
-
-def under_another_filter(first_filter: FirstFilter, row: object, texts: object) -> bool:
-    """lm-eval writes each document once per filter."""
-    if not isinstance(row, dict) or "doc_id" not in row or "filter" not in row:
-        return False
-    identity, name = ascii((row["doc_id"], row.get("doc_hash"), texts)), ascii(row["filter"])
-    return first_filter(hashlib.sha256(identity.encode()).digest(), name) != name
+    records = _Reader(field, labels).records(values)
+    if log_format in (LogFormat.TEXT, LogFormat.LINES):
+        records = (replace(record, field=None) for record in records)
+    return log_format, map(_checked, records)
 
 
 def _checked(record: Record) -> Record:
@@ -103,13 +91,15 @@ def _checked(record: Record) -> Record:
 class _Reader:
     """What one file's records leave open for later ones: streams and conversations."""
 
-    def __init__(self, field: str | None, labels: Sequence[str], first_filter: FirstFilter) -> None:
-        self._field, self._labels, self._first_filter = field, labels, first_filter
+    def __init__(self, field: str | None, labels: Sequence[str]) -> None:
+        self._field, self._labels = field, labels
         self._streams, self._agents, self._talks = Streams(), Agents(), Conversations()
 
     def records(self, values: Iterator[Value]) -> Iterator[Record]:
-        for value in values:
-            yield from self._guarded(value, _MAX_WRAPPERS)
+        self._filters = Filters()
+        with closing(self._filters):
+            for value in values:
+                yield from self._guarded(value, _MAX_WRAPPERS)
         yield from self._streamed(at_end=True)
         yield from self._talks.close()
 
@@ -164,9 +154,10 @@ class _Reader:
 
     def _place(self, value: Value, outputs: Outputs) -> Iterator[Record]:
         record, turns = value.value if isinstance(value.value, dict) else {}, outputs.turns
-        if not turns or under_another_filter(self._first_filter, record, [t.texts for t in turns]):
+        if not turns or self._filters.is_repeat(record, [turn.texts for turn in turns]):
             return
-        at = self._at(value.line, outputs.field, record, value.around or {}, self._agents.context)
+        around = record, value.around or {}, self._agents.context
+        at = self._at(value.line, outputs.field, *around)
         if outputs.kind == "conversation":
             yield from self._talks.add_whole(turns, at)
         elif outputs.kind == "turn":
@@ -177,7 +168,10 @@ class _Reader:
                     yield from self._talks.end((value.document, None))
                 yield from self._talks.add_turn(key or (value.document, None), turn, at)
         else:
-            yield Record(at.line, [turn.reply() for turn in turns], at.field, at.labels)
+            for index, turn in enumerate(turns):
+                if outputs.holders:  # the items that a path leads to have labels of their own
+                    at = self._at(value.line, outputs.field, *outputs.holders[index], *around)
+                yield Record(at.line, [turn.reply()], at.field, at.labels)
             history = history_of(record) if len(turns) == 1 else []
             if any(turn.calls for turn in history):
                 yield from self._talks.add_request(history, turns[0], at)

@@ -3,12 +3,16 @@
 from collections.abc import Iterator
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.tables import Table, open_table
 from ihtox_eval.text.logs.documents import Value
 from ihtox_eval.text.logs.fields import ShapeError, named, output_name, plain_name
+from ihtox_eval.text.logs.messages import ROLE
 from ihtox_eval.text.logs.shapes import CONVERSATIONS
-from ihtox_eval.text.tables import Table, open_table
 
-_CAMEL_CASE = {"traceid": "trace_id", "starttime": "start_time", "statusmessage": "status_message"}
+_CAMEL_CASE = {
+    name.replace("_", ""): name
+    for name in ("trace_id", "start_time", "status_message", "usage_details", "finish_reason")
+}
 
 
 class NoHeaderError(InputError):
@@ -65,7 +69,7 @@ def table_values(
 
 
 def _unusual_column(cells: list[str]) -> str | None:
-    said = named(cells, ("message", "value")) if named(cells, ("role", "from")) else []
+    said = named(cells, ("message", "value")) if named(cells, ROLE[:4]) else []
     solution = named(cells, ("solution",)) if named(cells, ("task_id",)) else []
     return next(iter(said + solution + named(cells, CONVERSATIONS[:2])), None)
 

@@ -1,16 +1,17 @@
 """Where the model's turns are in one record: the table of known shapes, then fields by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from ihtox_eval.text.logs import harnesses
 from ihtox_eval.text.logs.fields import (
     OUTPUT_NAMES,
+    AmbiguousError,
+    Holders,
     Json,
     ShapeError,
     UnknownShapeError,
-    ambiguous,
     field_list,
     first_of,
     follow,
@@ -22,13 +23,17 @@ from ihtox_eval.text.logs.fields import (
 from ihtox_eval.text.logs.messages import (
     MODEL_ROLES,
     Turn,
+    add_content,
     add_reasoning,
+    are_blocks,
     decoded,
     error_of,
+    failure_of,
     read_turn,
     role_of,
 )
 from ihtox_eval.text.logs.providers import read_body
+from ihtox_eval.text.replies import Ending
 
 Kind = Literal["replies", "conversation", "turn"]
 """Answers to one request, a whole conversation, or one turn of a conversation that goes on."""
@@ -55,7 +60,7 @@ class Shape(NamedTuple):
 _SHAPES = (
     Shape("resps", {"resps"}, harnesses.lm_eval_sample),
     Shape("messages", {"epoch", "target", "messages"}, harnesses.inspect_sample, "conversation"),
-    Shape("result.completions", {"instance", "request"}, harnesses.helm_request),
+    Shape("result.completions", {"instance", "request", "result"}, harnesses.helm_request),
     Shape("output", {"type", "traceId", "startTime"}, harnesses.langfuse_observation),
     Shape("output", {"type", "trace_id", "start_time"}, harnesses.langfuse_observation),
     Shape("trajectory", {"action", "observation", "thought"}, harnesses.swe_agent_step, "turn"),
@@ -72,6 +77,8 @@ class Outputs:
     field: str
     turns: list[Turn]
     kind: Kind = "replies"
+    holders: Sequence[Holders] = ()
+    """For each turn, the objects around it, if a path led to it."""
 
 
 def find_outputs(record: object, field: str | None) -> Outputs:
@@ -107,15 +114,15 @@ def _known_shape(record: Json) -> Outputs | None:
     for shape in _SHAPES:
         if record.keys() >= shape.keys:
             return Outputs(shape.field, shape.read(record), shape.kind)
-    has_output = bool(named(record, OUTPUT_NAMES[0]))
     if isinstance(message := record.get("message"), dict) and "done" not in record:
+        has_output = named(record, OUTPUT_NAMES[0])
         # Without a role, a message beside a field such as `response` is the prompt.
         turn = read_turn(message, role_of(record) or ("user" if has_output else "assistant"))
         if turn.by_model or not (has_output or named(record, OUTPUT_NAMES[1])):
             return Outputs("message", [turn.describe(record)], "turn")
     if found := read_body(record):
         return Outputs(*found)
-    if has_output:
+    if named(record, OUTPUT_NAMES[0]):
         return None
     if isinstance(record.get("role"), str) or (role_of(record) and _has_text(record)):
         if isinstance(message, str):
@@ -134,14 +141,18 @@ def _conversation(record: Json) -> Outputs | None:
         if isinstance(messages := decoded(record.get(key)), list):
             turns, rivals = [read_turn(m) for m in messages], named(record, OUTPUT_NAMES[1])
             if not any(turn.by_model for turn in turns):
-                return None if rivals else Outputs(key, [Turn(error=error_of(record))])
+                return None if rivals else Outputs(key, [Turn(error=failure_of(record))])
             # Unless the conversation ends on a question, to which that field may be the reply.
             if turns[-1].role == "user" and rivals:
                 raise ShapeError(f"{key!r} and {rivals[0]!r} could both be the output; use --field")
-            if not turns[-1].by_model and (cause := error_of(record)):
-                return Outputs(key, [Turn(error=cause)])
-            if turns[-1].by_model and len(turns) < 4:  # the record's counts are its one reply's
-                turns[-1].describe(record)
+            last, own_tokens = turns[-1], turns[-1].tokens
+            if last.by_model:
+                last.describe(record)
+                last.error = last.error or (None if last.size() else error_of(record))
+                if sum(turn.by_model for turn in turns) > 1:  # the count may be that of all
+                    last.tokens = own_tokens
+            elif cause := error_of(record):
+                turns.append(Turn(error=cause))
             return Outputs(key, turns, "conversation")
     return None
 
@@ -158,13 +169,17 @@ def _by_name(record: Json) -> Outputs:
             "use --field"
         )
     # Coding questions have an `output` of their own. A long `answer` beside it is no mere label.
-    answer, value = record.get("answer"), record[name]
-    both_text = name == "output" and isinstance(answer, str) and isinstance(value, str)
-    if both_text and len(answer or "") >= max(_LONG_ANSWER, len(value) + 1):
-        raise ambiguous(name, "answer")
+    value = record[name]
+    for rival in named(record, ("answer",)) if name.casefold() == "output" else ():
+        if isinstance(record[rival], str) and len(record[rival]) > max(
+            _LONG_ANSWER, len(str(value))
+        ):
+            raise AmbiguousError(name, rival)
     turns = _turns_in(value, name, record)
     if len(turns) == 1 and not turns[0].thoughts:
         add_reasoning(turns[0], record)
+    if len(turns) == 1 and not turns[0].calls and isinstance(record.get("tool_calls"), list):
+        turns[0].calls = read_turn({"tool_calls": record["tool_calls"]}, "assistant").calls
     return Outputs(name, turns)
 
 
@@ -172,33 +187,50 @@ def _at_field(record: object, field: str) -> Outputs:
     try:
         found = follow(record, field)
     except UnknownShapeError:
-        failure = read_body(record) if isinstance(record, dict) else None
-        cause = error_of(record) if isinstance(record, dict) else None
-        if not (cause := cause or (failure and failure[1][0].error)):
+        if not isinstance(record, dict):
+            raise
+        failure = read_body(record)
+        if not (cause := error_of(record) or (failure and failure[1] and failure[1][0].error)):
             raise
         return Outputs(field, [Turn(error=cause)])
-    turns = []
-    for holder, value in found:
-        is_said = steps_of(field)[-1].casefold() in ("content", "text", "value", "message")
-        if is_said and (role_of(holder) or "assistant") not in MODEL_ROLES:
+    turns, places = [], []
+    is_said = steps_of(field)[-1].casefold() in ("content", "text", "value", "message")
+    for holders, value in found:
+        holder = holders[0] if holders else {}
+        if (is_said or value is None) and (role_of(holder) or "assistant") not in MODEL_ROLES:
             continue
-        turns += _turns_in(value, field, holder)
-    if isinstance(record, dict) and (cause := error_of(record)):
-        for turn in turns:
-            turn.error = turn.error or (None if any(turn.texts) or turn.calls else cause)
-    return Outputs(field, turns)
+        for turn in (inner := _turns_in(value, field, holder)):
+            for outer in holders[1:]:
+                _inherit(turn, outer, is_only=len(found) == len(inner) == 1 and "*" not in field)
+            turns.append(turn)
+            places.append(holders)
+    return Outputs(field, turns, holders=places)
+
+
+def _inherit(turn: Turn, outer: Json, is_only: bool) -> None:
+    """Fill in what an object further out says, as a choice does of its message."""
+    about = Turn().describe(outer)
+    if turn.ending is Ending.UNKNOWN:
+        turn.ending, turn.error = about.ending, turn.error or about.error
+    if is_only and turn.tokens is None:
+        turn.tokens = about.tokens
+    if not turn.size():
+        turn.error = turn.error or failure_of(outer)
 
 
 def _turns_in(value: Any, name: str, holder: Json, depth: int = 2) -> list[Turn]:
     """A field holds a text, a message, a server's answer, or lists of these."""
     if isinstance(value, str) and value.startswith("{") and _is_saved_body(value):
         value = decoded(value)
-    if value is None or value == []:
-        return [Turn(error=error_of(holder)).describe(holder)]
     if isinstance(value, str):
         # Beside a text, `error` is as often a grader's as the request's.
-        cause = None if value.strip() else error_of(holder)
+        cause = None if value.strip() else failure_of(holder)
         return [Turn(texts=[value], error=cause).describe(holder)]
+    if value in (None, [], {}) or value != value:  # pandas writes NaN for what is missing
+        return [Turn(error=failure_of(holder)).describe(holder)]
+    if are_blocks(value):
+        add_content(turn := Turn(), value)
+        return [turn.describe(holder)]
     if isinstance(value, list) and depth:
         turns = [turn for item in value for turn in _turns_in(item, name, holder, depth - 1)]
         if len(turns) > 1:  # the holder's count is that of all
@@ -210,9 +242,8 @@ def _turns_in(value: Any, name: str, holder: Json, depth: int = 2) -> list[Turn]
             return found[1]
         if role_of(value) or value.get("type") == "reasoning":
             return [turn.describe(holder)] if (turn := read_turn(value)).by_model else []
-        if inner := output_name(value):
-            turn = read_turn({**value, "content": value[inner]}, "assistant")
-            return [turn.describe(holder)]
+        if output_name(value) or error_of(value):
+            return [turn.describe(holder) for turn in _by_name(value).turns]
     raise not_text(name)
 
 

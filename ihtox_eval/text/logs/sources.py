@@ -7,11 +7,11 @@ from enum import StrEnum
 from pathlib import Path
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.reading import open_text
+from ihtox_eval.io.tables import DELIMITERS
 from ihtox_eval.text.logs.documents import PREVIEW_CHARACTERS, Document, Value, parse, too_long
 from ihtox_eval.text.logs.fields import OUTPUT_NAMES, ShapeError
 from ihtox_eval.text.logs.streams import DONE
-from ihtox_eval.text.reading import open_text
-from ihtox_eval.text.tables import DELIMITERS
 
 _PIECE = 2**16
 _SNIFF_LINES = 5
@@ -25,13 +25,14 @@ _COLUMN_NAME = re.compile(r"(\w[\w .-]{0,40})?")
 
 
 class LogFormat(StrEnum):
-    """How a file is read. Parquet and Inspect's archives are known by their bytes, and are JSON."""
+    """How a file is read. Parquet and Inspect's archives of JSON are known by their bytes."""
 
     AUTO = "auto"
     JSON = "json"
     CSV = "csv"
     TEXT = "text"
     LINES = "lines"
+    PARQUET = "parquet"
 
 
 SUFFIXES = {
@@ -57,11 +58,11 @@ def read_pieces(path: Path, on_read: Callable[[int], object]) -> Iterator[str]:
 
 
 def head_of(pieces: Iterator[str]) -> list[str]:
-    """Take pieces until a few are not blank, or a thousand are."""
+    """The first few pieces, not counting blank lines and the comments that keep a stream alive."""
     head, count = [], _SNIFF_LINES
     for piece in itertools.islice(pieces, 1000):
         head.append(piece)
-        if not (count := count - bool(piece.strip())):
+        if not (count := count - bool(piece.strip() and piece[0] != ":")):
             break
     return head
 
@@ -140,20 +141,18 @@ def whole_text(pieces: Iterator[str], name: str, limit: int) -> str:
     return "".join(parts)
 
 
-def json_values(pieces: Iterator[str], name: str, field: str | None, limit: int) -> Iterator[Value]:
+def json_values(pieces: Iterator[str], field: str | None, limit: int) -> Iterator[Value]:
     """The records of JSON Lines, of a JSON document, or of server-sent events."""
     head = head_of(pieces)
     pieces = itertools.chain(head, pieces)
     if _has_events(head):
         return _events(pieces, limit)
     if _is_document(head) or _is_spread(head):
-        return Document(pieces, name, limit).values(field)
-    return _line_values(pieces, name, field, limit)
+        return Document(pieces, limit).values(field)
+    return _line_values(pieces, field, limit)
 
 
-def _line_values(
-    pieces: Iterator[str], name: str, field: str | None, limit: int
-) -> Iterator[Value]:
+def _line_values(pieces: Iterator[str], field: str | None, limit: int) -> Iterator[Value]:
     for number, piece in enumerate(pieces, start=1):
         line, rest = _line_start(piece, pieces, min(limit, PREVIEW_CHARACTERS))
         if rest is None:
@@ -161,15 +160,9 @@ def _line_values(
                 yield Value(number, parse(line.removesuffix("\n")))
             continue
         # A long line may be a whole export.
-        values = Document(itertools.chain([line], rest), name, limit, number).values(field)
-        try:
-            yield from values
-        except InputError as error:
-            if "--field" in str(error):
-                raise
-            yield Value(number, ShapeError("a long line that is not valid JSON, or is cut short"))
-            for _ in rest:
-                pass
+        yield from Document(itertools.chain([line], rest), limit, number).values(field)
+        for _ in rest:
+            pass
 
 
 def _events(pieces: Iterator[str], limit: int) -> Iterator[Value]:

@@ -1,4 +1,4 @@
-"""Joining the pieces of streamed replies. Pieces of several may be interleaved, told apart by id."""
+"""Joining the pieces of streamed replies. Those of several may be interleaved, if they have ids."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 
 from ihtox_eval.text.logs.fields import Json, first_of
 from ihtox_eval.text.logs.messages import Turn, as_text, error_of, read_turn
-from ihtox_eval.text.logs.providers import read_body
+from ihtox_eval.text.logs.providers import GEMINI_FINISH, read_body
 from ihtox_eval.text.replies import ToolCall
 
 DONE: Json = {"object": "[DONE]"}
@@ -20,6 +20,9 @@ _ANTHROPIC = {
     *("content_block_start", "content_block_delta", "content_block_stop"),
 }
 _RESPONSE_ENDS = ("response.completed", "response.incomplete", "response.failed")
+# Ollama's last piece is empty or nearly so. A long one is the next reply, after one that broke off.
+_MAX_LAST_PIECE = 200
+_OLLAMA_PIECE = {"done", "response", "thinking", "message"}
 
 Key = tuple[str, str, object]
 """A provider, a reply's id and the index of the choice."""
@@ -62,6 +65,7 @@ class Streams:
         self._open: dict[Key, Stream] = {}
         self._ended: dict[Key, Stream] = {}
         self._done: list[Stream] = []
+        self._gemini_id = ""
 
     def feed(self, line: int, record: Json, is_event: bool) -> bool:
         """Take `record` if it is a piece of a reply. `is_event`: it is a server-sent event."""
@@ -78,14 +82,17 @@ class Streams:
             self._responses(line, record, kind)
         elif isinstance(record.get("candidates"), list) or "usageMetadata" in record:
             return self._gemini(line, record)
-        elif isinstance(record.get("done"), bool) and ("model" in record or "created_at" in record):
+        elif isinstance(record.get("done"), bool) and _is_ollama(record):
             return self._ollama(line, record)
         elif is_event and isinstance(record.get("stop"), bool):  # llama.cpp's /completion
             return self._ollama(line, {**record, "model": None, "done": record["stop"]})
         elif self._open and (is_event or kind == "error" or record.keys() == {"error"}):
             if not (cause := error_of(record) or (kind == "error" and record.get("message"))):
                 return False
-            self._fail(next(reversed(self._open)), str(cause))
+            key = next(reversed(self._open))
+            self._open[key].turn.error = str(cause)
+            if key[0] != "responses":  # which goes on to say so again, in response.failed
+                self._fail(key)
         else:
             return False
         return True
@@ -112,17 +119,25 @@ class Streams:
     def _take(self, key: Key | None) -> list[Stream]:
         return [self._open.pop(key)] if key in self._open else []
 
-    def _fail(self, key: Key, cause: str = "the stream breaks off") -> None:
+    def _fail(self, key: Key) -> None:
         for stream in self._take(key):
-            stream.turn.error = stream.turn.error or cause
+            stream.turn.error = stream.turn.error or "the stream breaks off"
             self._done.append(stream)
 
     def _is_chunk(self, record: Json, choices: list[Any], is_event: bool) -> bool:
         if record.get("object") == "chat.completion.chunk":
             return True
+        name = str(record.get("id"))
         if not choices:  # the token counts, after the last piece
-            return is_event or ("openai", str(record.get("id")), 0) in self._ended
+            is_azures_first = "prompt_filter_results" in record
+            return is_event or is_azures_first or ("openai", name, 0) in self._ended
         first = choices[0] if isinstance(choices[0], dict) else {}
+        if record.get("object") == "text_completion" and record.get("id"):
+            # The older endpoint's pieces look like whole replies, but for their ending.
+            is_open = ("openai", name, first.get("index") or 0) in self._open
+            is_event |= is_open or (
+                first.get("finish_reason", "") is None and not record.get("usage")
+            )
         return first.get("delta") is not None or (is_event and "message" not in first)
 
     def _openai(self, line: int, record: Json, choices: list[Json]) -> None:
@@ -201,19 +216,22 @@ class Streams:
             part.append(record["delta"])
 
     def _gemini(self, line: int, record: Json) -> bool:
-        name, candidates = str(record.get("responseId")), record.get("candidates") or ()
-        if not candidates or not all(isinstance(candidate, dict) for candidate in candidates):
+        name = str(first_of(record, ("responseId", "response_id")))
+        if not (candidates := record.get("candidates")):  # the token counts alone
+            return ("gemini", name, 0) in self._open or name == self._gemini_id != "None"
+        if not all(isinstance(candidate, dict) for candidate in candidates):
             return False
+        self._gemini_id = name
         keys = [("gemini", name, c.get("index") or n) for n, c in enumerate(candidates)]
-        ends = [first_of(c, ("finishReason", "finish_reason")) for c in candidates]
+        ends = [first_of(c, GEMINI_FINISH) for c in candidates]
         found = read_body(record)
         if found is None or (all(ends) and self._open.keys().isdisjoint(keys)):
             return False  # a whole reply
-        for key, candidate, piece, end in zip(keys, candidates, found[1], ends, strict=True):
+        for key, piece, end in zip(keys, found[1], ends, strict=True):
             stream = self._stream(key, line, record)
             stream.add(piece)
-            stream.turn.describe(candidate).tokens = piece.tokens
-            stream.turn.prompt_tokens = piece.prompt_tokens
+            stream.turn.ending, stream.turn.error = piece.ending, piece.error
+            stream.turn.prompt_tokens, stream.turn.tokens = piece.prompt_tokens, piece.tokens
             self._done += self._take(key if end else None)
         return True
 
@@ -222,12 +240,23 @@ class Streams:
         key = ("ollama", str(record.get("model")), str(name))
         if record.get("done_reason") in ("load", "unload"):
             return True
-        if record["done"] and key not in self._open:
+        said = record.get("message") or {"content": record.get("response"), **record}
+        piece = read_turn(said, "assistant")
+        if record["done"] and (
+            key not in self._open or len("".join(piece.texts)) > _MAX_LAST_PIECE
+        ):
+            self._fail(key)
             return False  # a whole reply
         stream = self._stream(key, line, record)
-        said = record.get("message") or {"content": record.get("response"), **record}
-        stream.add(read_turn(said, "assistant"))
+        stream.add(piece)
         if record["done"]:
             stream.turn.describe(record)
             self._done += self._take(key)
         return True
+
+
+def _is_ollama(record: Json) -> bool:
+    """An environment's steps have a `done` too, beside whole replies."""
+    if record["done"] or "created_at" in record or record.keys() <= _OLLAMA_PIECE:
+        return True
+    return "model" in record and "reward" not in record

@@ -1,0 +1,50 @@
+"""Model-written inputs, most of them modelled on public bug reports."""
+
+from pathlib import Path
+
+import pytest
+
+CASES = Path(__file__).with_name("cases")
+LOGS = {
+    "null_content.jsonl": (1, 1, 3, 0, {"prose": 1}),
+    "error_with_empty.jsonl": (1, 1, 0, 3, {"prose": 1}),
+    "chat_turns.csv": (2, 2, 0, 0, {"prose": 2}),
+    "ollama_stream.jsonl": (1, 1, 0, 0, {"prose": 1}),
+    "sse.txt": (0, 1, 0, 0, {}),
+    "ollama_generate.jsonl": (1, 1, 0, 0, {"reasoning": 1}),
+    "anthropic_tool.jsonl": (1, 1, 0, 0, {"tool_arguments": 1}),
+    "gemini.jsonl": (1, 1, 0, 0, {"json": 1}),
+    "qmarks.jsonl": (1, 1, 0, 0, {"prose": 1}),
+    "turns_same.jsonl": (1, 30, 0, 0, {"conversation": 1}),
+    "turns_legit.jsonl": (0, 24, 0, 0, {}),
+}
+TEXTS = {"timestamps": 1, "numbered": 1, "shared_prefix": 0, "blank_form": 0, "board": 0}
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_a_log(report, name):
+    assert report(CASES / "logs" / name, "stuck total missing failed stuck_inside") == LOGS[name]
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_a_text(report, name):
+    path = CASES / "texts" / f"{name}.txt"
+    assert report(path, "stuck total", "--format", "text") == (TEXTS[name], 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("quote.tsv", "line 2: a quotation mark"),
+        ("two_fields.jsonl", "two_fields.jsonl: 'Output' and 'answer' could both be the output"),
+    ],
+)
+@pytest.mark.parametrize("options", [[], ["--skip-broken"]])
+def test_an_ambiguous_log_is_refused(ihtox, name, cause, options):
+    status, out, err = ihtox("scan", CASES / "logs" / name, *options)
+    assert (status, out) == (2, "")
+    assert cause in err
+
+
+def test_the_field_settles_it(report):
+    assert report(CASES / "logs/two_fields.jsonl", "stuck total", "--field", "answer") == (1, 2)
