@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NoReturn
 
-_FENCE = re.compile(r"^[ \t]*```+[ \t]*([\w+#-]*)[^\n`]*\n(.*?)(```+[ \t\r]*$|\Z)", re.M | re.S)
+_FENCE = re.compile(
+    r"^[ \t]*+```++[ \t]*+([\w+#-]*+)[^\n`]*+\n(.*?)((?<!`)```++[ \t\r]*+$|\Z)", re.M | re.S
+)
 _OPENING = re.compile(r"[\[{]")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.S)
 # Unlike "[see below]" or "{name}", these are attempts at JSON.

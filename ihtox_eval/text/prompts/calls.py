@@ -14,7 +14,7 @@ Call = tuple[Any, Any]
 
 _TAGGED = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.S)
 _XML_CALL = re.compile(r"\s*<function=([^>\n]+)>(.*)</function>\s*", re.S)
-_XML_ARGUMENT = re.compile(r"<parameter=([^>\n]+)>\n?(.*?)\n?(?:</parameter>|\Z)", re.S)
+_XML_ARGUMENT = re.compile(r"<parameter=([^<>\n]+)>\n?(.*?)\n?(?:</parameter>|\Z)", re.S)
 _ARGUMENTS = ("arguments", "parameters")
 _BARE_START = re.compile(r'"name"\s*:\s*"[^"]*"\s*,\s*"(arguments|parameters)"')
 

@@ -1,5 +1,6 @@
 """The requests in the records of evaluation harnesses and tracing tools."""
 
+import json
 import re
 from typing import Any
 
@@ -36,20 +37,25 @@ def harness_request(record: Json) -> Json | None:
 def _lm_eval(sample: Json) -> Json:
     requests, doc = sample["arguments"], sample["doc"]
     first = next(iter(requests.values())).values() if isinstance(requests, dict) else requests[0]
-    text, settings, *_ = [*first, None]
+    given: list[Any] = [*first, None]
+    text, settings = given[:2]
     if not isinstance(settings, dict):
         raise ValueError(_SCORES_ONLY)
     request = {key: value for key, value in settings.items() if key != "until"}
     request["stop"] = [stop for stop in _listed(settings.get("until")) if stop]
-    # Any other field, such as `question`, is only a part of what the task asks.
-    if doc.get("prompt") or doc.get("messages"):
-        return request | doc
+    if "row" in doc and "prompt" in doc:  # our own tasks keep the whole prompt, with its checks
+        return {**request, "stop": [], **json.loads(doc["row"])}
     text = text[0] if isinstance(text, list) and len(text) == 1 else text
     if isinstance(messages := decoded(text), list):
         return request | {"messages": messages}
+    turns = _TEMPLATED_TURN.findall(text)
+    asked = [said.strip() for role, said in turns if role == "user"]
+    # Any other field, such as `question`, is only a part of what the task asks.
+    if isinstance(own := doc.get("prompt"), str) and asked in ([], [own.strip()]):
+        return request | {"prompt": own}
     if not _TEMPLATED.search(text):
         return request | {"prompt": text}
-    if not (turns := _TEMPLATED_TURN.findall(text)):
+    if not turns:
         raise ValueError("the prompt is logged only inside a chat template that is not known")
     return request | {"messages": [{"role": role, "content": said} for role, said in turns]}
 

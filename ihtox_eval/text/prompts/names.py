@@ -14,7 +14,13 @@ SYNONYMS = (
 VAGUE = ("text", "content", "message", "user")
 """These hold a prompt in a list of prompts, but the response or a name in a log."""
 
-_GUARDED = (*CHECKS, "tools", "tool_choice", "response_format", "system")
+EXTRAS = ("system", "tools", "tool_choice", "response_format", "stop")
+"""What goes to the model beside the prompt."""
+PROMPTS = ("prompt", "messages", *SYNONYMS)
+WRAPPERS = ("request", "request_body", "body", "params", "kwargs", "input")
+"""Logs keep the request under one of these."""
+
+_GUARDED = (*CHECKS, *EXTRAS)
 _SPELLINGS = {
     "messages": "conversations conversation contents chat",
     "prompt": "prompts",
@@ -24,7 +30,7 @@ _SPELLINGS = {
     "stop": "stop_sequences",
     "schema": "json_schema",
     "expected": "expect expects expected_text",
-    "generation_config": "",
+    "generation_config": "gen_config",
 }
 
 

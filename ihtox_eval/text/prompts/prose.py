@@ -15,10 +15,11 @@ _DIGITS = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)"
 _NUMBER = re.compile(
     rf"(?<!{_LETTER})(?:(?<![)\]-])-[$€£]?)?(?>{_DIGITS}(?:[.:/]\d+)*|(?<!\.)\.\d+)"
 )
-# "007" and "3.10" are names rather than amounts, so they are matched as text.
-_AMOUNT = re.compile(rf"-?(?!0\d){_DIGITS}(\.\d*[1-9])?")
+# "007" is a name rather than an amount, so it is matched as text.
+_AMOUNT = re.compile(rf"-?(?!0\d){_DIGITS}(\.\d+)?")
 _FRACTION = re.compile(r"\\[dt]?frac\{(\w+)\}\{(\w+)\}")
-_ANNOUNCEMENT = re.compile(r"\\boxed\{|^#### (?=-?[\d,.]+$)|\banswer(?: is\b:?|:|$)", re.M)
+_ANNOUNCEMENT = re.compile(r'\\boxed\{|^#### (?=-?[\d,.]+$)|\banswer(?: is\b:?|:(?!")|$)', re.M)
+_HEADING = re.compile(r"\A[\s#]*+answer:? *+\n")  # over the whole working, not over its result
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?])\s")
 
 _INLINE_NUMBER = re.compile(r"(?<=\S) +(?=\d{1,3}[.)] )")
@@ -53,7 +54,7 @@ def concludes(text: str, wanted: str) -> bool:
         telling = r"\d" if is_amount else r"\w"
         return [said for said in _SENTENCE_END.split(part) if re.search(telling, said)]
 
-    *before, last = _ANNOUNCEMENT.split(text)
+    *before, last = _ANNOUNCEMENT.split(_HEADING.sub("", text))
     announced = sentences(last)[:1] if before else []
     conclusion = "".join(announced or sentences(text)[-1:])
     if is_amount:  # the terms of a sum are not its result

@@ -15,9 +15,9 @@ from ihtox_eval.text.logs.fields import Json, ShapeError
 from ihtox_eval.text.logs.lists import known_list
 from ihtox_eval.text.prompts.chat import is_message
 from ihtox_eval.text.prompts.harnesses import harness_request
-from ihtox_eval.text.prompts.names import CHECKS, known_name
+from ihtox_eval.text.prompts.names import CHECKS, EXTRAS, PROMPTS, VAGUE, WRAPPERS, known_name
 from ihtox_eval.text.prompts.prompt import MAX_DEPTH, Prompt
-from ihtox_eval.text.prompts.requests import to_prompt
+from ihtox_eval.text.prompts.requests import LATER_TURNS, to_prompt
 from ihtox_eval.text.prompts.sources import read_records
 from ihtox_eval.text.prompts.transcripts import Transcripts
 
@@ -39,11 +39,17 @@ def read_prompts(path: Path) -> list[tuple[int, Prompt]]:
     prompts = reader.finish()
     if not prompts:
         raise InputError(f"{reader.name} holds no prompts.")
-    if reader.unused:
+    if LATER_TURNS in reader.unused:
+        logger.warning(
+            "%s: only the first of a question's turns is asked, since the others follow on the "
+            "model's own answer. To ask those, write each as 'messages'.",
+            reader.name,
+        )
+    if settings := reader.unused - {LATER_TURNS}:
         logger.warning(
             "%s sets %s. These are not used: the command's flags decide how to decode.",
             reader.name,
-            ", ".join(sorted(reader.unused)),
+            ", ".join(sorted(settings)),
         )
     return prompts
 
@@ -127,9 +133,16 @@ def _items(record: Any) -> list[Any] | None:
         return None
     if (key := known_list(record)) == "trajectory":  # SWE-agent
         return [{"messages": record["history"]} if record.get("history") else {"output": "steps"}]
-    names = {known_name(name) for name in record if name not in _LISTS}
-    if key is None and not names & {"prompt", "messages", "question", "input", "instruction"}:
-        key = next((key for key in _LISTS if isinstance(record.get(key), list)), None)
-        if key and names & {*CHECKS, "system", "tools", "response_format", "stop"}:
+    names = {known_name(name) or name for name in record if name not in _LISTS}
+    if key is None and names.isdisjoint((*PROMPTS, *VAGUE, *WRAPPERS)):
+        key = next((key for key in _LISTS if _holds_rows(key, record.get(key))), None)
+        if key and names & {*CHECKS, *EXTRAS}:
             raise ValueError(f"checks, tools and system prompts go in each item of {key!r}")
     return list(record[key]) if key else None
+
+
+def _holds_rows(key: str, items: Any) -> bool:
+    """Under a key such as `samples`, bare texts are more likely responses."""
+    if not isinstance(items, list) or not items:
+        return False
+    return key in ("prompts", "questions") or isinstance(items[0], dict)

@@ -4,13 +4,23 @@ import json
 from typing import Any
 
 from ihtox_eval.text.logs.fields import OUTPUT_NAMES, Json, field_list, first_of, named
-from ihtox_eval.text.logs.messages import Turn, decoded
+from ihtox_eval.text.logs.messages import Turn, as_text, decoded
 from ihtox_eval.text.prompts import tools
 from ihtox_eval.text.prompts.chat import Chat, is_message
-from ihtox_eval.text.prompts.names import CHECKS, SYNONYMS, VAGUE, renamed
+from ihtox_eval.text.prompts.names import (
+    CHECKS,
+    EXTRAS,
+    PROMPTS,
+    SYNONYMS,
+    VAGUE,
+    WRAPPERS,
+    known_name,
+    renamed,
+)
 from ihtox_eval.text.prompts.prompt import Prompt
 
-_WRAPPERS = ("request", "request_body", "body", "params", "kwargs", "input")
+LATER_TURNS = "turns"
+
 _SETTINGS = ("generation_config", "options", "config", "parameters")
 _UNUSED = {
     *("temperature", "top_p", "top_k", "min_p", "topP", "topK", "seed", "n", "do_sample"),
@@ -24,23 +34,28 @@ _UNUSED = {
 _NOT_CARRIED = (
     *("previous_response_id", "cachedContent", "cached_content", "multimodal_prompt", "suffix"),
     *("image", "images", "grammar", "guided_regex", "guided_choice", "guided_grammar"),
-    *("structured_outputs", "continue_final_message", "mcp_servers"),
+    *("structured_outputs", "continue_final_message", "mcp_servers", "history", "chat_history"),
 )
+_SURE = ("messages", "contents")
 _PARTS_OF_QUESTION = ("context", "passage", "choices", "options")
 _OF_RESPONSES = ("choices", "candidates", "resps", "done", "role", "usage", "error", "result")
 _ONLY_RESPONSE = "this record holds only a response, not the request that led to it"
 
 
 def to_prompt(record: Json, unused: set[str]) -> Prompt:
-    """Raises ValueError. The names of the record's decoding settings are added to `unused`."""
+    """Raises ValueError. `unused` gains the record's decoding settings, and LATER_TURNS."""
     row, is_request = _unwrapped(renamed(record))
     for key in _SETTINGS:
         if isinstance(settings := row.get(key), dict):
-            stop = first_of(settings, ("stop", "stopSequences", "stop_sequences"))
-            row = renamed({"stop": stop, "response_format": tools.gemini_format(settings)}) | row
+            extras = {name: settings[name] for name in settings if known_name(name) in EXTRAS}
+            row = renamed({"response_format": tools.gemini_format(settings), **extras}) | row
             unused.update(_UNUSED.intersection(settings))
     unused.update(_UNUSED.intersection(row))
-    for key in filter(row.get, _NOT_CARRIED):
+    if isinstance(turns := row.get("turns"), list) and turns[1:] and not is_message(turns[0]):
+        unused.add(LATER_TURNS)
+    # Ollama's `context` is the conversation so far, as tokens; beside a response, it came with it.
+    ollama = ["context", "raw"] if "model" in row and "response" not in row else []
+    for key in filter(row.get, [*_NOT_CARRIED, *ollama]):
         raise ValueError(f"{key!r} cannot be replayed")
     fields = {key: row[key] for key in (*CHECKS, "stop") if key in row}
     if "schema" in fields:
@@ -56,13 +71,16 @@ def to_prompt(record: Json, unused: set[str]) -> Prompt:
 
 def _unwrapped(row: Json) -> tuple[Json, bool]:
     """With the request's fields brought up, and whether there was a request apart."""
-    for key in _WRAPPERS:
+    for key in WRAPPERS:
         inner = decoded(row.get(key))
-        if isinstance(inner, dict) and "messages" not in row and "prompt" not in row:
-            inner, _ = _unwrapped(renamed(inner))
-            if not inner.keys().isdisjoint(("prompt", "messages", *SYNONYMS)):
-                beside = {name: row[name] for name in CHECKS if name in row}
-                return inner | beside, True
+        if not isinstance(inner, dict):
+            continue
+        # An `input` may be JSON for the model to read, or a template's variables.
+        if key == "input" and ("instruction" in row or inner.keys().isdisjoint(_SURE)):
+            continue
+        inner, _ = _unwrapped(renamed(inner))
+        if "messages" in inner or ("prompt" not in row and not inner.keys().isdisjoint(PROMPTS)):
+            return {name: row[name] for name in (*CHECKS, *EXTRAS) if name in row} | inner, True
     extra = row.get("extra_body")
     return (renamed(extra) | row if isinstance(extra, dict) else row), False
 
@@ -95,6 +113,9 @@ def _conversation(row: Json, is_request: bool) -> Json:
         is_gemini = isinstance(message, dict) and "parts" in message
         chat.add(message, "user" if is_gemini or isinstance(said, str) else None)
     messages = chat.messages
+    for message in messages:
+        if message["content"] is None and "tool_calls" not in message:
+            message["content"] = ""
     if is_request and messages and messages[-1]["role"] == "assistant":
         raise ValueError("the request ends in a prefilled answer, which cannot be replayed")
     while messages and messages[-1]["role"] == "assistant":
@@ -107,21 +128,27 @@ def _conversation(row: Json, is_request: bool) -> Json:
 def _said(row: Json) -> str | list[Any]:
     """The prompt's text, or its messages."""
     if "messages" in row and not isinstance(row["messages"], int):
-        messages = decoded(row["messages"])
+        messages = row["messages"]
         if isinstance(messages, str) and messages.lstrip().startswith(("[", "{")):
             messages = _parsed(row, "messages")
         messages = [messages] if isinstance(messages, dict) else messages
         # Data sets often repeat the first question beside the conversation.
         if "prompt" in row and json.dumps(row["prompt"])[1:-1] not in json.dumps(messages):
             raise ValueError("there is both a prompt and messages. Remove one")
-        return messages if isinstance(messages, list) else str(messages)
+        if isinstance(messages, str) and "model" in row and "input" not in row:
+            return messages  # Gemini's client takes a bare text as `contents`
+        if not isinstance(messages, list):
+            raise ValueError("'messages' (or 'conversation') should be a list of messages")
+        return messages
     name = _prompt_name(row)
     said = row[name]
     if name == "instruction" and "input" in row:  # Alpaca
-        return f"{said}\n\n{row['input']}"
+        return f"{said}\n\n{as_text(row['input'])}"
     if name == "turns" and isinstance(said, list) and not is_message(said[0]):
         # MT-Bench's later turns need the model's own answer to the first.
         said = said[0]["content"] if isinstance(said[0], dict) else said[0]
+    if name == "input" and isinstance(cell := decoded(said), list) and any(map(is_message, cell)):
+        return cell
     if isinstance(said, list) and len(said) == 1 and isinstance(said[0], str):
         said = said[0]
     if isinstance(said, str) or (isinstance(said, list) and any(map(is_message, said))):

@@ -41,7 +41,7 @@ def check_schema(schema: Schema, name: str) -> None:
 
 def constrains(schema: Schema) -> bool:
     """False for an example such as {"name": "text"}, which as a schema would let anything pass."""
-    return not schema.keys().isdisjoint(_validator(schema).VALIDATORS)  # type: ignore[attr-defined]
+    return not schema.keys().isdisjoint(_validator(schema).VALIDATORS)
 
 
 def misfit(value: Any, schema: Schema) -> str | None:

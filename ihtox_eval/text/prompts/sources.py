@@ -15,7 +15,7 @@ from ihtox_eval.text.logs.fields import ShapeError, plain_name
 from ihtox_eval.text.logs.messages import decoded
 from ihtox_eval.text.logs.records import read_values
 from ihtox_eval.text.logs.sources import LogFormat
-from ihtox_eval.text.prompts.names import SYNONYMS, VAGUE, known_name
+from ihtox_eval.text.prompts.names import PROMPTS, VAGUE, known_name
 
 MAX_RECORD_CHARACTERS = 20_000_000
 MAX_FILE_BYTES = 500_000_000
@@ -23,7 +23,7 @@ MAX_FILE_BYTES = 500_000_000
 # With a field that no record has, the reader of logs leaves objects whole. It would otherwise
 # take a request's list of messages for a list of records, and lose the tools beside it.
 _NO_FIELD = "\0"
-_PROMPT_COLUMNS = ("prompt", "messages", *SYNONYMS, *VAGUE)
+_PROMPT_COLUMNS = (*PROMPTS, *VAGUE)
 _LIST_COLUMNS = ("expected", "final_answer", "defines", "stop")
 _HEADER = re.compile(rf'"?[\w .-]{{0,40}}"?([{DELIMITERS}](?! )"?[\w .-]{{0,40}}"?)+\s*')
 

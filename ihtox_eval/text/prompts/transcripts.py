@@ -7,7 +7,7 @@ from ihtox_eval.text.logs.agents import Agents
 from ihtox_eval.text.logs.fields import Json, first_of
 from ihtox_eval.text.logs.messages import role_of
 from ihtox_eval.text.prompts.chat import Chat, is_message
-from ihtox_eval.text.prompts.names import known_name
+from ihtox_eval.text.prompts.names import CHECKS, PROMPTS, WRAPPERS, known_name
 
 _SESSION = ("sessionId", "session_id", "conversation_id", "conversationId", "thread_id", "chat_id")
 _SUBAGENT = ("agentId", "parent_tool_use_id", "isSidechain")
@@ -30,28 +30,32 @@ class Transcripts:
 
     def take(self, line: int, record: Json, document: object) -> bool:
         """Whether `record` is a line of a transcript. Each `document` has its own."""
+        names = {known_name(name) or name for name in record}
+        if "done" in record or not names.isdisjoint((*PROMPTS, *WRAPPERS)):
+            return False
         turns, inner = self._agents.read(record), first_of(record, ("payload", "message"))
         message = inner if isinstance(inner, dict) else record
+        session = first_of(record, _SESSION) or self._agents.context.get("session_id")
+        key = (str(session), str(first_of(record, _SUBAGENT))) if session else document
         if turns is None:
-            names = set(map(known_name, record))
-            is_turn = is_message(message) or (role_of(record) and "tool_calls" in record)
-            if not is_turn or "done" in record or names & {"prompt", "messages", "question"}:
+            if not (is_message(message) or (role_of(record) and "tool_calls" in record)):
                 return False
-            if names & {"schema", "expected", "tools"}:
+            if names & {*CHECKS, "tools", "response_format"}:
                 raise ValueError("checks and tools go beside 'messages', not in a single message")
         elif record["type"] == "session_meta":  # Codex
             system = first_of(message, ("base_instructions.text", "instructions"))
             if not system:
                 return True
             message = {"role": "system", "content": system}
-        elif record["type"] == "compacted" or record.get("subtype") == "compact_boundary":
+        elif record.get("subtype") == "compact_boundary":  # Claude Code starts anew from a summary
+            self._open.pop(key, None)
+            return True
+        elif record["type"] == "compacted":
             raise ValueError("the agent compacted its history here, so it cannot be replayed")
-        elif record["type"] != "response_item" and not any(not turn.error for turn in turns):
+        elif record["type"] != "response_item" and all(turn.error for turn in turns):
             return True
         elif message is record:  # `codex exec` logs only what the model did
             message = {"role": "assistant", "content": ""}
-        session = first_of(record, _SESSION) or self._agents.context.get("session_id")
-        key = (str(session), str(first_of(record, _SUBAGENT))) if session else document
         talk = self._open.get(key)
         starts = not session and role_of(message) == "system"
         if talk is None or (starts and talk.chat.messages[-1]["role"] != "system"):
