@@ -1,6 +1,7 @@
 """Running the detectors over records, on every core, with the results in the records' order."""
 
 import multiprocessing
+import pickle
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -47,7 +48,8 @@ def judge_all(records: Iterator[Placed], jobs: int | None) -> Iterator[tuple[Pla
     # Even in one process, batches are quicker: reading and judging each stay in the CPU's cache.
     batches = _batches(records)
     for done, batch in enumerate(batches, start=1):
-        yield from zip(batch, _judge_batch(batch), strict=True)
+        for file, record in batch:
+            yield (file, record), _judge(record.replies, record.conversation)
         # A worker of the caller's own pool may not have children.
         if done == ALONE_BATCHES and jobs != 1 and not multiprocessing.current_process().daemon:
             # Unlike the standard pools, loky's neither forks nor runs the caller's script again.
@@ -64,7 +66,9 @@ def _in_workers(batches: Iterator[list[Placed]], jobs: int) -> Iterator[tuple[Pl
     pool = loky.ProcessPoolExecutor(jobs, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
     try:
         for batch in batches:
-            waiting.append((batch, pool.submit(_judge_batch, batch)))
+            # loky's own pickler, which can send functions too, is several times slower.
+            work = pickle.dumps([(record.replies, record.conversation) for _, record in batch])
+            waiting.append((batch, pool.submit(_judge_batch, work)))
             if len(waiting) > 3 * jobs:
                 batch, future = waiting.popleft()
                 yield from zip(batch, future.result(), strict=True)
@@ -93,8 +97,10 @@ def _size(record: Record) -> int:
     return _RECORD_COST + results + sum(len(reply.whole_text) for reply in replies)
 
 
-def _judge_batch(batch: list[Placed]) -> list[Judged]:
-    return [_judge(record.replies, record.conversation) for _, record in batch]
+def _judge_batch(work: bytes) -> list[Judged]:
+    # One object for all that are clean is sent back only once.
+    clean = _judge([Reply()], ())
+    return [clean if (each := _judge(*item)) == clean else each for item in pickle.loads(work)]
 
 
 def _judge(replies: Sequence[Reply | None], conversation: Sequence[Reply]) -> Judged:

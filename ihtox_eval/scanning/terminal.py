@@ -5,7 +5,7 @@ from ihtox_eval.scanning.comparing import Comparison
 from ihtox_eval.scanning.findings import Case, Scan, StuckCase
 
 _GROUPS = 40
-_CELL = 50
+_CELL = 80
 _EXCERPT = 80
 
 

@@ -449,7 +449,12 @@ FORMATS = {
         jsonl({"task_id": "H/0", "solution": "a"}, {"task_id": "H/1", "completion": "b"}),
         [plain("a"), plain("b")],
     ),
-    "a table of turns": ("Sender,Message\nUser,a\nBot,b\n", [plain("b")]),
+    "a table of turns": (
+        "Sender,Message,Error\nUser,a,\nBot,b,\nBot,,busy\n",
+        [plain("b"), "busy"],
+    ),
+    "a table of turns under another name": ("role,response\nuser,a\nassistant,b\n", [plain("b")]),
+    "a table of prompts with their role": ("role,prompt,response\nuser,a,b\n", [plain("b")]),
 }
 
 

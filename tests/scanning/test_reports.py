@@ -50,6 +50,12 @@ def test_groups(save, report):
     assert groups(report, path, "file") == [(str(path), 1, 5)]
 
 
+def test_a_spreadsheets_dates_and_total(save, report):
+    rows = [f"01/02/2026 9:00,{LOOP},9", f"01/02/2026 17:30,{FINE},8", "Total,,17"]
+    path = save("\n".join(["Date,Response,Completion Tokens", *rows]), "log.csv")
+    assert groups(report, path, "day") == [("01/02/2026", 1, 2)]
+
+
 def test_long_prompts_that_start_alike_stay_apart(save, report):
     path = save(answers(1, 0, prompt=LOOP + "a") + answers(0, 1, prompt=LOOP + "b"))
     assert len(groups(report, path, "prompt")) == 2

@@ -24,6 +24,7 @@ _USUAL = {
     "prompt": ("request.prompt", "arguments.gen_args_0.arg_0", "question", "instruction"),
 }
 _MAX_CHARACTERS = 200
+_TIME_OF_DAY = re.compile(r"[\sT,]+\d?\d:\d\d")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -68,9 +69,9 @@ def _day(value: object) -> str:
         if seconds > 1e8:
             return str(datetime.fromtimestamp(seconds, UTC).date())
     except (ValueError, OverflowError, OSError):
-        if match := _DATE.match(text):
-            return match[0]
-    return "(not ISO 8601 or Unix time)"
+        # Whether 01/02 is in January need not be known to group by it.
+        return _TIME_OF_DAY.split(text)[0]
+    return "(a number that is no Unix time)"
 
 
 def _shortened(text: str) -> str:

@@ -16,7 +16,7 @@ def _words(text: str) -> tuple[str, ...]:
 ROLE = _words("role from speaker sender author.role author type")
 MODEL_ROLES = _words("assistant model gpt chatgpt ai bot chatbot agent gemini bard function_call")
 TOOL_ROLES = _words("tool function observation ipython tool_result toolresult function_response")
-_ROLES = {*MODEL_ROLES, *TOOL_ROLES, *_words("user human prompter customer system developer")}
+_ROLES = {*MODEL_ROLES, *TOOL_ROLES, *_words("user human prompter customer system developer exit")}
 
 _TEXT = _words("content parts value text")
 _REASONING = _words("reasoning_content reasoning thinking.text thinking thinking_text")

@@ -9,6 +9,7 @@ from ihtox_eval.text.logs.fields import ShapeError, named, output_name, plain_na
 from ihtox_eval.text.logs.messages import ROLE
 from ihtox_eval.text.logs.shapes import CONVERSATIONS
 
+_SUMS = ("total", "totals", "grand total", "sum")  # a spreadsheet's last row
 _CAMEL_CASE = {
     name.replace("_", ""): name
     for name in ("trace_id", "start_time", "status_message", "usage_details", "finish_reason")
@@ -63,6 +64,8 @@ def table_values(
             continue
         if len(cells) < width or any(cells[len(header) :]):
             yield Value(line, ShapeError(f"{len(cells)} cells where the header has {width}"))
+        elif cells[0].strip().casefold() in _SUMS and not cells[header.index(chosen)]:
+            continue
         elif any(cells) or len(header) == 1:
             yield Value(line, dict(zip(keys, cells, strict=False)))
     yield from skipped

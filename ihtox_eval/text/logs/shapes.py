@@ -1,5 +1,6 @@
 """Where the model's turns are in one record: the table of known shapes, then fields by name."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -45,6 +46,7 @@ _HISTORY = (
     "input",
     *(f"{r}.{k}" for r in _REQUESTS for k in ("messages", "input")),
 )
+_PROMPT_NAME = re.compile("(prompt|question|input|query|request|messages?|content|text)$", re.I)
 _LONG_ANSWER = 100
 
 
@@ -119,16 +121,29 @@ def _known_shape(record: Json) -> Outputs | None:
         # Without a role, a message beside a field such as `response` is the prompt.
         turn = read_turn(message, role_of(record) or ("user" if has_output else "assistant"))
         if turn.by_model or not (has_output or named(record, OUTPUT_NAMES[1])):
-            return Outputs("message", [turn.describe(record)], "turn")
+            return Outputs("message", [_ended(turn, record)], "turn")
     if found := read_body(record):
         return Outputs(*found)
     if named(record, OUTPUT_NAMES[0]):
-        return None
+        return Outputs("messages", []) if _is_anothers(record) else None
     if isinstance(record.get("role"), str) or (role_of(record) and _has_text(record)):
         if isinstance(message, str):
             record = {"content": message, **record}
-        return Outputs("messages", [read_turn(record)], "turn")
+        return Outputs("messages", [_ended(read_turn(record), record)], "turn")
     return _conversation(record)
+
+
+def _ended(turn: Turn, record: Json) -> Turn:
+    """Take the ending from the record around a turn, and the error if the model wrote nothing."""
+    if turn.by_model and not turn.describe(record).size():
+        turn.error = turn.error or failure_of(record)
+    return turn
+
+
+def _is_anothers(record: Json) -> bool:
+    """A row of turns whose one text has a name such as `response`, and is not the model's."""
+    is_other = str(record.get("role")).casefold() in ("user", "system", "tool")
+    return is_other and not any(map(_PROMPT_NAME.search, record))
 
 
 def _has_text(record: Json) -> bool:
@@ -147,8 +162,7 @@ def _conversation(record: Json) -> Outputs | None:
                 raise ShapeError(f"{key!r} and {rivals[0]!r} could both be the output; use --field")
             last, own_tokens = turns[-1], turns[-1].tokens
             if last.by_model:
-                last.describe(record)
-                last.error = last.error or (None if last.size() else error_of(record))
+                _ended(last, record)
                 if sum(turn.by_model for turn in turns) > 1:  # the count may be that of all
                     last.tokens = own_tokens
             elif cause := error_of(record):
@@ -197,7 +211,8 @@ def _at_field(record: object, field: str) -> Outputs:
     is_said = steps_of(field)[-1].casefold() in ("content", "text", "value", "message")
     for holders, value in found:
         holder = holders[0] if holders else {}
-        if (is_said or value is None) and (role_of(holder) or "assistant") not in MODEL_ROLES:
+        is_other = (role_of(holder) or "assistant") not in MODEL_ROLES
+        if is_other and (is_said or value is None):
             continue
         for turn in (inner := _turns_in(value, field, holder)):
             for outer in holders[1:]:

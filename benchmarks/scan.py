@@ -1,0 +1,115 @@
+"""Time `ihtox scan` on logs made of a file's texts, beside another version's. For Linux.
+
+Prints a line of JSON for each run. CPU time includes start-up and all worker processes.
+"""
+
+import argparse
+import gzip
+import itertools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+SHORT_CHARACTERS = 300
+PIECE_CHARACTERS = 4
+COMMAND = (
+    "import atexit, time; atexit.register(lambda: print(time.process_time()));"
+    "from ihtox_eval.cli import main; main()"
+)
+
+
+def body(**choice: object) -> str:
+    usage = {"prompt_tokens": 20, "completion_tokens": 80}
+    return json.dumps({"id": "a", "model": "m", "choices": [choice], "usage": usage})
+
+
+def short(text: str) -> Iterator[str]:
+    for at in range(0, len(text), SHORT_CHARACTERS):
+        message = {"role": "assistant", "content": text[at : at + SHORT_CHARACTERS]}
+        yield body(message=message, finish_reason="stop") + "\n"
+
+
+def stream(text: str) -> Iterator[str]:
+    for at in range(0, len(text), PIECE_CHARACTERS):
+        choice = {"index": 0, "delta": {"content": text[at : at + PIECE_CHARACTERS]}}
+        chunk = {"id": "a", "object": "chat.completion.chunk", "model": "m", "choices": [choice]}
+        yield f"data: {json.dumps(chunk)}\n\n"
+    yield "data: [DONE]\n\n"
+
+
+# What a log of each layout has for one text.
+LAYOUTS = {
+    "long": lambda text: [json.dumps({"response": text}) + "\n"],
+    "short": short,
+    "array": lambda text: [json.dumps({"response": text}) + ","],
+    "stream": stream,
+}
+
+
+def write_log(path: Path, layout: str, texts: list[str], megabytes: float) -> None:
+    start, end = ("[", '{"response": ""}]') if layout == "array" else ("", "")
+    with path.open("w") as file:
+        size = file.write(start)
+        for text in itertools.cycle(texts):
+            if (size := size + sum(map(file.write, LAYOUTS[layout](text)))) >= megabytes * 1e6:
+                break
+        file.write(end)
+
+
+def run(log: Path, source: Path, *options: str) -> dict[str, float]:
+    """Scan with the package in `source`. The peak is that of the largest process."""
+    command = [sys.executable, "-c", COMMAND, "scan", str(log), "--json", *options]
+    environment = os.environ | {"PYTHONPATH": str(source), "OMP_NUM_THREADS": "1"}
+    start = time.perf_counter()
+    with subprocess.Popen(
+        command, cwd=source, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as process:
+        assert process.stdout is not None
+        *printed, own_cpu = process.stdout.readlines()
+        usage = os.wait4(process.pid, 0)[2]
+    seconds, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    megabytes, report = log.stat().st_size / 1e6, json.loads(b"".join(printed))
+    return {
+        "mb": round(megabytes, 1),
+        "cpu_seconds": round(cpu, 1),
+        "main_process_cpu_seconds": round(float(own_cpu), 1),
+        "seconds": round(seconds, 1),
+        "mb_per_cpu_second": round(megabytes / cpu, 2),
+        "peak_mb": round(usage.ru_maxrss / 1024),
+        "outputs": report["total"],
+        "looping": report["looping"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scan", description=__doc__)
+    parser.add_argument("texts", type=Path, help="gzipped JSON lines")
+    parser.add_argument("--field", default="text")
+    parser.add_argument("--against", type=Path, help="a checkout of 0.1")
+    parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
+    parser.add_argument("--megabytes", nargs="+", type=float, default=[5, 50])
+    arguments = parser.parse_args()
+    with gzip.open(arguments.texts, "rt", encoding="utf-8") as file:
+        texts = [json.loads(line)[arguments.field] for line in file]
+    here = Path(__file__).parents[1]
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder) / "log.json"
+        for layout, megabytes in itertools.product(arguments.layouts, arguments.megabytes):
+            write_log(log, layout, texts, megabytes)
+            runs: dict[str, tuple[Path, *tuple[str, ...]]] = {"one core": (here, "--jobs", "1")}
+            if megabytes == max(arguments.megabytes):
+                runs["all cores"] = (here,)
+            # 0.1 reads neither streams nor large arrays.
+            if arguments.against and layout in ("long", "short"):
+                runs["0.1"] = (arguments.against.resolve(),)
+            for name, how in runs.items():
+                print(json.dumps({"layout": layout, "run": name, **run(log, *how)}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
