@@ -100,6 +100,7 @@ def test_json_is_found_whole_and_no_beginning_of_it_passes(value, indented):
         ({"expected": "1,500"}, ["1500", "1,500.0", "1{,}500"], ["11,500", "1,5000", "1.500"]),
         ({"expected": [-0.25, 1e3]}, ["-0.25 and 1000", "1,000; −.25"], ["0.25 and 1000", "-0.25"]),
         ({"expected": "1/2"}, [r"\frac{1}{2}", "x = 1/2.", "½"], ["11/2", "1/20", "0.1/2"]),
+        ({"expected": 101}, ["101₂"], ["10¹"]),
         ({"expected": "007"}, ["Agent 007"], ["7", "0070"]),
         (
             {"expected": ["New York", ["colour", "color"], "C++", "北京"]},

@@ -107,6 +107,8 @@ def test_text_stays_as_written(read, texts):
         ({"text": "Hi", "json_schema": {}, "Min Items": 2.0}, {"schema": {}, "min_items": 2}),
         ({"query": "Hi", "results": [{"text": "a"}], "finalAnswer": 0}, {"final_answer": "0"}),
         ({"prompt": "Hi", "role": "user", "text": "a", "expected": None, "tools": []}, {}),
+        ({"user": "Hi", "assistant": "Hello"}, {}),
+        ({"user": "ada", "message": "Hi", "response": "Hello"}, {}),
         ("Hi", {}),
     ],
 )
@@ -128,7 +130,8 @@ def test_one_warning_names_the_settings_that_are_not_used(read, caplog):
     [
         ('{"prompt": "Hi"', "not valid JSON"),
         ("7", "an object or a text"),
-        ({"id": 1}, "no prompt or messages (fields: 'id')"),
+        ({"id": 1}, "no prompt or messages (filled in: 'id')"),
+        ({"user": "ada", "answer": "Hello"}, "no prompt"),
         ({"prompt": "  "}, "empty"),
         ({"prompt": 7}, "one text"),
         ({"prompt": "\ud83d"}, "surrogate"),

@@ -11,8 +11,8 @@ SYNONYMS = (
     *("question", "instruction", "input", "query", "problem", "turns", "inputs", "user_prompt"),
     *("user_message", "user_input", "input_text", "prompt_text"),
 )
-VAGUE = ("text", "content", "message", "user")
-"""These hold a prompt in a list of prompts, but the response or a name in a log."""
+VAGUE = ("text", "content", "message")
+"""These hold a prompt in a list of prompts, but the response in a log."""
 
 EXTRAS = ("system", "tools", "tool_choice", "response_format", "stop")
 """What goes to the model beside the prompt."""
@@ -24,6 +24,7 @@ _GUARDED = (*CHECKS, *EXTRAS)
 _SPELLINGS = {
     "messages": "conversations conversation contents chat",
     "prompt": "prompts",
+    "user": "",
     "system": "system_prompt system_message system_instruction instructions",
     "tools": "functions",
     "tool_choice": "tool_config",

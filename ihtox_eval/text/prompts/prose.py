@@ -17,6 +17,7 @@ _NUMBER = re.compile(
 )
 # "007" is a name rather than an amount, so it is matched as text.
 _AMOUNT = re.compile(rf"-?(?!0\d){_DIGITS}(\.\d+)?")
+_BEFORE_SMALL_DIGIT = re.compile("(?<=[0-9])(?=[²³¹⁰⁴-⁹₀-₉¼-¾⅐-⅞])")  # or 5² would become 52
 _FRACTION = re.compile(r"\\[dt]?frac\{(\w+)\}\{(\w+)\}")
 _ANNOUNCEMENT = re.compile(r'\\boxed\{|^#### (?=-?[\d,.]+$)|\banswer(?: is\b:?|:(?!")|$)', re.M)
 _HEADING = re.compile(r"\A[\s#]*+answer:? *+\n")  # over the whole working, not over its result
@@ -65,6 +66,7 @@ def concludes(text: str, wanted: str) -> bool:
 
 def _plain(text: str) -> str:
     """Without differences of case, typography, Markdown emphasis and LaTeX."""
+    text = _BEFORE_SMALL_DIGIT.sub(" ", text)
     text = unicodedata.normalize("NFKC", text).casefold().replace("**", "").replace("\r", "")
     for fancy, plain in (("−", "-"), ("’", "'"), ("\u2044", "/"), ("{,}", ","), ("\\%", "%")):
         text = text.replace(fancy, plain)

@@ -39,7 +39,7 @@ _NOT_CARRIED = (
 _SURE = ("messages", "contents")
 _PARTS_OF_QUESTION = ("context", "passage", "choices", "options")
 _OF_RESPONSES = ("choices", "candidates", "resps", "done", "role", "usage", "error", "result")
-_ONLY_RESPONSE = "this record holds only a response, not the request that led to it"
+_ONLY_RESPONSE = "this record holds only a response, and no request or field named 'prompt'"
 
 
 def to_prompt(record: Json, unused: set[str]) -> Prompt:
@@ -163,12 +163,16 @@ def _prompt_name(row: Json) -> str:
     if names == ["instruction", "input"]:
         return "instruction"
     has_output = named(row, (*OUTPUT_NAMES[0], *_OF_RESPONSES)) or Turn().describe(row) != Turn()
+    if not names and "user" in row and not row.keys().isdisjoint(("system", "assistant")):
+        names = ["user"]  # on its own, it is more likely a person's name
+    if not names and isinstance(row.get("message"), str) and named(row, OUTPUT_NAMES[0]):
+        names = ["message"]
     if not names and not has_output:
         names = [name for name in VAGUE if isinstance(row.get(name), str)]
     if not names:
         fields = field_list(row) or "none"
         raise ValueError(
-            _ONLY_RESPONSE if has_output else f"no prompt or messages (fields: {fields})"
+            _ONLY_RESPONSE if has_output else f"no prompt or messages (filled in: {fields})"
         )
     parts = [name for name in _PARTS_OF_QUESTION if _is_text(row.get(name))]
     if len(names := names + parts) > 1:

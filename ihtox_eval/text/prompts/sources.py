@@ -23,7 +23,7 @@ MAX_FILE_BYTES = 500_000_000
 # With a field that no record has, the reader of logs leaves objects whole. It would otherwise
 # take a request's list of messages for a list of records, and lose the tools beside it.
 _NO_FIELD = "\0"
-_PROMPT_COLUMNS = (*PROMPTS, *VAGUE)
+_PROMPT_COLUMNS = (*PROMPTS, *VAGUE, "user")
 _LIST_COLUMNS = ("expected", "final_answer", "defines", "stop")
 _HEADER = re.compile(rf'"?[\w .-]{{0,40}}"?([{DELIMITERS}](?! )"?[\w .-]{{0,40}}"?)+\s*')
 
