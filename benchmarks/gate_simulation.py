@@ -32,6 +32,8 @@ class Pair(NamedTuple):
     after: Floats
     words: Floats | None = None
     """Set for a perplexity, whose scores are nats a word."""
+    label: str = "item"
+    """The field of a document that names its row: "cluster" for the samples of a prompt."""
 
 
 Draw = Callable[[Generator, int, float], Pair]
@@ -57,7 +59,7 @@ def rare_losses(random: Generator, n: int, loss: float) -> Pair:
 
 def rare_gains(random: Generator, n: int, loss: float) -> Pair:
     """The mirror image, in which most documents are worse though the mean has not changed."""
-    before, after, _ = rare_losses(random, n, -loss)
+    before, after, *_ = rare_losses(random, n, -loss)
     return Pair(after, before)
 
 
@@ -76,7 +78,7 @@ def clustered(random: Generator, n: int, loss: float) -> Pair:
 
 def weighted(random: Generator, n: int, loss: float) -> Pair:
     """A perplexity over articles whose lengths vary as WikiText's do."""
-    before, after, _ = normal(random, n, loss)
+    before, after, *_ = normal(random, n, loss)
     return Pair(before, after, random.lognormal(8, 0.8, n))
 
 
@@ -90,13 +92,13 @@ DRAWS: list[Draw] = [normal, bounded, clustered, weighted, skewed_scores, rare_l
 
 
 @cache
-def _documents(items: int, each: int) -> list[Document]:
+def _documents(items: int, each: int, label: str) -> list[Document]:
     plain = (Document("task", str(i), i, i, 0, None, None, {}) for i in range(items * each))
-    return [replace(document, item=str(document.row // each)) for document in plain]
+    return [replace(document, **{label: str(document.row // each)}) for document in plain]
 
 
-def _measure(scores: Floats, words: Floats | None) -> Measure:
-    flat, documents = scores.ravel(), _documents(*scores.shape)
+def measure(scores: Floats, words: Floats | None, label: str = "item") -> Measure:
+    flat, documents = scores.ravel(), _documents(*scores.shape, label)
     if words is None:
         series = Series(documents, np.stack([flat, np.ones_like(flat)], axis=1), MEAN)
     else:
@@ -109,7 +111,7 @@ def _measure(scores: Floats, words: Floats | None) -> Measure:
 
 def checks(pairs: Sequence[Pair], tolerance: float = TOLERANCE) -> list[Check]:
     """The gate's verdicts on a run with one metric for each pair."""
-    changes = [compare(_measure(p.before, p.words), _measure(p.after, p.words)) for p in pairs]
+    changes = [compare(*(measure(s, p.words, p.label) for s in p[:2])) for p in pairs]
     limits = Limits(tolerance=tolerance)
     rules = [Rule(change.baseline.entry, change.baseline.metric, limits) for change in changes]
     return judge(list(zip(rules, changes, strict=True)), Policy())

@@ -1,4 +1,4 @@
-"""Makes our model and tasks known to lm-eval 0.4.13, which loads no plugins.
+"""Makes our models and tasks known to lm-eval 0.4.13, which loads no plugins.
 
 A .pth file calls `install_hook` at the start of every Python program, so this module imports
 only what the interpreter has loaded already.
@@ -15,14 +15,17 @@ if TYPE_CHECKING:
     from typing import Any
 
 MODEL_NAME = "ihtox-descaled"
+SERVED_NAME = "ihtox-served"
+_MODELS = {MODEL_NAME: "descaled:DescaledLM", SERVED_NAME: "served:ServedLM"}
 
 
 def _add_model(_: "ModuleType") -> None:
     # Only after lm_eval.models: lm-eval skips its own models if the registry is not empty.
     from lm_eval.api.registry import model_registry
 
-    if MODEL_NAME not in model_registry:
-        model_registry.register(MODEL_NAME, target="ihtox_eval.model_wrappers.descaled:DescaledLM")
+    for name, place in _MODELS.items():
+        if name not in model_registry:
+            model_registry.register(name, target=f"ihtox_eval.model_wrappers.{place}")
 
 
 def _add_tasks(module: "ModuleType") -> None:

@@ -22,15 +22,19 @@ class Metric(NamedTuple):
 
 _REPEAT = "Asks for an exact number of copies of"
 _OPEN = "Open-ended prompts: stories, lists, JSON, code and reasoning."
+_CHECKED = "Requests for JSON, tool calls, code and reasoning, whose answers are checked."
 _PREFIXES = "Continues the start of a paragraph from Wikipedia."
 _COPY = "Copies text from the prompt, word for word"
 
 TASKS = {
+    "loops_custom": Task("Your prompts", "The prompts of the file given to --prompts.", "usable"),
     "repetition": Task("Repetition", f"{_REPEAT} a word, letter, digit or symbol.", "control"),
     "repetition_common": Task("Common words", f"{_REPEAT} a common word.", "control"),
     "repetition_rare": Task("Rare words", f"{_REPEAT} a rare word.", "control"),
+    "loops_checked": Task("Checked prompts", _CHECKED, "usable"),
     "loops_open": Task("Open prompts", _OPEN, "loop_rate"),
     "loops_wikitext": Task("WikiText prefixes", _PREFIXES, "loop_rate"),
+    "loops_checked_tune": Task("Checked prompts (tuning)", _CHECKED, "usable"),
     "loops_open_tune": Task("Open prompts (tuning)", _OPEN, "loop_rate"),
     "loops_wikitext_tune": Task("WikiText prefixes (tuning)", _PREFIXES, "loop_rate"),
     "generated_text": Task("Generated text", "Free writing, scored for fluency.", "loop_rate"),
@@ -54,6 +58,10 @@ METRICS = {
     "runaway": Metric(False, "The share that did not stop before the limit."),
     "derailed": Metric(False, "The share that went on with other text."),
     "count": Metric(None, "The number of copies, capped at the limit."),
+    "usable": Metric(True, "The share that end by themselves, unstuck, and pass their checks."),
+    "cut_off_rate": Metric(False, "The share that were cut short, though they were not stuck."),
+    "wrong_rate": Metric(False, "The share that end well, but fail a check of their prompt."),
+    "tokens": Metric(None, "Tokens that the model generated for an answer."),
     "loop_rate": Metric(False, "The share of answers that hold an exact loop."),
     "stuck_rate": Metric(False, "The share of answers that end inside a loop of any kind."),
     "near_repeat_rate": Metric(False, "The share that repeat themselves with small changes."),

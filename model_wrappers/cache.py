@@ -5,11 +5,10 @@ import json
 from importlib.metadata import version
 from typing import Any
 
-from ihtox_eval.forward.loaded import Loaded
 
-
-def identity(lm: Any, loaded: Loaded, run: object, arguments: object) -> list[object]:
+def identity(lm: Any, run: object, arguments: object) -> list[object]:
     """Everything that an answer depends on, beside its request."""
+    loaded = lm.engine.loaded
     adapters = getattr(lm.model, "peft_config", {}).values()
     return [
         version("ihtox-eval"),

@@ -73,9 +73,7 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         super().set_cache_hook(cache_hook)
         if cache_hook.dbdict is not None:
             run = self.engine.describe() | {"decoding": self.speculate}
-            use_own_table(
-                cache_hook.dbdict, identity(self, self.engine.loaded, run, self._arguments)
-            )
+            use_own_table(cache_hook.dbdict, identity(self, run, self._arguments))
 
     def get_model_info(self) -> dict[str, Any]:
         ours = self.engine.describe()

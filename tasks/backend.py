@@ -49,7 +49,7 @@ def _read_checkpoint(model: str | None, tokenizer_name: str, **options: Any) -> 
     return Backend(tokenizer, Windows(window), decoding.repetition_penalty not in (None, 1.0))
 
 
-def describe_backend(metadata: Mapping[str, Any]) -> Backend:
+def describe_backend(metadata: Mapping[str, Any], counts_tokens: bool = True) -> Backend:
     """The tokenizer, context windows and decoding defaults that these arguments lead to."""
     names = {k: v for k in ("pretrained", "tokenizer") if isinstance(v := metadata.get(k), str)}
     options = checkpoint_options(metadata)
@@ -62,8 +62,9 @@ def describe_backend(metadata: Mapping[str, Any]) -> Backend:
     if "base_url" not in metadata and ("model" not in metadata or "pretrained" in metadata):
         window = metadata.get("max_length") or metadata.get("max_model_len")
         return backend._replace(windows=Windows(window or backend.windows.text))
-    if "base_url" in metadata:
-        _warn_of_server(names.get("tokenizer") or names.get("pretrained"), **options)
+    tokenizer_name = names.get("tokenizer") or names.get("pretrained")
+    if "base_url" in metadata and (tokenizer_name or counts_tokens):
+        _warn_of_server(tokenizer_name, **options)
     return backend._replace(windows=api_windows(metadata, backend.windows.text))
 
 

@@ -21,9 +21,10 @@ class UncachedTask(ConfigurableTask):  # type: ignore[misc]
     """A task for a YAML file's `class` key that builds its requests afresh in every run."""
 
     ihtox_engine: Engine | None = None  # set for the length of an evaluation
+    counts_tokens = True  # false where the engine's word on why a reply ended is enough
 
     def __init__(self, config: dict[str, Any]) -> None:
-        self.backend = describe_backend(config.get("metadata") or {})
+        self.backend = describe_backend(config.get("metadata") or {}, self.counts_tokens)
         if self.backend.penalizes:
             # The engine hides it anyway. Named here, it is recorded and is part of cache keys.
             config["generation_kwargs"]["repetition_penalty"] = 1.0

@@ -1,13 +1,10 @@
 """What the tasks must know of lm-eval's API clients, and of the server behind them."""
 
-import json
-import os
-import urllib.request
 from collections.abc import Mapping
-from http.client import HTTPException
 from typing import Any, NamedTuple
 
-_TIMEOUT_SECONDS = 5
+from ihtox_eval.io.server import Server, api_root, key_header
+
 _CLIENT_WINDOW = 2047  # lm-eval's completion clients cut prompts to this unless given max_length
 
 
@@ -21,16 +18,14 @@ class Windows(NamedTuple):
         return self.text if isinstance(prompt, str) else self.chat
 
 
-def _server_root(metadata: Mapping[str, Any]) -> str | None:
-    """Where an OpenAI-compatible server is, if `base_url` names one."""
-    url = str(metadata.get("base_url", "")).rstrip("/")
-    if not (url.startswith(("http://", "https://")) and url.endswith("/completions")):
-        return None
-    return url.removesuffix("/completions").removesuffix("/chat").removesuffix("/v1")
+def _address(metadata: Mapping[str, Any]) -> str:
+    return str(metadata.get("base_url", "")).rstrip("/")
 
 
 def is_served(metadata: Mapping[str, Any]) -> bool:
-    return _server_root(metadata) is not None
+    """Whether `base_url` names an OpenAI-compatible server, and not Anthropic's."""
+    url = _address(metadata)
+    return url.startswith(("http://", "https://")) and not url.endswith("/messages")
 
 
 def api_windows(metadata: Mapping[str, Any], checkpoint: int | None = None) -> Windows:
@@ -39,7 +34,8 @@ def api_windows(metadata: Mapping[str, Any], checkpoint: int | None = None) -> W
     served = served_window(metadata)
     client = given or checkpoint
     has_tokenizer = metadata.get("tokenizer_backend", "auto") not in (None, "None", "none")
-    if metadata.get("tokenized_requests", True) and has_tokenizer:
+    is_ours = is_served(metadata) and not _address(metadata).endswith("/completions")
+    if metadata.get("tokenized_requests", True) and has_tokenizer and not is_ours:
         client = given - 1 if given else _CLIENT_WINDOW
     return Windows(_least(client, served), _least(given, served))
 
@@ -50,14 +46,10 @@ def _least(*windows: int | None) -> int | None:
 
 def served_window(metadata: Mapping[str, Any]) -> int | None:
     """The context of one request to llama.cpp, which ends an answer there without an error."""
-    if (root := _server_root(metadata)) is None:
+    if not is_served(metadata):
         return None
-    # The headers that lm-eval sends to the same server.
-    key = os.environ.get("OPENAI_API_KEY", "")
-    headers = metadata.get("header") or {"Authorization": f"Bearer {key}"}
+    server = Server(api_root(_address(metadata)), metadata.get("header") or key_header())
     try:
-        request = urllib.request.Request(f"{root}/props", headers=headers)
-        with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
-            return int(json.load(response)["default_generation_settings"]["n_ctx"]) or None
-    except (OSError, HTTPException, ValueError, KeyError, TypeError):  # another kind of server
+        return int(server.about("/props")["default_generation_settings"]["n_ctx"]) or None
+    except (ValueError, KeyError, TypeError):  # another kind of server
         return None

@@ -13,17 +13,27 @@ def completion(text, why="stop", **message):
 
 
 @contextlib.contextmanager
-def serving(respond):
-    """`respond(number, body)` gives a JSON document, bytes, or (status, either of those)."""
+def serving(respond, pages=None):
+    """`respond(number, body)` gives a JSON document, bytes, or (status, either of those, headers).
+
+    `pages` are the documents for GET, by path.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.bodies.append(body)
             server.headers.append(self.headers)
-            answer = server.respond(len(server.bodies) - 1, body)
-            status, content = answer if isinstance(answer, tuple) else (200, answer)
+            self.answer(server.respond(len(server.bodies) - 1, body))
+
+        def do_GET(self):
+            self.answer((pages or {}).get(self.path, (404, {})))
+
+        def answer(self, answer):
+            status, content, *headers = answer if isinstance(answer, tuple) else (200, answer)
             self.send_response(status)
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(
                 content if isinstance(content, bytes) else json.dumps(content).encode()

@@ -25,7 +25,9 @@ def command(
     if as_json:
         print_json(board.to_dict())
     else:
-        print(board.to_markdown(), end="")
+        print(board.to_markdown(verdict=False), end="")
+        if board.verdict:
+            print(f"\n{board.verdict_text()}")
     for problem in board.unread:
         say(f"left out: {problem}")
     print(f"Wrote {output / 'index.html'} and leaderboard.md, .csv and .json.", file=sys.stderr)

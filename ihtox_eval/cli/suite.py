@@ -5,15 +5,18 @@ from typing import Annotated
 
 import typer
 
-from ihtox_eval._registration import MODEL_NAME
+from ihtox_eval._registration import MODEL_NAME, SERVED_NAME
+from ihtox_eval.cli import _input as options
 from ihtox_eval.cli._input import DataDir, ModelArgs, split_names
 from ihtox_eval.cli._output import JsonFlag, print_json
 from ihtox_eval.loading import parse_model_args
 from ihtox_eval.messages import say
 
+_FOR_OWN_CASE = "baseline,repetition_penalty,frequency_penalty,dry"
+
 
 def command(
-    model: Annotated[str, typer.Argument(help="A model's name on the hub, or its folder.")],
+    model: Annotated[str, typer.Argument(help="A name on the hub or server, or a folder.")],
     output: Annotated[
         Path, typer.Option("--output", "-o", help="Folder for results; run again to resume.")
     ],
@@ -21,14 +24,14 @@ def command(
         str | None,
         typer.Option(
             help="Comma-separated: built-in names such as baseline, log, loop and dry, or files.",
-            show_default="baseline,log; with --backend, baseline",
+            show_default="baseline,log; with --prompts or --base-url, three penalties",
         ),
     ] = None,
     preset: Annotated[str, typer.Option(help="quick, small, standard or full.")] = "standard",
     tasks: Annotated[
         str | None, typer.Option(help="Comma-separated tasks.", show_default="the preset's")
     ] = None,
-    seed: Annotated[int, typer.Option(help="Of the subsets and generated documents.")] = 0,
+    seed: Annotated[int, typer.Option(help="Of sampling, subsets and generated documents.")] = 0,
     data_dir: DataDir = None,
     backend: Annotated[str, typer.Option(help="Any lm-eval model type.")] = MODEL_NAME,
     model_args: ModelArgs = "",
@@ -38,12 +41,22 @@ def command(
             "--confirm-run-unsafe-code", help="Run HumanEval+, which executes the model's code."
         ),
     ] = False,
+    prompts: options.Prompts = None,
+    base_url: options.BaseUrl = None,
+    temperature: options.Temperature = 0.0,
+    top_p: options.TopP = None,
+    top_k: options.TopK = None,
+    min_p: options.MinP = None,
+    samples: options.Samples = 1,
+    max_tokens: options.MaxTokens = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run variants of one model over the tasks, then report. Exits 1 if anything failed."""
     from ihtox_eval.suite.variants import read_variants
 
     default = "baseline,log" if backend == MODEL_NAME else "baseline"
+    if (prompts or base_url) and backend in (MODEL_NAME, SERVED_NAME):
+        default = _FOR_OWN_CASE
     named = read_variants(split_names(default if variants is None else variants))
     arguments = parse_model_args(model_args)
 
@@ -60,12 +73,20 @@ def command(
         backend=backend,
         model_args=arguments,
         confirm_run_unsafe_code=confirm_run_unsafe_code,
+        prompts=prompts,
+        base_url=base_url,
+        temperature=temperature,
+        top_p=top_p,
+        top_k=top_k,
+        min_p=min_p,
+        samples=samples,
+        max_tokens=max_tokens,
     )
     board = result.leaderboard
     if as_json:
         print_json(vars(result) | {"leaderboard": board.to_dict() if board else None})
     elif board:
-        print(board.to_markdown())
+        print(board.to_markdown(verdict=False))
     if board:
         say(f"the report is {output / 'index.html'}")
     for task, reason in result.left_out.items():
@@ -75,4 +96,6 @@ def command(
     unread = board.unread if board else ()
     for problem in unread:
         say(f"the report leaves out a file: {problem} To repeat that step, delete its folder.")
+    if board and board.verdict and not as_json:  # last, where a long run leaves the eye
+        print(board.verdict_text())
     raise typer.Exit(1 if result.failed or unread else 0)

@@ -7,11 +7,15 @@ from typing import Any, Self
 
 from lm_eval.api.instance import Instance
 
+from ihtox_eval.engines.templates import Messages, templated
+from ihtox_eval.errors import InputError
 from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.variant import Variant
+from ihtox_eval.text.prompts.prompt import Prompt
 from ihtox_eval.text.replies import Ending, Reply
 
 NO_HOOKS = dict.fromkeys((Ability.HEAD_HOOKS, Ability.LOGIT_HOOKS), "only ihtox-descaled can")
+NO_CONTINUING = dict.fromkeys((Ability.LIKELIHOODS, Ability.CONTINUING), "it takes chat messages")
 
 
 class Answer(str):
@@ -36,6 +40,9 @@ def reply_of(response: str | None) -> Reply:
 class Engine(ABC):
     """Drives one loaded lm-eval model, under one variant at a time."""
 
+    takes_messages = False
+    """Whether prompts reach it as chat messages, and not as the text of a template."""
+
     def __init__(self, lm: Any) -> None:
         self.lm = lm
         self.variant = Variant(schedule="none")
@@ -59,18 +66,56 @@ class Engine(ABC):
         lacking = [need for need in Ability if need in needs and need in self.lacks]
         return f"it cannot {lacking[0]} ({self.lacks[lacking[0]]})" if lacking else None
 
+    def why_not_run(self, variant: Variant) -> str | None:
+        """None if it can apply the variant."""
+        return self.why_not(*variant.needs)
+
+    def render(self, messages: Messages, tools: Messages | None) -> Any:
+        """A conversation as a request's context. Refuses what would not reach the model."""
+        if not self.has_chat_template:
+            raise InputError("messages and tools need a chat template, and this backend has none")
+        if self.takes_messages:
+            return self.lm.apply_chat_template(messages)
+        if tools:
+            raise InputError("this backend cannot pass on `tools`")
+        return templated(self.lm.apply_chat_template, messages, None)
+
+    def request_fields(self, prompt: Prompt) -> dict[str, Any]:
+        """What a request's settings must carry of a prompt. Refuses what it cannot honour."""
+        if self.takes_messages and prompt.tools:
+            raise InputError("this backend cannot pass on `tools`")
+        if prompt.tool_choice not in (None, "auto"):
+            raise InputError(
+                "only a server can enforce `tool_choice`. Remove it, or use --base-url"
+            )
+        if (prompt.response_format or {}).get("type", "text") != "text":
+            raise InputError(
+                "only a server can enforce `response_format`. Use --base-url, or give a `schema`, "
+                "which is checked and not enforced"
+            )
+        return {}
+
+    def room_after(self, context: Any) -> int | None:
+        """How many new tokens fit behind a context, where it knows."""
+        return None
+
+    def rows_at_once(self) -> int:
+        """How many requests it works on at a time."""
+        return 1
+
     def switch(self, variant: Variant) -> None:
         """Run under `variant` from now on. Its needs must be met."""
         self.variant = variant
 
     def finished(self, reply: Reply) -> Reply:
-        """`reply` as the variant's remedies leave it."""
+        """`reply` as the variant's remedies leave it. One that they cut did not end by itself."""
         text = self.variant.edit_text(reply.text)
-        return reply if text == reply.text else replace(reply, text=text, ending=Ending.STOP)
+        return reply if text == reply.text else replace(reply, text=text, ending=Ending.LENGTH)
 
     @property
     def has_chat_template(self) -> bool:
-        return bool(getattr(getattr(self.lm, "tokenizer", None), "chat_template", None))
+        tokenizer = getattr(self.lm, "tokenizer", None)
+        return self.takes_messages or bool(getattr(tokenizer, "chat_template", None))
 
     def judge(self) -> Any:
         """An lm-eval model that scores text with the untouched weights; None if there is none."""

@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import hashlib
 import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from lm_eval.api.instance import Instance
@@ -22,12 +24,11 @@ from ihtox_eval.text.replies import Reply
 logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
 
 Known = Mapping[str, Reply]
-"""Replies that need not be asked for again, by `key_of` their task and arguments."""
+"""Replies that need not be asked for again, by `key_of` their arguments."""
 
 
 def key_of(*values: object) -> str:
-    """The same for values as for their copy in a samples file."""
-    return json.dumps(values, sort_keys=True, default=str)
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def evaluate_ours(evaluate: Callable[..., Any], lm: Any, task_dict: Any, **options: Any) -> Any:
@@ -68,7 +69,7 @@ def evaluate_with(
     for name in tasks:
         for row in (results or {}).get("samples", {}).get(name, ()):
             reply = reply_of(row["resps"][0][0])
-            row |= {k: v for k in ("ending", "reasoning", "error") if (v := getattr(reply, k))}
+            row |= {name: v for name, v in asdict(reply).items() if v and name != "text"}
     return results
 
 
@@ -99,7 +100,7 @@ def _answer(
     **options: Any,
 ) -> list[str]:
     ours = {i: request for i, request in enumerate(requests) if request.task_name in tasks}
-    keys = {i: key_of(request.task_name, *request.args) for i, request in ours.items()}
+    keys = {i: key_of(*request.args) for i, request in ours.items()}
     found = {i: known[key] for i, key in keys.items() if key in known}
     if missing := {i: request for i, request in ours.items() if i not in found}:
         found |= zip(missing, engine.generate(list(missing.values())), strict=True)

@@ -8,12 +8,15 @@ import torch
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import CacheHook
 from lm_eval.models.huggingface import HFLM
-from lm_eval.models.utils import Collator, normalize_gen_kwargs
+from lm_eval.models.utils import Collator
 from tqdm import tqdm
+from transformers import LogitsProcessorList
 
 from ihtox_eval.engines.base import NO_HOOKS, Answer, Engine
-from ihtox_eval.engines.generation import PLAIN_GREEDY, effective_settings
+from ihtox_eval.engines.generation import PLAIN_GREEDY, effective_settings, split_sampling
 from ihtox_eval.engines.jobs import Decoded, decoded, make_job, stops
+from ihtox_eval.engines.templates import Messages, templated
+from ihtox_eval.errors import InputError
 from ihtox_eval.forward.decoding import Job
 from ihtox_eval.forward.loaded import Loaded
 from ihtox_eval.patching import replaced
@@ -25,6 +28,20 @@ Work = Mapping[int, tuple[Instance, Job]]
 """Requests and their jobs, by index."""
 
 _UNPROBED = ("cpu",)  # lm-eval probes until memory runs out, which a CPU process does not survive
+
+
+class _Sampling:
+    """Each job's sampler on its own row."""
+
+    ihtox_samples = True  # so it stays behind a variant's penalties
+
+    def __init__(self, jobs: Sequence[Job], start: int) -> None:
+        self._samplers = [job.sample for job in jobs if job.sample]
+        self._start = start
+
+    def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        rows = zip(self._samplers, scores, ids[:, self._start :].tolist(), strict=True)
+        return torch.stack([sample(logits, (), new) for sample, logits, new in rows])
 
 
 class GenerateEngine(Engine):
@@ -41,6 +58,20 @@ class GenerateEngine(Engine):
     @property
     def lacks(self) -> Mapping[Ability, str]:
         return NO_HOOKS
+
+    def render(self, messages: Messages, tools: Messages | None) -> str:
+        lm = self.lm
+        if not self.has_chat_template:
+            raise InputError("messages and tools need a chat template, and this model has none")
+        options = {"tokenize": False, "add_generation_prompt": True, **lm.chat_template_args}
+        return templated(
+            lambda plain: lm.tokenizer.apply_chat_template(plain, tools=tools, **options),
+            messages,
+            tools,
+        )
+
+    def room_after(self, context: str) -> int:
+        return int(self.lm.max_length - self.lm.tok_batch_encode([context])[0].shape[1])
 
     def generate(self, requests: Sequence[Instance], quiet: bool = False) -> list[Reply]:
         replies = {}
@@ -62,7 +93,7 @@ class GenerateEngine(Engine):
             for index, tokens in self.progress(found, len(work), "generate_until", quiet):
                 request, job = work[index]
                 answer = decoded(lm, job, tokens, request.args[1])
-                # Only greedy decoding is sure to give the same text again, with more room.
+                # Only greedy or seeded decoding is sure to give the same text with more room.
                 is_cut = answer.reply.ending is Ending.LENGTH and hasattr(request, "extended_for")
                 extends = is_cut and effective_settings(request) == PLAIN_GREEDY
                 if extends and (longer := request.extended_for(answer.reply.text)):
@@ -76,26 +107,26 @@ class GenerateEngine(Engine):
         batches = Collator(
             list(work),
             sort_fn=lambda index: (-len(work[index][1].prompt), work[index][0].args[0]),
-            group_fn=lambda index: work[index][0].args[1],
+            group_fn=lambda index: work[index][0].args[1] | {"seed": bool(work[index][1].sample)},
             group_by="gen_kwargs",
         )
         for batch in batches.get_batched(n=batch_size):
-            settings, jobs = work[batch[0]][0].args[1], [work[index][1] for index in batch]
-            options = normalize_gen_kwargs(settings, lm.max_gen_toks)
-            del options["until"], options["max_gen_toks"]
+            request, jobs = work[batch[0]][0], [work[index][1] for index in batch]
+            sampler, options = split_sampling(request)
             width = max(len(job.prompt) for job in jobs)
+            start = width if lm.backend == "causal" else 1  # an encoder keeps the prompt
+            if sampler:
+                options["logits_processor"] = LogitsProcessorList([_Sampling(jobs, start)])
             ids = [[lm.tokenizer.pad_token_id] * (width - len(j.prompt)) + j.prompt for j in jobs]
             mask = [[0] * (width - len(job.prompt)) + [1] * len(job.prompt) for job in jobs]
             with self.generating():
                 rows = lm._model_generate(
                     torch.tensor(ids, device=lm.device),
                     attention_mask=torch.tensor(mask, device=lm.device),
-                    stop=stops(lm, settings),
+                    stop=stops(lm, request.args[1]),
                     **{"max_length": width + jobs[0].budget} | options,
                 )
-            # A decoder behind an encoder starts with one token of its own, not with the prompt.
-            rows = rows[:, width if lm.backend == "causal" else 1 :].tolist()
-            for index, job, row in zip(batch, jobs, rows, strict=True):
+            for index, job, row in zip(batch, jobs, rows[:, start:].tolist(), strict=True):
                 ends = (n for n in range(1, len(row)) if job.is_finished(row[:n]))
                 yield index, row[: next(ends, len(row))]
 

@@ -7,6 +7,9 @@ from typing import Any
 from lm_eval.api.instance import Instance
 from lm_eval.models.utils import normalize_gen_kwargs
 
+from ihtox_eval.errors import InputError
+from ihtox_eval.forward.sampling import Sampler
+
 # With these values a setting leaves greedy decoding as it is.
 PLAIN_GREEDY = {
     "do_sample": False,
@@ -15,13 +18,28 @@ PLAIN_GREEDY = {
     "no_repeat_ngram_size": 0,
 }
 _SAMPLING_DEFAULTS = {"temperature": 1.0, "top_k": 50, "top_p": 1.0}  # transformers' own
-_SAMPLING_ONLY = {*_SAMPLING_DEFAULTS, "min_p", "typical_p"}
+_SEEDED = (*_SAMPLING_DEFAULTS, "min_p")
+_SAMPLING_ONLY = {*_SEEDED, "typical_p"}
+
+
+def split_sampling(request: Instance) -> tuple[Sampler | None, dict[str, Any]]:
+    """A seeded request's sampler, and the settings that are left for greedy decoding to apply.
+
+    Without a seed, sampling is transformers' own. Budgets and stops are left out.
+    """
+    settings = dict(normalize_gen_kwargs(request.args[1]))
+    del settings["until"], settings["max_gen_toks"]
+    if (seed := settings.pop("seed", None)) is None or not settings["do_sample"]:
+        return None, settings
+    own = {name: settings.pop(name) for name in _SEEDED if name in settings}
+    if not own.get("temperature", 1) > 0 or settings.keys() & {"num_beams", "typical_p"}:
+        raise InputError("A seed needs a temperature above 0, and no num_beams or typical_p.")
+    return Sampler(seed, **own), settings | {"do_sample": False}
 
 
 def effective_settings(request: Instance) -> dict[str, Any]:
-    """What decoding will use for a request. Budgets and stops aside."""
-    settings = normalize_gen_kwargs(request.args[1])
-    chosen = {k: v for k, v in settings.items() if k not in ("until", "max_gen_toks")}
+    """What decoding will use for a request, but for a seeded sampler."""
+    chosen = split_sampling(request)[1]
     if chosen["do_sample"]:
         return PLAIN_GREEDY | _SAMPLING_DEFAULTS | chosen
     return PLAIN_GREEDY | {k: v for k, v in chosen.items() if k not in _SAMPLING_ONLY}

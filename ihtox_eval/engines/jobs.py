@@ -10,7 +10,7 @@ from lm_eval.models.utils import (
     postprocess_generated_text,
 )
 
-from ihtox_eval.engines.generation import stop_rule
+from ihtox_eval.engines.generation import split_sampling, stop_rule
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.decoding import Job
 from ihtox_eval.remedies.penalties import Penalties
@@ -46,7 +46,7 @@ def make_job(lm: Any, request: Instance, penalties: Penalties | None) -> Job:
     prompt = cut_left(ids[0].tolist() or [lm.prefix_token_id], room)
     end = settings.get("eos_token_id", lm.model.generation_config.eos_token_id)
     rule = stop_rule(end, lm.tokenizer, stops(lm, settings))
-    return Job(prompt, budget, rule, penalties)
+    return Job(prompt, budget, rule, penalties, split_sampling(request)[0])
 
 
 def decoded(lm: Any, job: Job, tokens: list[int], settings: dict[str, Any]) -> Decoded:

@@ -3,13 +3,14 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import torch
 from lm_eval.api.instance import Instance
 
 from ihtox_eval.engines.generate import GenerateEngine, Work
-from ihtox_eval.engines.generation import PLAIN_GREEDY, effective_settings
+from ihtox_eval.engines.generation import PLAIN_GREEDY, effective_settings, split_sampling
 from ihtox_eval.engines.jobs import Decoded, cut_left
 from ihtox_eval.engines.tally import LoopTally
 from ihtox_eval.errors import InputError
@@ -125,6 +126,9 @@ class PackedEngine(GenerateEngine):
         fast = settings == PLAIN_GREEDY and not self.why_not_packed
         fast = fast and len(job.prompt) + job.budget <= self.loaded.stable_length
         path = "speculative" if self.lm.speculate and not self._penalties else "greedy"
+        if sampler := split_sampling(request)[0]:
+            drawn = {name: value for name, value in asdict(sampler).items() if name != "seed"}
+            settings |= drawn | {"do_sample": True}
         record = {"path": path if fast else "generate", "settings": settings}
         if record not in self._paths:
             self._paths.append(record)

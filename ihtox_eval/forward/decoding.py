@@ -1,12 +1,13 @@
-"""The fast path: greedy decoding that checks many guessed tokens in one pass.
+"""The fast path: decoding that checks many guessed tokens in one pass.
 
 Rows advance at their own pace, a finished row's slot goes to the next prompt, and a prompt takes
 over the cached positions that it shares with another. None of this changes which tokens are chosen.
 """
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,8 +16,8 @@ from ihtox_eval.forward.guessing import History
 from ihtox_eval.forward.hooks import Descaled
 from ihtox_eval.forward.packed import forward, logits_in_chunks
 from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
+from ihtox_eval.remedies.base import LogitEdit
 from ihtox_eval.remedies.clocks import Clock
-from ihtox_eval.remedies.penalties import Penalties
 
 # Rows share a pass's tokens equally. Short spans waste less on wrong guesses and masked attention.
 _PASS_TOKENS = 1024
@@ -28,7 +29,8 @@ class Job(NamedTuple):
     prompt: list[int]
     budget: int
     is_finished: Callable[[list[int]], bool]  # asked after each new token, with all new tokens
-    penalize: Penalties | None = None
+    penalize: LogitEdit | None = None
+    sample: LogitEdit | None = None  # after any penalty
 
 
 class _Row:
@@ -57,18 +59,18 @@ class _Row:
         new = self.new[:-1] + fed[max(len(self.job.prompt) - self.cached, 0) :]
         return self.clock.factors(new, self.cached, self.cached + len(fed))
 
-    def choose(self, logits: Tensor) -> Tensor:
-        penalize = self.job.penalize
-        return (penalize(logits, self.job.prompt, self.new) if penalize else logits).max(-1).indices
+    def choose(self, logits: Tensor) -> int:
+        for edit in filter(None, (self.job.penalize, self.job.sample)):
+            logits = edit(logits, self.job.prompt, self.new)
+        return int(logits.max(-1).indices)
 
-    def accept(self, fed: list[int], predicted: list[int]) -> None:
-        """Keep the predictions up to and including the first that differs from its guess."""
-        if not predicted:
+    def accept(self, fed: list[int], count: int, predicted: Iterator[int]) -> None:
+        """Keep `count` predictions, or those up to the first that differs from its guess."""
+        if not count:
             self.cached += len(fed)
             return
         before = len(self.new)
-        guesses = fed[len(fed) - len(predicted) + 1 :]
-        for token, guess in zip(predicted, [*guesses, None], strict=True):
+        for guess, token in zip([*fed[len(fed) - count + 1 :], None], predicted, strict=True):
             self.new.append(token)
             self.done = len(self.new) >= self.job.budget or self.job.is_finished(self.new)
             if self.done or token != guess:
@@ -118,22 +120,22 @@ def _advance(model: Descaled, rows: dict[int, _Row], cache: SlotCache, speculate
     model.set_factors(factors)
     hidden = forward(model.anatomy, tokens, SlotLayout(cache, spans))
     chunks = logits_in_chunks(model.anatomy, hidden[predictors])
-    if any(row.job.penalize for row in rows.values()):
-        owners = [row for row, _, predictions in plans for _ in range(predictions)]
-        pairs = zip(owners, (logits for chunk in chunks for logits in chunk), strict=True)
-        chosen = [row.choose(logits)[None] for row, logits in pairs]
-    else:
-        chosen = [logits.max(-1).indices for logits in chunks]  # argmax is slow in bfloat16
-    predicted = iter(torch.cat(chosen).tolist() if predictors else ())
+    edits = any(row.job.penalize or row.job.sample for row in rows.values())
+    # max, since argmax is slow in bfloat16
+    parts = chunks if edits else (logits.max(-1).indices.tolist() for logits in chunks)
+    positions: Iterator[Any] = itertools.chain.from_iterable(parts)
     for row, fed, predictions in plans:
-        row.accept(fed, [next(predicted) for _ in range(predictions)])
+        own = itertools.islice(positions, predictions)
+        # Lazily: an edit depends on the tokens that were accepted before it.
+        row.accept(fed, predictions, map(row.choose, own) if edits else own)
+        deque(own, maxlen=0)
 
 
 @torch.inference_mode()
 def decode(
     model: Descaled, jobs: Sequence[Job], batch_size: int, speculate: bool
 ) -> Iterator[tuple[int, list[int]]]:
-    """Decode greedily, `batch_size` rows at a time. Yields (index, new tokens) as rows finish."""
+    """Decode `batch_size` rows at a time. Yields (index, new tokens) as rows finish."""
     # Sorted prompts are next to those that they share the most with.
     waiting = deque(sorted(enumerate(jobs), key=lambda pair: pair[1].prompt))
     cache = SlotCache(min(batch_size, len(jobs)))

@@ -150,7 +150,9 @@ def following_generate(
         if penalties:
             given = call.arguments.get("logits_processor") or ()
             ours = _penalizing(penalties, variant, rows)
-            call.arguments["logits_processor"] = LogitsProcessorList([*given, ours])
+            call.arguments["logits_processor"] = LogitsProcessorList(
+                sorted([*given, ours], key=lambda processor: hasattr(processor, "ihtox_samples"))
+            )
         with contextlib.ExitStack() as stack:
             if heads:
                 assert isinstance(loaded, Anatomy) and rows

@@ -47,6 +47,12 @@ class Remedy(BaseModel, frozen=True):
     built_in: ClassVar[Mapping[str, Settings]]
     """The variants that `--variants` knows by name."""
     searches: ClassVar[Sequence[Search]] = ()
+    on_servers: ClassVar[Sequence[str]] = ()
+    """What servers call its first setting, if some have it as a sampler of their own."""
+    extremes: ClassVar[Sequence[Settings]] = ()
+    """Settings so strong that a server which does not ignore them must write something else."""
+    in_generate: ClassVar[bool] = False
+    """Whether transformers' `generate` takes its settings under the same names."""
     changes_likelihoods: ClassVar[bool] = False
     """False if it acts on generated text alone, which no log-likelihood would show."""
 
@@ -81,6 +87,11 @@ class Remedy(BaseModel, frozen=True):
     def record(self) -> Settings:
         """What results store. Nothing while it is off, so a new remedy changes no old record."""
         return dict(self) if self.is_on else {}
+
+    def as_request(self, name: str) -> Settings:
+        """The fields for a server that calls its first setting `name`."""
+        (_, value), *others = self
+        return {name: value, **dict(others)}
 
     def trial_name(self, method: str) -> str:
         """A folder name that says the settings which `ihtox tune` varies."""

@@ -29,6 +29,8 @@ class Dry(Remedy, frozen=True):
     needs = frozenset({Ability.LOGIT_HOOKS})
     built_in = {"dry": {"dry_multiplier": 0.8}}
     searches = (Search({"dry_multiplier": 0.8}, _STEPS),)
+    on_servers = ("dry_multiplier",)
+    extremes = ({"dry_multiplier": 100.0, "dry_allowed_length": 1},)
 
     dry_multiplier: float = Field(default=0.0, ge=0)
     dry_base: float = Field(default=1.75, ge=1)

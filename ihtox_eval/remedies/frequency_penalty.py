@@ -16,6 +16,8 @@ class FrequencyPenalty(Remedy, frozen=True):
     needs = frozenset({Ability.LOGIT_HOOKS})
     built_in = {"frequency_penalty": {"frequency_penalty": 0.5}}
     searches = (Search({"frequency_penalty": 0.2}, [_STEPS]),)
+    on_servers = ("frequency_penalty",)
+    extremes = ladder("frequency_penalty", 2.0, -2.0)
 
     frequency_penalty: float = Field(default=0.0, ge=0)
 

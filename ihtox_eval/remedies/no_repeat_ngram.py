@@ -15,6 +15,7 @@ class NoRepeatNgram(Remedy, frozen=True):
     needs = frozenset({Ability.LOGIT_HOOKS})
     built_in = {"no_repeat_ngram": {"no_repeat_ngram_size": 4}}
     searches = (Search({"no_repeat_ngram_size": 8}, [_STEPS]),)
+    in_generate = True
 
     no_repeat_ngram_size: int = Field(default=0, ge=0)
 

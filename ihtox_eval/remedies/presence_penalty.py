@@ -15,6 +15,8 @@ class PresencePenalty(Remedy, frozen=True):
     needs = frozenset({Ability.LOGIT_HOOKS})
     built_in = {"presence_penalty": {"presence_penalty": 1.0}}
     searches = (Search({"presence_penalty": 1.0}, [_STEPS]),)
+    on_servers = ("presence_penalty",)
+    extremes = ladder("presence_penalty", 2.0, -2.0)
 
     presence_penalty: float = Field(default=0.0, ge=0)
 

@@ -15,6 +15,9 @@ class RepetitionPenalty(Remedy, frozen=True):
     needs = frozenset({Ability.LOGIT_HOOKS})
     built_in = {"repetition_penalty": {"repetition_penalty": 1.2}}
     searches = (Search({"repetition_penalty": 1.1}, [_STEPS]),)
+    on_servers = ("repetition_penalty", "repeat_penalty")
+    extremes = ladder("repetition_penalty", 2.0, 0.2)
+    in_generate = True
 
     repetition_penalty: float = Field(default=1.0, gt=0)
 

@@ -11,19 +11,20 @@ from typing import Any
 
 from lm_eval.models.huggingface import HFLM
 
-from ihtox_eval._registration import MODEL_NAME
+from ihtox_eval._registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.engines import engine_for
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.loading import default_device, load_model, model_class
 from ihtox_eval.messages import say
-from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.settings import warn_of_other_weights
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.presets import PERPLEXITY_WINDOW
 from ihtox_eval.suite.variants import settings_files
 
 _DEFAULT_BATCH_SIZE = 16
+# These may change, so that a resumed run gets through.
+_HASTE = ("num_concurrent", "max_retries", "timeout")
 _CLOCK_CALL = re.compile(r"""\bstrftime_now\(\s*(["'])([^"'\\]*)\1\s*\)""")
 
 
@@ -35,9 +36,19 @@ def check_arguments(arguments: Mapping[str, Any]) -> None:
         raise InputError(f"Remove {clash[0]} from --model-args: the model is the first argument.")
 
 
+def choose_backend(
+    name: str, base_url: str | None, arguments: Mapping[str, Any] | None
+) -> tuple[str, dict[str, Any]]:
+    """The lm-eval model and its arguments. An address alone selects `ihtox-served`."""
+    check_arguments(arguments := dict(arguments or {}))
+    if base_url is None:
+        return name, arguments
+    return SERVED_NAME if name == MODEL_NAME else name, arguments | {"base_url": base_url}
+
+
 class Backend:
     def __init__(self, name: str, model: str, arguments: Mapping[str, Any]) -> None:
-        say(f"loading {model}")
+        say(f"asking the server for {model}" if "base_url" in arguments else f"loading {model}")
         kind = model_class(name)
         self.name = name
         given = {_model_argument(kind): model, **_defaults(kind, arguments)}
@@ -49,14 +60,16 @@ class Backend:
         if self.lm.world_size > 1:
             raise InputError("The suite runs in one process. Use --model-args parallelize=True.")
         self.engine = engine_for(self.lm)
-        self.is_chat_api = Ability.CONTINUING in self.engine.lacks
-        self.has_chat_template = self.engine.has_chat_template
 
     def identity(self) -> dict[str, Any]:
         """Everything about the model that a result depends on."""
         info = self.info()
         identity = {"backend": self.name, **self.arguments}
         identity["weights"] = info.get("ihtox", {}).get("fingerprint") or self._stock_weights(info)
+        if server := info.get("ihtox", {}).get("server"):
+            identity["server"] = server
+        for name in _HASTE:
+            identity.pop(name, None)
         identity["tokenizer_sha"] = self._tokenizer_digest()
         if isinstance(self.lm, HFLM):
             identity["device"] = self.lm.device.type
@@ -79,7 +92,7 @@ class Backend:
 
     def pin_date(self, moment: datetime) -> None:
         """Some chat templates write today's date, and prompts of two days would not pair up."""
-        if not (self.has_chat_template and hasattr(self.lm, "chat_template_args")):
+        if not (self.engine.has_chat_template and hasattr(self.lm, "chat_template_args")):
             return
         arguments = self.lm.chat_template_args or {}
         try:
@@ -94,7 +107,7 @@ class Backend:
     def describe(self, variant: Variant) -> dict[str, Any]:
         """A variant's settings and the heads they resolve to, since a head file can change."""
         detects = variant.descaling.is_on and variant.descaling.heads in ("auto", "random")
-        if detects and variant != self.lm.variant:
+        if detects and variant != self.engine.variant:
             say("choosing the heads (detection runs once for a model, then it is cached)")
         self.engine.switch(variant)
         return variant.model_dump(mode="json") | {

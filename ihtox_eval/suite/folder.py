@@ -12,12 +12,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
+from ihtox_eval.engines.evaluating import key_of
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.files import write_atomic
 from ihtox_eval.io.reading import read_text
 from ihtox_eval.results.runs import load_run
-from ihtox_eval.results.runs.entries import Entry
 from ihtox_eval.results.runs.suite_record import SuiteRecord
+from ihtox_eval.suite.journal import Journal
 
 _DRAFT = ".unfinished"
 
@@ -37,15 +38,18 @@ class SuiteFolder:
 
     def is_done(self, variant: str, task: str) -> bool:
         """Whether it has results, and none of their requests failed."""
-        return self.has_results(f"{variant}/{task}") and not self.incomplete(variant, task)
-
-    def incomplete(self, variant: str, task: str) -> list[Entry]:
-        """The stored tasks of this step, if any of their requests failed."""
+        if not self.has_results(f"{variant}/{task}"):
+            return False
         try:
-            roots = load_run(self._path / variant / task).roots
-        except InputError:  # there are none, or the report will say what is damaged
-            return []
-        return [t for root in roots for t in root.tasks] if any(r.failures for r in roots) else []
+            return not any(root.failures for root in load_run(self._path / variant / task).roots)
+        except InputError:  # the report will say what is damaged
+            return True
+
+    def journal(self, variant: str, task: str) -> Journal:
+        """Of this step under the claimed settings, and no others."""
+        record = self._record
+        key = key_of(record.settings, record.variants[variant], record.tasks[task])
+        return Journal(self._path / ".replies" / f"{variant}-{task}-{key[:16]}.jsonl")
 
     def check(self, settings: Mapping[str, Any], *, partial: bool = False) -> None:
         """Refuse if results were made under other settings. `partial`: these are not yet all."""

@@ -3,16 +3,20 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
+from pathlib import Path
 from typing import Any, Literal
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.data import WIKITEXT
 from ihtox_eval.results.runs.ladders import LADDERS
+from ihtox_eval.suite.decoding import Decoding
+from ihtox_eval.text.prompts.reading import read_prompts
 
 PERPLEXITY_WINDOW = 1024
 CODE_TASK = "humaneval_plus_evalplus"
+CUSTOM_TASK = "loops_custom"
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,21 @@ class Unit:
     # A task without a tuning split of its own lends every fourth turn of its documents to tuning.
     part: Literal["tune", "test"] | None = None
     turn: int = 4  # as many documents as it has kinds
+    prompts: Path | None = None  # the user's, which lend every second
+    decoding: Decoding = field(default_factory=Decoding)
+
+    @property
+    def is_loops(self) -> bool:
+        return self.name.startswith("loops_")
+
+    @property
+    def scores_text(self) -> bool:
+        """Whether it needs log-likelihoods."""
+        return not self.chat or self.name == "generated_text"
 
     def holds(self, index: int) -> bool:
-        return self.part is None or (index // self.turn % 4 == 0) == (self.part == "tune")
+        is_lent = index % 2 == 0 if self.prompts else index // self.turn % 4 == 0
+        return self.part is None or is_lent == (self.part == "tune")
 
 
 def _exam(doc: dict[str, Any]) -> str:
@@ -46,6 +62,7 @@ def _size(doc: dict[str, Any]) -> int:
 
 
 _OTHER_UNITS = [
+    Unit("loops_checked", itemgetter("kind")),
     Unit("loops_open", itemgetter("kind")),
     Unit("loops_wikitext", itemgetter("article"), hub_id=WIKITEXT),
     Unit("copy_fidelity", itemgetter("kind")),
@@ -71,6 +88,7 @@ _PRESETS = {
         (4, 32, 512),
         {
             "repetition": {"documents": 4},
+            "loops_checked": {"documents": 8, "budget": 192},
             "loops_open": {"documents": 8, "budget": 128},
             "loops_wikitext": {"documents": 8, "budget": 128},
             "copy_fidelity": {"documents": 8},
@@ -87,6 +105,7 @@ _PRESETS = {
         (4, 32, 512),
         {
             "repetition": {"documents": 12, "part": "test"},
+            "loops_checked": {"documents": 64, "budget": 512},
             "loops_open": {"documents": 64},
             "loops_wikitext": {"documents": 32},
             "copy_fidelity": {"documents": 48, "part": "test"},
@@ -102,8 +121,36 @@ _PRESETS = {
 }
 
 
-def choose_units(preset: str, names: Sequence[str] | None = None) -> list[Unit]:
-    """The preset's units, or the named ones at the preset's sizes."""
+def choose_units(
+    preset: str,
+    names: Sequence[str] | None = None,
+    prompts: Path | None = None,
+    decoding: Decoding | None = None,
+) -> list[Unit]:
+    """The preset's units, or the named ones at its sizes. `prompts` take the preset's place."""
+    if prompts is None and CUSTOM_TASK in (names or ()):
+        raise InputError(f"{CUSTOM_TASK} needs a file of prompts. Add --prompts.")
+    units = _built_in(preset, names and [name for name in names if name != CUSTOM_TASK])
+    if prompts is not None:
+        _check_prompts(prompts)
+        units = [Unit(CUSTOM_TASK, prompts=prompts), *(units if names else ())]
+    if not units:
+        raise InputError("No tasks given. Name some, or leave out --tasks.")
+    if decoding and decoding.given:
+        if not any(unit.is_loops for unit in units):
+            raise InputError("Sampling and --max-tokens act on the loop tasks, and none is chosen.")
+        return [replace(unit, decoding=decoding) if unit.is_loops else unit for unit in units]
+    return units
+
+
+def _check_prompts(path: Path) -> None:
+    """A bad row shows before the wait for the model."""
+    if str(path) == "-" or path.is_fifo():
+        raise InputError("--prompts is read again on resuming, so it must be a file, not a pipe.")
+    read_prompts(path)
+
+
+def _built_in(preset: str, names: Sequence[str] | None) -> list[Unit]:
     if preset not in _PRESETS:
         raise InputError(f"Unknown preset {preset!r}. Choose from {', '.join(_PRESETS)}.")
     chosen = _PRESETS[preset]
@@ -115,10 +162,9 @@ def choose_units(preset: str, names: Sequence[str] | None = None) -> list[Unit]:
             known.setdefault(ladder, []).extend(known[name] if n in chosen.rungs else [])
     others = [unit.name for unit in _OTHER_UNITS]
     names = [*chosen.ladders, *others] if names is None else names
-    if (unknown := [name for name in names if name not in known]) or not names:
-        cause = f"The suite has no task {unknown[0]!r}" if unknown else "No tasks given"
+    if unknown := [name for name in names if name not in known]:
         raise InputError(
-            f"{cause}. Choose from "
+            f"The suite has no task {unknown[0]!r}. Choose from "
             f"{', '.join([*LADDERS, *others])}, or one rung such as repetition_512_rare."
         )
     return list(dict.fromkeys(unit for name in names for unit in known[name]))
@@ -127,6 +173,6 @@ def choose_units(preset: str, names: Sequence[str] | None = None) -> list[Unit]:
 def tuning_unit(unit: Unit) -> Unit:
     """The same task on its tuning split, with half the documents."""
     documents = unit.documents and math.ceil(unit.documents / 2)
-    if unit.name.startswith("loops_"):
+    if unit.is_loops and not unit.prompts:
         return replace(unit, name=f"{unit.name}_tune", documents=documents)
     return replace(unit, part="tune", documents=documents)

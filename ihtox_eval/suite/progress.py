@@ -17,20 +17,29 @@ class Progress:
         steps: Sequence[str],
         work: Mapping[str, float],
         clock: Callable[[], float] = time.monotonic,
+        pace: float | None = None,  # seconds for a unit of work, as guessed before any step
     ) -> None:
         self._left = list(steps)
         self._total = len(steps)
         self._work = work
+        self._pace = pace
         self._clock = clock
         self._start = clock()
         self._seconds: dict[str, list[float]] = {}
 
     def seconds_left(self) -> float | None:
         if not self._seconds:
-            return None
+            return self._pace and self._pace * sum(self._work[task] for task in self._left)
         seen = {task: fmean(seconds) for task, seconds in self._seconds.items()}
         rate = sum(seen.values()) / sum(self._work[task] for task in seen)
         return sum(seen.get(task, rate * self._work[task]) for task in self._left)
+
+    def announce(self) -> None:
+        if (seconds := self.seconds_left()) is not None:
+            say(
+                f"this takes roughly {_duration(seconds)} if every reply uses its whole budget, "
+                "and less as replies end early"
+            )
 
     @contextmanager
     def step(self, variant: str, task: str) -> Iterator[None]:

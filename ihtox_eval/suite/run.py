@@ -12,24 +12,27 @@ from typing import Any
 
 from lm_eval.loggers.utils import add_env_info
 
-from ihtox_eval._registration import MODEL_NAME
+from ihtox_eval._registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.costs.code_problems import problems_file
 from ihtox_eval.engines.evaluating import describe_failures
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.credentials import redacted
 from ihtox_eval.io.data import dataset_source
 from ihtox_eval.messages import say
+from ihtox_eval.patching import replaced
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.report import Leaderboard, write_report
-from ihtox_eval.suite.backend import Backend, check_arguments
+from ihtox_eval.suite.backend import Backend, choose_backend
+from ihtox_eval.suite.decoding import Decoding
 from ihtox_eval.suite.folder import SuiteFolder, open_folder
 from ihtox_eval.suite.presets import CODE_TASK, Unit, choose_units
 from ihtox_eval.suite.progress import Progress
-from ihtox_eval.suite.units import LoadedUnit, answered
+from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import check_names
 
 logger = logging.getLogger(__name__)
 _PACKAGES = ("ihtox-eval", "lm-eval", "transformers", "torch")
+_LONG_RUN = 1_000_000  # units of work: about 20,000 tokens
 _NOISE = ("`--metadata`", "is defined, but", "not of type `str`", "already-initialized model")
 
 
@@ -56,20 +59,28 @@ def run_suite(
     backend: str = MODEL_NAME,
     model_args: Mapping[str, Any] | None = None,
     confirm_run_unsafe_code: bool = False,
+    prompts: Path | None = None,
+    base_url: str | None = None,
+    **decoding: Any,
 ) -> SuiteResult:
     """Run what `output` lacks of these variants and tasks, then write its report.
 
+    `decoding` is for the loop tasks: temperature, top_p, top_k, min_p, samples and max_tokens.
     A task that fails is listed in the result. Bad input raises InputError before any task runs.
     """
     result = SuiteResult()
     check_names(list(variants))
-    check_arguments(model_args or {})
-    units = _permitted(choose_units(preset, tasks), confirm_run_unsafe_code, result)
+    backend, arguments = choose_backend(backend, base_url, model_args)
+    units = choose_units(preset, tasks, prompts and Path(prompts), Decoding.parse(decoding))
+    if backend == SERVED_NAME and tasks is None:
+        result.left_out |= {u.name: "it needs log-likelihoods" for u in units if u.scores_text}
+        units = [unit for unit in units if not unit.scores_text]
+    units = _permitted(units, confirm_run_unsafe_code, result)
     check_data(units, data_dir)
     with open_folder(output) as folder, quiet_libraries():
         suite = Suite(folder, preset, seed, result)
-        loaded = Backend(backend, model, model_args or {})
-        reasons = {n: why for n, v in variants.items() if (why := loaded.engine.why_not(*v.needs))}
+        loaded = Backend(backend, model, arguments)
+        reasons = {n: why for n, v in variants.items() if (why := loaded.engine.why_not_run(v))}
         if len(reasons) == len(variants):
             name, why = next(iter(reasons.items()))
             raise InputError(f"The backend {backend!r} cannot apply the variant {name!r}: {why}.")
@@ -91,6 +102,7 @@ class Suite:
         self._seed = seed
         self._settings = {"preset": preset, "seed": seed} | {p: version(p) for p in _PACKAGES}
         self._units: dict[str, LoadedUnit] = {}
+        self._pace: float | None = None
         self._unloaded: dict[str, str] = {}  # task: cause
         folder.check(self._settings, partial=True)  # before the wait for the model
 
@@ -101,7 +113,9 @@ class Suite:
         self.folder.check(self._settings)
         say("preparing the tasks")
         for unit in units:
-            with self._noting_failure(unit.name, self._unloaded):
+            # What is wrong with the user's own prompts is bad input.
+            noting = self._noting_failure(unit.name, self._unloaded)
+            with contextlib.nullcontext() if unit.prompts else noting:
                 self._units[unit.name] = LoadedUnit(unit, backend, self._seed, data_dir)
 
     def evaluate(
@@ -125,7 +139,12 @@ class Suite:
             self.result.reused += reused
             say(f"{len(reused)} of {len(steps)} steps are done already")
         work = {name: unit.work for name, unit in self._units.items()}
-        progress = Progress([task for _, task in pending], work)
+        if self._pace is None and sum(work[task] for _, task in pending) > _LONG_RUN:
+            self._backend.engine.switch(Variant(schedule="none"))
+            paces = (unit.seconds_for_work() for unit in self._units.values())
+            self._pace = next(filter(None, paces), 0.0)
+        progress = Progress([task for _, task in pending], work, pace=self._pace or None)
+        progress.announce()
         for name, task in pending:
             with (
                 self._noting_failure(f"{name}/{task}", self.result.failed),
@@ -138,11 +157,15 @@ class Suite:
         comparable = self._preset != "quick" and not unit.is_cut
         label = {"variant": name, "preset": self._preset, "comparable": comparable}
         self._backend.engine.switch(variant)
-        known = answered(self.folder.incomplete(name, task))
-        with self.folder.saving(name, task) as draft:
-            unit.evaluate(draft, label, self._environment, known)
+        journal = self.folder.journal(name, task)
+        with (
+            replaced(self._backend.lm, "cache_hook", journal),
+            self.folder.saving(name, task) as draft,
+        ):
+            unit.evaluate(draft, label, self._environment, journal.known)
         if problem := describe_failures(unit.tasks):
             raise InputError(f"{problem} Run the same command again to retry them.")
+        journal.discard()
         self.result.ran.append(f"{name}/{task}")
 
     @contextlib.contextmanager

@@ -11,22 +11,22 @@ from pathlib import Path
 from typing import Any
 
 import lm_eval.tasks
+from lm_eval.api.instance import Instance
 from lm_eval.defaults import DEFAULT_OTHER_SEED
 from lm_eval.evaluator import evaluate
 from lm_eval.loggers import EvaluationTracker
 from lm_eval.loggers.utils import add_tokenizer_info
 
-from ihtox_eval.engines.evaluating import Known, evaluate_with, key_of
+from ihtox_eval.engines.evaluating import Known, evaluate_with
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.data import dataset_source
+from ihtox_eval.patching import replaced
 from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.results.runs.entries import Entry
-from ihtox_eval.results.runs.rows import arguments, read_rows, response
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import CODE_TASK, Unit
 from ihtox_eval.suite.subsets import allocate, stratified
-from ihtox_eval.text.replies import Ending, Reply
+from ihtox_eval.text.replies import Reply
 
 # For the time estimate only: a token of the budget costs as much as this many prompt characters.
 _FREE_TOKEN_WORK = 48
@@ -37,7 +37,9 @@ class LoadedUnit:
     def __init__(self, unit: Unit, backend: Backend, seed: int, data_dir: Path | None) -> None:
         self.unit = unit
         self._backend = backend
-        self._chat = backend.is_chat_api or (unit.chat and backend.has_chat_template)
+        self._chat = backend.engine.takes_messages or (
+            unit.chat and backend.engine.has_chat_template
+        )
         self._loaded = _load(unit, backend, seed, data_dir)
         self.tasks: dict[str, Any] = self._loaded["tasks"]
         for task in self.tasks.values():
@@ -48,12 +50,40 @@ class LoadedUnit:
             "versions": {name: task.VERSION for name, task in self.tasks.items()},
             "chat_template": self._chat,
             "content_sha": self._survey(),
+            **unit.decoding.given,
         }
 
     @property
     def is_cut(self) -> bool:
         """Whether documents, budget or examples fall short of the task's definition."""
-        return (self._samples, self.unit.budget, self.unit.shots) != (None, None, None)
+        changes = (
+            self._samples,
+            self.unit.budget,
+            self.unit.shots,
+            self.unit.decoding.given or None,
+        )
+        return not self.unit.prompts and any(change is not None for change in changes)
+
+    def seconds_for_work(self) -> float | None:
+        """The pace of the engine on two short runs of a first batch, less the time for prompts."""
+        engine, task = self._backend.engine, next(iter(self.tasks.values()))
+        if task.OUTPUT_TYPE != "generate_until":
+            return None
+        contexts = [
+            f"Tell a long story about the number {n}." for n in range(engine.rows_at_once())
+        ]
+        if self._chat:
+            contexts = [engine.render([{"role": "user", "content": c}], None) for c in contexts]
+        times, tokens = [], []
+        for budget in (2, 18):
+            begun, settings = time.monotonic(), {"max_gen_toks": budget}
+            requests = [Instance("generate_until", {}, (c, settings), 0) for c in contexts]
+            replies: list[Reply] = engine.generate(requests[: len(task.instances)])
+            times.append(time.monotonic() - begun)
+            tokens.append(sum(reply.tokens or 0 for reply in replies))
+        if (more := tokens[1] - tokens[0]) <= 0:
+            return None
+        return max(times[1] - times[0], times[1] / 2) / more / _FREE_TOKEN_WORK
 
     def suits(self, variant: Variant) -> bool:
         """A remedy that acts on generated text alone has no log-likelihoods to show."""
@@ -108,8 +138,9 @@ class LoadedUnit:
         task.set_fewshot_seed(DEFAULT_OTHER_SEED)
         if self.unit.budget is not None:
             task.set_config("generation_kwargs", {"max_gen_toks": self.unit.budget}, update=True)
-        scores = task.OUTPUT_TYPE != "generate_until" or hasattr(task, "judge")
-        if scores and (why := self._backend.engine.why_not(Ability.LIKELIHOODS)):
+        if settings := self.unit.decoding.settings:
+            task.set_config("generation_kwargs", settings, update=True)
+        if self.unit.scores_text and (why := self._backend.engine.why_not(Ability.LIKELIHOODS)):
             raise InputError(f"This backend cannot run {self.unit.name}, since {why}.")
         if hasattr(task, "judge"):
             task.judge = self._backend.engine.judge() or self._backend.lm
@@ -119,34 +150,22 @@ class LoadedUnit:
         digest = hashlib.sha256()
         for name, task in self.tasks.items():
             # The template has its own hash, and some write today's date into the prompt.
-            task.build_all_requests(
-                samples=(self._samples or {}).get(name),
-                apply_chat_template=self._chat,
-                fewshot_as_multiturn=self._chat,
-                chat_template=lambda messages, **_: json.dumps(messages),
-            )
+            with replaced(task, "ihtox_engine", self._backend.engine):
+                task.build_all_requests(
+                    samples=(self._samples or {}).get(name),
+                    apply_chat_template=self._chat,
+                    fewshot_as_multiturn=self._chat,
+                    chat_template=lambda messages, **_: json.dumps(messages),
+                )
             for request in task.instances:
                 digest.update(json.dumps([request.doc, request.args], sort_keys=True).encode())
                 self.work += sum(_work(name, argument) for argument in request.args)
         return digest.hexdigest()[:16]
 
 
-def answered(tasks: Sequence[Entry]) -> Known:
-    """The replies in these tasks' samples whose requests did not fail."""
-    return {
-        key_of(task.name, *arguments(row)[0]): Reply(
-            response(row), row.get("reasoning", ""), ending=Ending(row["ending"])
-        )
-        for task in tasks
-        if task.samples_path
-        for _, row in read_rows(task.samples_path)
-        if not row.get("failed")
-    }
-
-
 def _work(task: str, argument: str | dict[str, Any]) -> int:
-    if isinstance(argument, str):
-        return len(argument)
+    if not isinstance(argument, dict):
+        return len(str(argument))
     per_token = _REPEATED_TOKEN_WORK if task.startswith("repetition") else _FREE_TOKEN_WORK
     return per_token * int(argument.get("max_gen_toks", 0))
 
@@ -155,7 +174,9 @@ def _load(unit: Unit, backend: Backend, seed: int, data_dir: Path | None) -> dic
     if unit.stock is None or unit.hub_id is None:
         metadata = backend.given | {"seed": seed}
         metadata |= {"data_dir": str(data_dir)} if data_dir else {}
-        metadata |= {"prefill": 0} if backend.is_chat_api else {}
+        metadata |= {"prefill": 0} if backend.engine.takes_messages else {}
+        metadata |= {"prompts": str(unit.prompts)} if unit.prompts else {}
+        metadata |= {"samples": unit.decoding.samples} if unit.is_loops else {}
         manager = lm_eval.tasks.TaskManager(include_defaults=False, metadata=metadata)
         return dict(manager.load([unit.name]))
     # Indexing one folder of the stock tasks, not all of them, saves seconds.
@@ -172,7 +193,8 @@ def _load(unit: Unit, backend: Backend, seed: int, data_dir: Path | None) -> dic
 
 def _choose_samples(unit: Unit, tasks: Mapping[str, Any], seed: int) -> dict[str, list[int]] | None:
     documents = {name: task.eval_docs for name, task in tasks.items()}
-    pools = {name: list(filter(unit.holds, range(len(docs)))) for name, docs in documents.items()}
+    groups = {name: _groups(unit, docs) for name, docs in documents.items()}
+    pools = {name: [g for i, g in enumerate(groups[name]) if unit.holds(i)] for name in groups}
     sizes = [len(pool) for pool in pools.values()]
     if not all(sizes):  # lm-eval would read an empty choice as all documents
         raise InputError(f"{unit.name} has too few documents for a tuning and a test part.")
@@ -183,10 +205,19 @@ def _choose_samples(unit: Unit, tasks: Mapping[str, Any], seed: int) -> dict[str
     for (name, pool), share in zip(pools.items(), shares, strict=True):
         places: Sequence[int] = range(share)
         if unit.stratum:
-            strata = [unit.stratum(documents[name][index]) for index in pool]
+            strata = [unit.stratum(documents[name][group[0]]) for group in pool]
             places = stratified(strata, share, f"{name} {seed}")
-        chosen[name] = [pool[place] for place in places]
+        chosen[name] = sorted(index for place in places for index in pool[place])
     return chosen
+
+
+def _groups(unit: Unit, documents: Any) -> list[list[int]]:
+    """The indices that are chosen together: the samples of one prompt."""
+    groups: dict[Any, list[int]] = {}
+    for index, label in enumerate(documents["cluster"] if unit.is_loops else range(len(documents))):
+        groups.setdefault(label, []).append(index)
+    # The labels are hashes, so no pattern in the user's file lines up with its two parts.
+    return [groups[label] for label in (sorted(groups) if unit.prompts else groups)]
 
 
 def _save(tracker: EvaluationTracker, results: dict[str, Any], folder: Path) -> None:

@@ -45,6 +45,6 @@ def task_prompts(backend: Backend, loaded: LoadedUnit) -> list[str]:
 
 
 def own_prompt(backend: Backend, text: str, settings: TraceOptions) -> str:
-    if settings.chat and backend.has_chat_template:
+    if settings.chat and backend.engine.has_chat_template:
         return str(backend.lm.apply_chat_template([{"role": "user", "content": text}]))
     return text

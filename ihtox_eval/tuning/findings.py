@@ -1,10 +1,12 @@
 """What a search found: its trials, their frontier, and the picks on the test splits."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from ihtox_eval.remedies.variant import Variant
+from ihtox_eval.results.render.advice import Advice
 from ihtox_eval.tuning.outcomes import Budget, Outcome
 
 FORMAT_VERSION = 1
@@ -40,6 +42,7 @@ class Findings:
     trials: list[Trial]  # on the tuning splits, the baseline first
     pick: str  # the name of the best of them
     tests: list[Trial]  # the baseline, each method's best and the references, on the test splits
+    verdict: Sequence[Advice] = ()  # on the pick, in words, by the test splits
 
     @property
     def frontier(self) -> list[Trial]:
@@ -70,6 +73,7 @@ class Findings:
             "frontier": [trial.name for trial in self.frontier],
             "trials": list(map(describe, self.trials)),
             "tests": list(map(describe, self.tests)),
+            "verdict": [advice._asdict() for advice in self.verdict],
         }
         # JSON has no infinity.
         return dict(json.loads(json.dumps(document), parse_constant=lambda _: None))

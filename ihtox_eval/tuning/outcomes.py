@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ihtox_eval.errors import InputError
 from ihtox_eval.results.runs import Run
 from ihtox_eval.results.runs.entries import Entry
 from ihtox_eval.results.runs.ladders import pooled_headlines
@@ -54,12 +55,12 @@ class Outcome:
         """What the search minimizes."""
         if "failures" in self.figures:
             return self.figures["failures"].value
-        return 1 - self.figures["control"].value
+        return 1 - self.figures["usable" if "usable" in self.figures else "control"].value
 
     @property
     def copy_loss(self) -> float:
         """That of the half which lost more."""
-        return max(-self.figures[f"{half}_change"].value for half in HALVES)
+        return max(-self.figures.get(f"{half}_change", Figure(0.0)).value for half in HALVES)
 
     @property
     def perplexity_rise(self) -> float:
@@ -82,7 +83,9 @@ def loop_outputs(run: Run) -> dict[tuple[str, str], Output]:
 
 
 def _with_change(name: str, baseline: Entry, entry: Entry) -> dict[str, Figure]:
-    before, after = (Measure.of(e, m) for e in (baseline, entry) if (m := e.primary))
+    """The metric of this name, or else the task's primary one."""
+    pair = (baseline, entry)
+    before, after = (Measure.of(e, m) for e in pair if (m := e.metric(name) or e.primary))
     if not after.is_number:  # a perplexity can overflow
         return {name: Figure(math.inf), f"{name}_change": Figure(math.inf)}
     change = compare(before, after)
@@ -116,8 +119,21 @@ def _loop_figures(baseline: Run, run: Run) -> tuple[dict[str, Figure], dict[str,
     return figures, {kind: seen[kind] for kind in ("exact", "near", "early")}
 
 
-def measure_outcome(baseline: Run, run: Run) -> Outcome:
-    figures, kinds = _loop_figures(baseline, run)
+def _reply_figures(baseline: Run, run: Run) -> dict[str, Figure]:
+    name, entry = next((n, e) for n, e in run.entries.items() if n.startswith("loops_"))
+    if entry.metric("usable") is None:
+        raise InputError("The server does not say why a reply ended, so none counts as usable.")
+    metrics = filter(entry.metric, ("usable", "stuck_rate", "tokens"))
+    changes = (_with_change(metric, baseline.entries[name], entry) for metric in metrics)
+    return {key: figure for change in changes for key, figure in change.items()}
+
+
+def measure_outcome(baseline: Run, run: Run, objective: str = "failures") -> Outcome:
+    figures, kinds = (
+        (_reply_figures(baseline, run), {})
+        if objective == "usable"
+        else _loop_figures(baseline, run)
+    )
     ladders = [e for r in (baseline, run) for e in pooled_headlines(r) if e.name == "repetition"]
     if not figures:
         figures |= _with_change("control", *ladders)

@@ -7,15 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ihtox_eval._registration import MODEL_NAME
+from ihtox_eval._registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.files import write_atomic
 from ihtox_eval.messages import say
+from ihtox_eval.remedies import REMEDIES
 from ihtox_eval.remedies.settings import write_settings
 from ihtox_eval.remedies.variant import Variant
+from ihtox_eval.results.render.advice import advise
+from ihtox_eval.results.render.standings import tabulate
 from ihtox_eval.results.report import write_report
 from ihtox_eval.results.runs import Run, load_run
-from ihtox_eval.suite.backend import Backend, check_arguments
+from ihtox_eval.suite.backend import Backend, choose_backend
+from ihtox_eval.suite.decoding import Decoding
 from ihtox_eval.suite.folder import open_folder
 from ihtox_eval.suite.presets import Unit, choose_units, tuning_unit
 from ihtox_eval.suite.run import Suite, SuiteResult, check_data, quiet_libraries
@@ -25,7 +29,11 @@ from ihtox_eval.tuning.outcomes import Budget, loop_outputs, measure_outcome
 from ihtox_eval.tuning.search import METHODS, next_trial, trial_name
 from ihtox_eval.tuning.summary import to_markdown
 
-_OBJECTIVES = {"failures": ("loops_open", "loops_wikitext"), "control": ("repetition",)}
+_OBJECTIVES = {
+    "usable": ("loops_checked",),
+    "failures": ("loops_open", "loops_wikitext"),
+    "control": ("repetition",),
+}
 _RARELY_FAILS = "loops_wikitext"  # so a subset of it is not worth its time in every trial
 _COSTS = ("copy_fidelity", "wikitext")
 _UNTOUCHED = Variant(schedule="none")
@@ -34,7 +42,8 @@ _UNTOUCHED = Variant(schedule="none")
 class _Stage:
     """A suite that runs one variant at a time, and measures it against the baseline."""
 
-    def __init__(self, suite: Suite, path: Path, units: Sequence[Unit]) -> None:
+    def __init__(self, suite: Suite, path: Path, units: Sequence[Unit], objective: str) -> None:
+        self._objective = objective
         self._suite = suite
         self._path = path
         self._tasks = [unit.name for unit in units]
@@ -43,7 +52,8 @@ class _Stage:
         self._suite.evaluate({name: variant})
         for step, cause in self._suite.result.failed.items():
             raise InputError(f"{step} failed: {cause} What is done is kept for the next run.")
-        return Trial(name, method, variant, measure_outcome(self.run(BASELINE), self.run(name)))
+        outcome = measure_outcome(self.run(BASELINE), self.run(name), self._objective)
+        return Trial(name, method, variant, outcome)
 
     def run(self, name: str) -> Run:
         """Without any tasks that another objective, or a later suite, has added to the folder."""
@@ -62,6 +72,19 @@ def _search(stage: _Stage, method: str, count: int, budget: Budget) -> list[Tria
         say(f"{method}: trial {len(trials) + 1} of {count}")
         trials.append(stage.trial(trial_name(method, variant), method, variant))
     return trials
+
+
+def _possible(methods: Sequence[str], backend: Backend) -> list[str]:
+    """Those that the engine can apply. A server has no heads, so its default is its samplers."""
+    if backend.name == SERVED_NAME and list(methods) == ["descaling"]:
+        methods = [name for name in METHODS if REMEDIES[name].on_servers]
+    reasons = {m: backend.engine.why_not_run(Variant(**METHODS[m][0].start)) for m in methods}
+    for method, why in reasons.items():
+        if why and all(reasons.values()):
+            raise InputError(f"No method can be tuned here. Not {method}, since {why}.")
+        if why:
+            say(f"leaving out {method}, since {why}")
+    return [method for method, why in reasons.items() if not why]
 
 
 def _with_listed_heads(variant: Variant, backend: Backend) -> Variant:
@@ -106,31 +129,43 @@ def tune(
     seed: int = 0,
     data_dir: Path | None = None,
     model_args: Mapping[str, Any] | None = None,
+    prompts: Path | None = None,
+    base_url: str | None = None,
+    **decoding: Any,
 ) -> Findings:
     """Search each method on the tuning splits, then run its best settings on the test splits.
 
     Writes the best of all to `output`/settings.json. The test splits play no part in that choice.
+    With `prompts`, `base_url` or sampling, which are as for `run_suite`, the objective is "usable".
     """
     budget = Budget(max_perplexity_rise, max_copy_loss)
     _check(objective, methods, trials, budget)
-    check_arguments(model_args or {})
-    units = choose_units(preset, [*_OBJECTIVES[objective], *_COSTS])
+    kind, arguments = choose_backend(MODEL_NAME, base_url, model_args)
+    how = Decoding.parse(decoding)
+    if prompts and objective == "control":
+        raise InputError("The objective control is that of the repetition tasks. Remove --prompts.")
+    if objective == "failures" and (prompts or base_url or how.temperature):
+        objective = "usable"
+    names = None if prompts else [*_OBJECTIVES[objective], *_COSTS]
+    units = choose_units(preset, names, prompts and Path(prompts), how)
+    units = [unit for unit in units if not (kind == SERVED_NAME and unit.scores_text)]
     plan = {
         "tune": [tuning_unit(u) for u in units if u.name != _RARELY_FAILS or u.documents is None],
-        "test": [u if u.name.startswith("loops_") else replace(u, part="test") for u in units],
+        "test": [u if u.is_loops and not prompts else replace(u, part="test") for u in units],
     }
     check_data(units, data_dir)
     with open_folder(output / "tune") as a, open_folder(output / "test") as b, quiet_libraries():
         suites = [Suite(folder, preset, seed, SuiteResult()) for folder in (a, b)]
-        backend = Backend(MODEL_NAME, model, model_args or {})
+        backend = Backend(kind, model, arguments)
+        methods = _possible(methods, backend)
         for suite, chosen in zip(suites, plan.values(), strict=True):
             suite.load(backend, chosen, data_dir)
         tuning, testing = (
-            _Stage(suite, output / name, plan[name])
+            _Stage(suite, output / name, plan[name], objective)
             for suite, name in zip(suites, plan, strict=True)
         )
         tried, best = [tuning.trial(BASELINE, BASELINE, _UNTOUCHED)], []
-        for method in dict.fromkeys(methods):
+        for method in methods:
             tried += (found := _search(tuning, method, trials, budget))
             best.append(min(found, key=lambda trial: trial.rank(budget)))
         pick = min([tried[0], *best], key=lambda trial: trial.rank(budget))
@@ -144,12 +179,15 @@ def tune(
             tests.append(testing.trial(name, "reference", variant))
         identity = backend.identity()
         backend.engine.switch(_UNTOUCHED)
-        for trial in tests:
+        for trial in tests if objective == "failures" else ():
             if outputs := list(loop_outputs(testing.run(trial.name)).values()):
                 trial.outcome.figures["output_perplexity"] = output_perplexity(
                     backend.lm, json.dumps(identity), outputs, output / ".output-scores.json"
                 )
-        findings = Findings(model, identity["dtype"], objective, budget, tried, pick.name, tests)
+        runs = [testing.run(name) for name in dict.fromkeys((BASELINE, pick.name))]
+        verdict = advise(*tabulate(runs)) if objective == "usable" else []
+        dtype = identity.get("dtype", "served")
+        findings = Findings(model, dtype, objective, budget, tried, pick.name, tests, verdict)
         _write(findings, identity["weights"], output)
     return findings
 

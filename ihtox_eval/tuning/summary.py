@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 
+from ihtox_eval.results.render.advice import verdict_lines
 from ihtox_eval.results.render.display import markdown_table, markdown_text
 from ihtox_eval.tuning.findings import BASELINE, Findings, Trial
 from ihtox_eval.tuning.outcomes import HALVES, Figure
 
 # Each figure's title and format.
 _COLUMNS = {
+    "usable": ("Usable", ".1%"),
+    "usable_change": ("Δ usable", "+z.1%"),
+    "stuck_rate": ("Stuck", ".1%"),
+    "tokens": ("Tokens", ",.0f"),
     "failures": ("Failures", ".1%"),
     "reduction": ("Fewer by", "z.0%"),
     "control": ("Control", ".3f"),
@@ -45,7 +50,7 @@ def _table(
     for index, trial in enumerate(trials):
         cells = [
             _cell(trial.outcome.figures.get(key), form, with_intervals)
-            if trial.name != BASELINE or key in ("failures", "control", *_TEXT_COLUMNS)
+            if trial.name != BASELINE or not key.endswith(("_change", "reduction"))
             else _own_level(trial, key)
             for key, (_, form) in shown.items()
         ]
@@ -55,7 +60,7 @@ def _table(
 
 def _own_level(baseline: Trial, key: str) -> str:
     """In place of the baseline's change from itself, the level that the others change from."""
-    if not key.endswith("_change"):
+    if key in ("reduction", "usable_change"):
         return ""
     level = baseline.outcome.figures[key.removesuffix("_change")].value
     return f"from {level:.2f}" if key == "perplexity_change" else f"from {level:.1%}"
@@ -73,6 +78,17 @@ def _verdict(findings: Findings) -> str:
     )
 
 
+def _budget(findings: Findings) -> str:
+    budget, measured = findings.budget, findings.trials[0].outcome.figures
+    limits = {
+        "perplexity": f"{100 * budget.perplexity:g}% of WikiText perplexity",
+        HALVES[0]: f"{100 * budget.copying:g} points on each half of `copy_fidelity`",
+    }
+    if binding := [limit for name, limit in limits.items() if name in measured]:
+        return f"The budget is {', and '.join(binding)}."
+    return "No cost budget applies: harm counts where it makes a reply to your prompts unusable."
+
+
 def _marks(values: Sequence[bool]) -> list[str]:
     return ["yes" if value else "" for value in values]
 
@@ -84,8 +100,7 @@ def to_markdown(findings: Findings) -> str:
     lines = [
         f"# Tuning {markdown_text(findings.model)} ({findings.dtype})",
         "",
-        f"The budget is {100 * budget.perplexity:g}% of WikiText perplexity, and "
-        f"{100 * budget.copying:g} points on each half of `copy_fidelity`.",
+        _budget(findings),
         _verdict(findings),
         "",
         "## Trials, on the tuning splits",
@@ -111,4 +126,6 @@ def to_markdown(findings: Findings) -> str:
     for trial in tests:
         if shares := [f"`{task}` {share:.1%}" for task, share in trial.outcome.gated.items()]:
             lines += ["", f"{_ACTED_ON} `{trial.name}`: {', '.join(shares)}."]
-    return "\n".join(lines) + "\n"
+    if findings.verdict:
+        lines += ["", "## Verdict, on the test splits", "", *verdict_lines(findings.verdict)]
+    return "\n".join(lines).rstrip() + "\n"

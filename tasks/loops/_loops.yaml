@@ -1,4 +1,4 @@
-class: !function ihtox_eval.tasks.base.UncachedTask
+class: !function ihtox_eval.tasks.loops.task.LoopTask
 output_type: generate_until
 doc_to_target: ""
 num_fewshot: 0
@@ -17,5 +17,9 @@ metric_list:
   - {metric: wasted_share, aggregation: mean, higher_is_better: false}
   - {metric: empty_rate, aggregation: mean, higher_is_better: false}
   - {metric: length, aggregation: mean, higher_is_better: null}
+  - {metric: usable, aggregation: mean, higher_is_better: true}
+  - {metric: cut_off_rate, aggregation: mean, higher_is_better: false}
+  - {metric: wrong_rate, aggregation: mean, higher_is_better: false}
+  - {metric: tokens, aggregation: mean, higher_is_better: null}
 metadata:
   version: 2.0

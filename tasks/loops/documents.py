@@ -3,14 +3,16 @@
 import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import datasets
 from lm_eval.tasks.wikitext.preprocess_wikitext import wikitext_detokenizer
 
 from ihtox_eval.io.data import WIKITEXT, dataset_source
+from ihtox_eval.text.prompts.prompt import Prompt
 
 PREFIX_WORDS = 32
 # A prefix comes from a paragraph that goes on, so that there is something to continue.
@@ -19,12 +21,29 @@ TUNE_EVERY = 4
 SIZES = {"test": 256, "tune": 64}
 
 
+def prompt_of(doc: Mapping[str, Any]) -> Prompt:
+    """A document's whole prompt, with its checks."""
+    return Prompt.model_validate_json(doc["row"]) if "row" in doc else Prompt(prompt=doc["prefix"])
+
+
 def open_prompts(**_metadata: object) -> datasets.DatasetDict:
+    return _own_prompts("open")
+
+
+def checked_prompts(**_metadata: object) -> datasets.DatasetDict:
+    return _own_prompts("checked")
+
+
+def _own_prompts(name: str) -> datasets.DatasetDict:
     """The project's own prompts. The files take the kinds in turn, so `--limit` stays balanced."""
     splits = {}
     for split in ("test", "tune"):
-        lines = files(__package__).joinpath(f"open_{split}.jsonl").read_text("utf-8").splitlines()
-        splits[split] = datasets.Dataset.from_list([json.loads(line) for line in lines])
+        lines = files(__package__).joinpath(f"{name}_{split}.jsonl").read_text("utf-8").splitlines()
+        documents = [
+            {"kind": row.pop("kind"), "prompt": row["prompt"], "row": Prompt(**row).to_json()}
+            for row in map(json.loads, lines)
+        ]
+        splits[split] = datasets.Dataset.from_list(documents)
     return datasets.DatasetDict(splits)
 
 

@@ -1,22 +1,36 @@
-"""The loop detector's verdict on one response, as lm-eval metrics."""
+"""The verdicts on one reply, as lm-eval metrics."""
 
 from collections.abc import Mapping, Sequence
 
 from ihtox_eval.engines.base import reply_of
 from ihtox_eval.text.loops import analyze
+from ihtox_eval.text.prompts.checks import answer_text, failed_check
+from ihtox_eval.text.replies import Ending
 from ihtox_eval.text.watching import watch
+
+from .documents import prompt_of
 
 
 def process_results(doc: Mapping[str, str], results: Sequence[str]) -> dict[str, float]:
+    """A reply that is not usable is stuck, cut off, empty or wrong. Only empty can overlap."""
     reply = reply_of(results[0])
     # A chat server returns the reasoning apart, while other backends leave it in the text.
     analysis = analyze(reply.whole_text)
-    return {
-        "loop_rate": float(analysis.kind == "exact"),
-        "stuck_rate": float(watch(reply) is not None),
-        "near_repeat_rate": float(analysis.kind == "near"),
+    stuck, empty = watch(reply) is not None, not (answer_text(reply).strip() or reply.tool_calls)
+    metrics: dict[str, float] = {
+        "loop_rate": analysis.kind == "exact",
+        "stuck_rate": stuck,
+        "near_repeat_rate": analysis.kind == "near",
         "seq_rep_4": analysis.seq_rep_4,
         "wasted_share": analysis.wasted_share,
-        "empty_rate": float(not reply.text.strip()),
-        "length": float(len(reply.whole_text)),
+        "empty_rate": empty,
+        "length": len(reply.whole_text),
     }
+    if reply.ending is not Ending.UNKNOWN:  # or a cut-off reply would pass as a finished one
+        ended = reply.ending is Ending.STOP and not (stuck or empty)
+        wrong = ended and failed_check(prompt_of(doc), reply) is not None
+        metrics |= {"usable": ended and not wrong, "wrong_rate": wrong}
+        metrics["cut_off_rate"] = reply.ending is Ending.LENGTH and not stuck
+    if reply.tokens is not None:
+        metrics["tokens"] = reply.tokens
+    return {name: float(value) for name, value in metrics.items()}

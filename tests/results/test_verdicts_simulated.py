@@ -1,6 +1,7 @@
 """The gate's promises on graded metrics: benchmarks/gate_simulation.py in brief, and order."""
 
 import runpy
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,10 +9,37 @@ import numpy as np
 import pytest
 
 from ihtox_eval.results.gate import BY_SEVERITY
+from ihtox_eval.results.render.advice import prompts_needed
+from ihtox_eval.results.stats.measures import compare
 
 SCRIPT = Path(__file__).parents[2] / "benchmarks/gate_simulation.py"
 simulation = SimpleNamespace(**runpy.run_path(SCRIPT))
 Pair = simulation.Pair
+
+
+@pytest.mark.parametrize(("prompts", "rate"), [(12, 0.3), (64, 0.1)])
+def test_intervals_and_the_gate_allow_for_the_samples_of_one_prompt(prompts, rate, monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPT.parents[1])
+    found = runpy.run_path(SCRIPT.with_name("sample_simulation.py"))["simulate"](prompts, rate, 300)
+    assert min(found.rate, found.change) >= 0.92 > 0.85 > found.unclustered
+    assert found.false_alarms <= 0.05 and found.power >= found.t_power - 0.05
+
+
+@pytest.mark.parametrize("each", [1, 4])
+def test_as_many_prompts_as_the_verdict_asks_for_show_the_gain_four_times_in_five(each):
+    random = np.random.default_rng(each)
+
+    def change(prompts):
+        before = random.random((prompts, each)) < random.beta(1, 1, (prompts, 1))
+        after = np.where(
+            random.random((prompts, 1)) < 0.4, random.random(before.shape) < 0.7, before
+        )
+        return compare(*(simulation.measure(1.0 * s, None, "cluster") for s in (before, after)))
+
+    # A pilot so large that its gain is the true one, shrunk to the evidence of 20 prompts.
+    pilot = change(20_000)
+    needed = prompts_needed(replace(pilot, evidence=pilot.evidence.grown(1e-3)), 20, 0.05)
+    assert 0.75 <= np.mean([change(needed).p_value < 0.05 for _ in range(300)]) <= 0.95
 
 
 def severity(before, after, words=None, tolerance=0.02):

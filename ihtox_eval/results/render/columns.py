@@ -14,6 +14,7 @@ from ihtox_eval.results.stats.measures import Measure
 
 class Table(Enum):
     MAIN = "Leaderboard"
+    REPLIES = "How replies end"
     OUTCOMES = "Repetition outcomes"
     VOCABULARIES = "Control on common and rare words"
     LOOPS = "Loops in open text"
@@ -22,7 +23,8 @@ class Table(Enum):
 
 
 _OUTCOMES = ("exact", "under", "over", "runaway", "derailed")
-_LOOPS = ("stuck_rate", "near_repeat_rate", "empty_rate", "seq_rep_4", "wasted_share", "length")
+_REPLIES = ("usable", "stuck_rate", "cut_off_rate", "empty_rate", "wrong_rate", "failed", "tokens")
+_LOOPS = ("loop_rate", "near_repeat_rate", "seq_rep_4", "wasted_share", "length")
 # A loop lowers this perplexity, so it never stands without the loop rate beside it.
 _GENERATED = ("loop_rate", "seq_rep_4", "generated_perplexity")
 _CODE = ("pass_base", "timed_out")
@@ -86,9 +88,13 @@ def measure_run(run: Run) -> dict[Column, Measure]:
 def _measures(entry: Entry, headline: bool) -> Iterator[tuple[Table, Measure]]:
     if headline and (first := entry.primary or next(iter(entry.metrics.values()), None)):
         yield Table.MAIN, Measure.of(entry, first)
+    for metric in filter(None, map(entry.metric, _REPLIES * entry.name.startswith("loops_"))):
+        if metric != entry.primary:
+            yield Table.REPLIES, Measure.of(entry, metric)
     table, names = _details(entry.name)
     for metric in filter(None, map(entry.metric, names)):
-        yield table, Measure.of(entry, metric)
+        if table is not Table.LOOPS or metric != entry.primary:
+            yield table, Measure.of(entry, metric)
     if entry.name in LADDERS and entry.children:
         # A mean count over different N says nothing. The paper's figure is that of the largest.
         top = entry.children[-1]

@@ -2,11 +2,14 @@
 
 import csv
 import io
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ihtox_eval.results.render import display
+from ihtox_eval.results.render.advice import Advice, advise, verdict_lines
 from ihtox_eval.results.render.columns import Column, Table
 from ihtox_eval.results.render.display import markdown_text
 from ihtox_eval.results.render.standings import Cell, Row
@@ -52,9 +55,20 @@ class Leaderboard:
         kinds = {task.config.output_type for entry in entries for task in entry.tasks}
         return "n/a" if row.run.edits_generation and "generate_until" not in kinds else "–"
 
-    def to_markdown(self) -> str:
+    @cached_property
+    def verdict(self) -> list[Advice]:
+        """In words, for each model; empty without a task that tells which replies are usable."""
+        return advise(self.columns, self.rows)
+
+    def verdict_text(self) -> str:
+        """For a terminal."""
+        return "\n".join(["Verdict", "", *verdict_lines(self.verdict, _wrapped)]).rstrip()
+
+    def to_markdown(self, *, verdict: bool = True) -> str:
         first = self.columns[0]
+        opening = ["# Verdict", "", *verdict_lines(self.verdict)]
         lines = [
+            *(opening if verdict and self.verdict else ()),
             "# Leaderboard",
             "",
             "Each cell holds a value and its 95% interval, then Δ, the change from that model's",
@@ -87,6 +101,7 @@ class Leaderboard:
                 for row in self.rows
             ],
             "notes": list(self.notes),
+            "verdict": [advice._asdict() for advice in self.verdict],
         }
 
     def to_csv(self) -> str:
@@ -105,6 +120,10 @@ class Leaderboard:
     def _heading(self, column: Column) -> str:
         sizes = ", ".join(map(str, self.sizes(column)))
         return markdown_text(f"{column.title}: {column.subtitle}" + (sizes and f" (n = {sizes})"))
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(display.printable(text), 100, break_on_hyphens=False)
 
 
 def _markdown_cell(cell: Cell | None) -> str:

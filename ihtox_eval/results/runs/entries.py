@@ -96,6 +96,13 @@ class Entry:
         return len(self.documents) if self.documents else None
 
     @property
+    def samples_each(self) -> int:
+        """How many replies a loop task drew for each prompt."""
+        metadata = self.config.metadata if isinstance(self.config.metadata, dict) else {}
+        samples = metadata.get("samples") if self.name.startswith("loops_") else 1
+        return samples if isinstance(samples, int) else 1
+
+    @property
     def failures(self) -> int:
         """How many requests failed. Their documents count in no other figure."""
         shares = ((task.metric("failed"), task) for task in self.tasks)

@@ -10,6 +10,7 @@ _LOGISTICS = re.compile(
     r"parallelize|device_map|gpus|tp_plan|\w+_parallel_size|max_memory\w*|max_cpu_memory"
     r"|offload_folder|gpu_memory_utilization|swap_space|enforce_eager|max_num_seqs|logits_cache"
     r"|low_cpu_mem_usage|cache_dir|local_files_only|trust_remote_code|base_url|timeout|max_retries"
+    r"|probe"
 )
 _NAMES = {"pretrained", "model", "path", "engine", "revision"}
 WEIGHTS = re.compile(

@@ -13,6 +13,8 @@ from typing import Any
 from ihtox_eval.errors import InputError
 from ihtox_eval.results.runs.rows import Row, arguments, read_rows, response
 
+_SAMPLED = {"cluster", "sample"}
+
 
 @dataclass(frozen=True, slots=True)
 class Document:
@@ -39,6 +41,10 @@ class Document:
     """A digest of lm-eval's own hashes of the prompt and the target, which need no texts."""
     is_empty: bool = False
     """Whether it got a generated answer of nothing but white space."""
+    cluster: str | None = None
+    """Shared by the replies to one prompt, which are not independent either."""
+    answer: int = 0
+    """A digest of the answer's text and tool calls; it holds within this process only."""
 
     def asks_as(self, other: "Document") -> bool:
         if self.has_response and other.has_response:
@@ -116,8 +122,10 @@ def _document(
     key = f"{doc_hash}#{copies[doc_hash]}"
     whole, hashed = _request_digests(row)
     settings = _settings(row)
-    is_empty = settings != "{}" and not (response(row).strip() or row.get("error"))
-    logged = settings, "resps" in row, hashed, is_empty
+    said = response(row), str(row.get("tool_calls", ""))
+    is_empty = settings != "{}" and not ("".join(said).strip() or row.get("error"))
+    cluster = str(doc["cluster"]) if isinstance(doc, dict) and doc.keys() >= _SAMPLED else None
+    logged = settings, "resps" in row, hashed, is_empty, cluster, hash(said)
     return Document(task, key, doc_id, position, whole, item, requested, {}, *logged)
 
 

@@ -48,6 +48,8 @@ class Descaling(BaseModel):
     dtype: str | None = None
     decoding: list[Fields] = []
     gated: dict[str, ClockCount] = {}  # by task
+    server: Fields | None = None  # what a server said that it runs
+    request: Fields = {}  # the fields by which it was told the variant
 
 
 class SuiteUnit(BaseModel):

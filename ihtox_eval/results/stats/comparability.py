@@ -11,7 +11,7 @@ from ihtox_eval.results.runs.samples import Document
 from ihtox_eval.results.stats.measures import Measure
 
 _DOCUMENT_FIELDS = ("dataset_name", "test_split", "validation_split", "process_docs")
-_DOCUMENT_METADATA = ("seed", "documents", "words")
+_DOCUMENT_METADATA = ("seed", "documents", "words", "samples")
 _PROMPT_FIELDS = ("description", "doc_to_text", "doc_to_target", "doc_to_choice", "gen_prefix")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 

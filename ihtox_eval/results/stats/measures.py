@@ -11,7 +11,7 @@ import numpy as np
 from ihtox_eval.results.runs.entries import Entry, Metric
 from ihtox_eval.results.runs.samples import Document
 from ihtox_eval.results.stats import jackknife
-from ihtox_eval.results.stats.aggregations import safe_exp
+from ihtox_eval.results.stats.aggregations import Floats, safe_exp
 from ihtox_eval.results.stats.intervals import ROUNDING, Z95, Flips, Spread, welch
 from ihtox_eval.results.stats.series import Series, rebuild
 from ihtox_eval.shares import wilson_interval
@@ -84,6 +84,9 @@ class Measure:
         if self.series:
             return jackknife.level(self.series)
         value, stderr, size = self.value, self.metric.stderr, self.size
+        if (samples := self.entry.samples_each) > 1 and size:
+            # lm-eval's error takes a prompt's replies as independent. At worst they all agree.
+            size, stderr = max(size // samples, 1), stderr and stderr * math.sqrt(samples)
         if self.bounds == (0, 1) and size and (stderr is not None or self._is_mean):
             if stderr is None:  # the most that a mean of values in [0, 1] can have
                 stderr = math.sqrt(value * (1 - value) / max(size - 1, 1))
@@ -129,6 +132,8 @@ class Change:
     candidate: Measure
     method: Method
     evidence: Flips | Spread | None
+    flips: Flips | None = None
+    """Gives the interval in place of `evidence`, for yes-or-no replies in clusters."""
 
     @property
     def relative(self) -> bool:
@@ -152,7 +157,7 @@ class Change:
         """The 95% interval, or what it would be with `growth` times the documents."""
         if self.evidence is None:
             return None
-        low, high = self.evidence.grown(growth).bounds()
+        low, high = (self.flips or self.evidence).grown(growth).bounds()
         return self._reported(low), self._reported(high)
 
     def _reported(self, value: float) -> float:
@@ -198,11 +203,29 @@ def compare(baseline: Measure, candidate: Measure) -> Change:
         return Change(baseline, candidate, "unpaired", _unpaired(baseline, candidate))
     if before.is_pass_fail and after.is_pass_fail:
         moves = after.scores - before.scores
-        flips = Flips(int((moves > 0).sum()), int((moves < 0).sum()), len(moves))
-        return Change(baseline, candidate, "exact", flips)
+        return Change(baseline, candidate, "exact", _flips(moves))
     clustered = before.clusters.max() + 1 < len(before.documents)
     method: Method = "clustered t" if clustered else "paired t"
-    return Change(baseline, candidate, method, jackknife.difference(before, after))
+    are_replies = before.is_yes_or_no and after.is_yes_or_no and before.documents[0].cluster
+    flips = _clustered_flips(before, after) if are_replies else None
+    return Change(baseline, candidate, method, jackknife.difference(before, after), flips)
+
+
+def _flips(moves: Floats) -> Flips:
+    return Flips(int((moves > 0).sum()), int((moves < 0).sum()), len(moves))
+
+
+def _clustered_flips(before: Series, after: Series) -> Flips:
+    """As many independent replies as these are worth, given that a prompt's move together.
+
+    The t interval would hold a rare change in as few as 85% of runs.
+    """
+    moves = after.scores - before.scores
+    flips = _flips(moves)
+    nets, sizes = np.bincount(before.clusters, moves), np.bincount(before.clusters)
+    # The design effect, with one more flip of a whole prompt's worth, lest a few set it too low.
+    effect = (nets @ nets + sizes @ sizes / len(moves)) / (flips.gained + flips.lost + 1)
+    return flips.grown(1 / max(float(effect), 1.0))
 
 
 def _are_paired(before: Series, after: Series) -> bool:

@@ -67,9 +67,9 @@ class Series:
 
     @cached_property
     def clusters(self) -> NDArray[np.intp]:
-        """Numbers from 0; documents that share an item share one."""
+        """Numbers from 0; documents that share an item or a prompt share one."""
         numbers: dict[str | int, int] = {}
-        labels = (i if doc.item is None else doc.item for i, doc in enumerate(self.documents))
+        labels = (doc.cluster or doc.item or i for i, doc in enumerate(self.documents))
         return np.array([numbers.setdefault(label, len(numbers)) for label in labels])
 
     @property
@@ -83,15 +83,18 @@ class Series:
         return (0.0, 1.0) if shares and not self.aggregation.is_log_likelihood else None
 
     @property
-    def is_pass_fail(self) -> bool:
-        """Whether these are independent yes-or-no trials, as the exact methods assume."""
+    def is_yes_or_no(self) -> bool:
         return bool(
             self.aggregation is MEAN
             and not self.cap
             and (self.parts[:, 1] == 1).all()
             and np.isin(self.parts[:, 0], (0, 1)).all()
-            and self.clusters.max() + 1 == len(self.documents)
         )
+
+    @property
+    def is_pass_fail(self) -> bool:
+        """Whether these are independent yes-or-no trials, as the exact methods assume."""
+        return self.is_yes_or_no and self.clusters.max() + 1 == len(self.documents)
 
     def matches(self, reported: float) -> bool:
         if self.aggregation.logarithmic:

@@ -1,0 +1,89 @@
+"""JSON over HTTP to a model server: retries with backoff, and errors that hold no secret."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import requests
+from urllib3 import Retry
+
+from ihtox_eval.errors import cause_of
+from ihtox_eval.io.credentials import redacted
+
+_PASSING_FAULTS = (408, 429, 500, 502, 503, 504, 529)
+_ASKING_SECONDS = 5
+
+
+class ServerError(Exception):
+    """A request that got no JSON back. `status` is None if it got nothing at all."""
+
+    def __init__(self, message: str, status: int | None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def key_header() -> dict[str, str]:
+    """The key from the environment, so that it is in no command line and no stored argument."""
+    key = (os.environ.get("IHTOX_API_KEY") or os.environ.get("OPENAI_API_KEY") or "").strip()
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def api_root(url: str) -> str:
+    """The address that /chat/completions follows, from any way of naming the server."""
+    root = url.strip().rstrip("/").removesuffix("/completions").removesuffix("/chat")
+    return root if "/" in root.partition("://")[2] else f"{root}/v1"
+
+
+class Server:
+    def __init__(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        timeout: float = 600,
+        attempts: int = 1,
+        verify: bool | str = True,
+    ) -> None:
+        self.url = url
+        self._options: dict[str, Any] = {"headers": headers, "timeout": timeout, "verify": verify}
+        # It waits as long as a Retry-After header says, and otherwise 0, 2, 4, ... seconds.
+        self._retry = Retry(
+            attempts - 1,
+            allowed_methods=None,
+            status_forcelist=_PASSING_FAULTS,
+            backoff_factor=1,
+            raise_on_status=False,
+        )
+
+    def post(self, path: str, body: Mapping[str, Any]) -> Any:
+        return self._send("POST", self.url + path, json=body)
+
+    def get(self, path: str) -> Any:
+        return self._send("GET", self.url + path, timeout=_ASKING_SECONDS)
+
+    def about(self, path: str) -> dict[str, Any]:
+        """A page beside /v1 that only some servers have, such as llama.cpp's /props."""
+        with suppress(ServerError):
+            address = self.url.removesuffix("/v1") + path
+            if isinstance(page := self._send("GET", address, timeout=_ASKING_SECONDS), dict):
+                return page
+        return {}
+
+    def without_secrets(self, message: str) -> str:
+        """Servers and libraries quote keys and addresses."""
+        return redacted(message, {"header": self._options["headers"], "url": self.url})[:300]
+
+    def _send(self, method: str, url: str, **options: Any) -> Any:
+        try:
+            with requests.Session() as session:
+                for scheme in ("http://", "https://") if method == "POST" else ():
+                    session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=self._retry))
+                response = session.request(method, url, **self._options | options)
+        except requests.RequestException as error:
+            raise ServerError(self.without_secrets(cause_of(error)), None) from None
+        if response.ok:
+            with suppress(ValueError):
+                return response.json()
+        kind = "a response of unknown shape" if response.ok else f"HTTP {response.status_code}"
+        message = self.without_secrets(f"{kind}: {' '.join(response.text.split())}")
+        raise ServerError(message, response.status_code)

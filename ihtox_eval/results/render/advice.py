@@ -1,0 +1,209 @@
+"""The verdict in words: how often a model gets stuck, which variant is best, how sure that is."""
+
+import math
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from scipy import special
+
+from ihtox_eval.results.render.columns import Column, Table
+from ihtox_eval.results.render.display import markdown_text, printable
+from ihtox_eval.results.render.pasting import decoding_of, setting_to_paste
+from ihtox_eval.results.render.standings import Cell, Row
+from ihtox_eval.results.stats.intervals import ALPHA, boundary, holm
+from ihtox_eval.results.stats.measures import Change, Measure, compare
+
+_POWER = 0.8
+_WORTH_KNOWING = 0.05  # the margin for which we say how many prompts it takes
+_MANY_CUT_OFF = 0.2
+_MOST_GROWTH = 1e6
+
+
+class Advice(NamedTuple):
+    """On one model."""
+
+    paragraphs: list[str]
+    setting: str | None = None
+    """Code or JSON to paste, which the last paragraph introduces."""
+
+
+class _Side(NamedTuple):
+    row: Row
+    cells: dict[str, Cell]  # of one task, by metric
+
+    @property
+    def usable(self) -> Measure:
+        return self.cells["usable"].measure
+
+    @property
+    def gain(self) -> Change:
+        change = self.cells["usable"].change
+        assert change
+        return change
+
+    def share(self, metric: str) -> float:
+        return self.cells[metric].measure.value if metric in self.cells else 0.0
+
+
+def advise(columns: Sequence[Column], rows: Sequence[Row]) -> list[Advice]:
+    """For each baseline, on the first task that tells usable replies from others."""
+    tasks = sorted((c.order[1], c.task) for c in columns if c.metric == "usable")
+    sides = [
+        _Side(row, {c.metric: cell for c, cell in row.cells.items() if c.task == task})
+        for row in rows
+        for _, task in tasks[:1]
+    ]
+    needed = {"usable", "stuck_rate"}
+    sides = [s for s in sides if s.cells.keys() >= needed and s.usable.is_number]
+    return [
+        _advice(s, sides) for s in sides if s.row.run.is_baseline and not s.cells["usable"].change
+    ]
+
+
+def verdict_lines(
+    verdict: Sequence[Advice], form: Callable[[str], str] = markdown_text
+) -> Iterator[str]:
+    """The paragraphs in this form, and each setting as an indented block."""
+    for advice in verdict:
+        for paragraph in advice.paragraphs:
+            yield from (form(paragraph), "")
+        if advice.setting:
+            yield from (textwrap.indent(printable(advice.setting), "    "), "")
+
+
+def _advice(base: _Side, sides: Sequence[_Side]) -> Advice:
+    paragraphs = [" ".join(_baseline(base))]
+    others = [side for side in sides if not side.row.run.is_baseline]
+    rivals = [s for s in others if (c := s.cells["usable"].change) and c.baseline is base.usable]
+    mine = [base, *(s for s in others if s.row.run.model == base.row.run.model)]
+    if failed := sum(side.usable.entry.failures for side in mine):
+        unfinished = f"{failed} requests failed and count in no figure. Run the command again"
+        return Advice([*paragraphs, f"{unfinished} before you choose a variant."])
+    if not rivals:
+        return Advice([*paragraphs, f"No remedy was compared. {_precision(base)}"])
+    # Of equals, the one that is stuck least.
+    best = max(rivals, key=lambda side: (round(side.usable.value, 9), -side.share("stuck_rate")))
+    if best.gain.estimate <= 1e-9:
+        most = max((side.gain.interval() or (0, 1))[1] for side in rivals)
+        return Advice(
+            [
+                *paragraphs,
+                "No variant gives more usable replies than the baseline, so change nothing on this "
+                f"evidence. It rules out gains above {100 * max(most, 0):.0f} points. "
+                + _precision(base),
+            ]
+        )
+    paragraphs += [" ".join(_gain_and_costs(base, best)), " ".join(_certainty(best, rivals))]
+    if pasted := setting_to_paste(best.usable.entry):
+        return Advice([*paragraphs, pasted[0]], pasted[1])
+    return Advice(paragraphs)
+
+
+def _baseline(base: _Side) -> Iterator[str]:
+    stuck, entry = base.cells["stuck_rate"].measure, base.usable.entry
+    decoding = decoding_of(entry)
+    how = f"at temperature {decoding['temperature']}" if decoding.get("temperature") else "greedily"
+    low, high = stuck.interval or (0, 1)
+    replies, prompts = stuck.size or 0, _prompts(stuck)
+    yield (
+        f"{base.row.run.model} gets stuck in {_percent(stuck.value)} of {replies} replies "
+        f"(95% interval {_percent(low)} to {_percent(high)}), on {prompts} prompts "
+        f"of {entry.name}, decoded {how} for up to {decoding.get('max_gen_toks')} tokens."
+    )
+    kinds = {"cut_off_rate": "cut off", "empty_rate": "empty", "wrong_rate": "fail a check"}
+    rest = [f"{_percent(share)} {word}" for m, word in kinds.items() if (share := base.share(m))]
+    yield f"{_percent(base.usable.value)} are usable" + (f" ({', '.join(rest)})." if rest else ".")
+    if base.share("cut_off_rate") >= _MANY_CUT_OFF:
+        yield "So many are cut off that a shorter reply may win by that alone: raise --max-tokens."
+    ours = entry.source.content.config.ihtox
+    defaults = ((ours and ours.server) or {}).get("defaults", {})
+    sampling = () if decoding.get("temperature") else ("top_k", "top_p", "min_p", "typical_p")
+    if hidden := [f"{k}={v}" for k, v in defaults.items() if k not in (*decoding, *sampling)]:
+        yield f"The server's own defaults also applied: {', '.join(hidden)}."
+
+
+def _gain_and_costs(base: _Side, best: _Side) -> Iterator[str]:
+    low, high = best.gain.interval() or (-1, 1)
+    yield (
+        f"The variant {best.row.variant} gives the most usable replies: "
+        f"{_percent(best.usable.value)}, up {100 * best.gain.estimate:.0f} points (95% interval "
+        f"{100 * low:+z.0f} to {100 * high:+z.0f}), "
+        f"with {_percent(best.share('stuck_rate'))} stuck."
+    )
+    if base.share("tokens") and best.share("tokens"):
+        more = best.share("tokens") / base.share("tokens") - 1
+        yield f"It spends {abs(more):.0%} {'more' if more > 0 else 'fewer'} tokens."
+    before, after = base.usable.series, best.usable.series
+    if before and after and best.gain.method != "unpaired" and before.scores.any():
+        pairs = zip(before.documents, after.documents, before.scores, strict=True)
+        good = [(old, new) for old, new, score in pairs if score]
+        spoiled = len(best.gain.worse_documents())
+        changed = sum(old.answer != new.answer for old, new in good)
+        is_logged = all(old.has_response and new.has_response for old, new in good)
+        touches = f"changes {changed} and " * is_logged
+        yield f"Of the {len(good)} replies that were usable, it {touches}spoils {spoiled}."
+    main = {c: cell for c, cell in best.row.cells.items() if c.table is Table.MAIN and c.is_cost}
+    if worse := [column.title for column, cell in main.items() if cell.direction == "worse"]:
+        yield f"It is clearly worse on {', '.join(worse)}."
+    elif main:
+        yield f"No loss is shown on {', '.join(column.title for column in main)}."
+    if not (base.share("wrong_rate") or best.share("wrong_rate")):
+        yield "No reply failed a check. Without checks, usable says only that a reply ended well."
+
+
+def _certainty(best: _Side, rivals: Sequence[_Side]) -> Iterator[str]:
+    p_value = holm([side.gain.p_value for side in rivals])[rivals.index(best)]
+    allowing = f", allowing for {len(rivals)} variants" * (len(rivals) > 1)
+    stated = f"p {'< 0.001' if p_value < 0.001 else f'= {p_value:.2g}'}{allowing}"
+    if p_value >= ALPHA or (best.gain.interval() or (0, 0))[0] <= 0:
+        needed = prompts_needed(best.gain, _prompts(best.usable), ALPHA / len(rivals))
+        yield f"The sample is too small to tell this gain from chance ({stated})."
+        yield f"If it is real, about {needed:,} prompts would show it 4 times in 5."
+        return
+    yield f"The sample is large enough to tell this gain from chance ({stated})."
+    others = (side for side in rivals if side is not best)
+    if close := [s for s in others if compare(s.usable, best.usable).p_value >= ALPHA]:
+        yield f"It cannot tell it from {' or '.join(side.row.variant for side in close)}."
+
+
+def prompts_needed(change: Change, prompts: int, alpha: float) -> int:
+    """With which a true change like this one is significant at `alpha` in most runs."""
+    evidence = change.evidence
+    if evidence is None:
+        return 4 * prompts
+    # At this growth the expected result is just significant, which is a power of one half.
+    growth = boundary(lambda g: evidence.grown(g).p_value() < alpha, _MOST_GROWTH, 1.0)
+    z = special.ndtri(1 - alpha / 2)
+    return _rounded_up(prompts * growth * (1 + special.ndtri(_POWER) / z) ** 2)
+
+
+def _precision(base: _Side) -> str:
+    """By the share of stuck replies."""
+    stuck = base.cells["stuck_rate"].measure
+    low, high = stuck.interval or (0, 1)
+    if (margin := (high - low) / 2) <= _WORTH_KNOWING:
+        return "The sample is large enough to give the share of stuck replies within 5 points."
+    # Near 0 the margin falls with the number of prompts, and elsewhere with its root.
+    needed = _prompts(stuck) * (margin / _WORTH_KNOWING) ** (2 if 0 < stuck.value < 1 else 1)
+    return (
+        f"About {_rounded_up(1.1 * needed):,} prompts would give the share of stuck replies "
+        "within 5 points."
+    )
+
+
+def _prompts(measure: Measure) -> int:
+    if measure.series:
+        return int(measure.series.clusters.max()) + 1
+    return max((measure.size or 1) // measure.entry.samples_each, 1)
+
+
+def _rounded_up(count: float) -> int:
+    """To two digits: more would feign precision."""
+    unit = 10 ** max(int(math.log10(count)) - 1, 0)
+    return int(math.ceil(count / unit) * unit)
+
+
+def _percent(share: float) -> str:
+    """Never 0% for some, or 100% for nearly all."""
+    return f"{share:.0%}" if 0.01 <= share <= 0.99 or share in (0, 1) else f"{share:.2%}"
