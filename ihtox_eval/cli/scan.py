@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from ihtox_eval.scanning.findings import Scan
 
 _PROGRESS_EVERY = 10_000
-_WORST, _WORST_ON_PAGE = 5, 25
 
 
 def command(
@@ -55,10 +54,7 @@ def command(
     html: Annotated[
         Path | None, typer.Option(help="Write a page with the worst replies, their loops marked.")
     ] = None,
-    worst: Annotated[
-        int | None,
-        typer.Option(min=0, help="How many of the worst cases.", show_default="5; 25 on the page"),
-    ] = None,
+    worst: Annotated[int, typer.Option(min=0, help="How many of the worst cases to show.")] = 5,
     skip_broken: Annotated[
         bool, typer.Option("--skip-broken", help="Report broken records and go on.")
     ] = False,
@@ -89,13 +85,12 @@ def command(
         jobs=jobs,
     )
     before = read(baseline, worst=0) if baseline else None
-    kept = worst if worst is not None else _WORST_ON_PAGE if html else _WORST
-    result = read(files, worst=kept, group_by=group_by or ())
+    result = read(files, worst=worst, group_by=group_by or ())
     comparison = compare(before, result, tolerance or 0.0) if before else None
     if as_json:
         print_json(asdict(result) | ({"comparison": asdict(comparison)} if comparison else {}))
     else:
-        text = summary(result, comparison, _WORST if worst is None else worst)
+        text = summary(result, comparison, worst)
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding))
     if html is not None:
