@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ihtox_eval.results.report import write_report as write_report
     from ihtox_eval.scanning.scan import scan as scan
     from ihtox_eval.shipping import descaled as descaled
+    from ihtox_eval.shipping import guarded as guarded
     from ihtox_eval.suite.run import run_suite as run_suite
     from ihtox_eval.suite.variants import read_variants as read_variants
     from ihtox_eval.text.loops import analyze as analyze
@@ -29,6 +30,7 @@ _HOMES = {
     "descaled": "shipping",
     "find_heads": "heads.finding",
     "gate": "results.gate",
+    "guarded": "shipping",
     "read_variants": "suite.variants",
     "register": "_registration",
     "run_suite": "suite.run",

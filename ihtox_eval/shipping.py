@@ -9,9 +9,11 @@ from typing import Any
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.forward.following import following_generate
+from ihtox_eval.forward.guarding import guarding_generate
 from ihtox_eval.forward.hooks import uncompiled
 from ihtox_eval.forward.loaded import Loaded
 from ihtox_eval.heads.selection import select_heads
+from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.settings import resolve_variant, warn_of_other_weights
 from ihtox_eval.remedies.variant import Variant
 
@@ -44,5 +46,20 @@ def descaled(
                 "Pass %s=%s to generate for the same behaviour.",
                 *(name, name, neutral),
             )
-    with following_generate(loaded, tokenizer, variant, heads):
+    untouched = loaded.model.generate
+    with following_generate(loaded, tokenizer, variant, heads), contextlib.ExitStack() as stack:
+        if Ability.CONTINUING in variant.needs:
+            first = untouched if variant.guard_descales else loaded.model.generate
+            stack.enter_context(guarding_generate(loaded.model, tokenizer, variant, first))
         yield variant
+
+
+def guarded(
+    model: Any, tokenizer: Any, settings: str | PathLike[str] | None = None, **arguments: Any
+) -> contextlib.AbstractContextManager[Variant]:
+    """Inside the block, `model.generate` repairs a reply that gets stuck, and no other.
+
+    It is `descaled` with guard=True. After each call, `model.ihtox_repairs` lists for each reply
+    what was done to it.
+    """
+    return descaled(model, tokenizer, settings, **{"guard": True} | arguments)

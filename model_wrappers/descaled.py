@@ -97,8 +97,8 @@ class DescaledLM(HFLM):  # type: ignore[misc]
     def _scoring(self, requests: list[Instance]) -> Any:
         if not self.variant.has_likelihoods:
             raise InputError(
-                "Penalties and cut act on generated text alone, so this task's log-likelihoods "
-                "would be the untouched model's. Run it without them."
+                "Penalties, the guard and cut act on generated text alone, so this task's "
+                "log-likelihoods would be the untouched model's. Run it without them."
             )
         for request in requests if self.variant.descaling.waits_for_loops else ():
             for pair in scored_tokens(self, request.args):

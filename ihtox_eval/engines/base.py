@@ -15,7 +15,8 @@ from ihtox_eval.text.prompts.prompt import Prompt
 from ihtox_eval.text.replies import Ending, Reply
 
 NO_HOOKS = dict.fromkeys((Ability.HEAD_HOOKS, Ability.LOGIT_HOOKS), "only ihtox-descaled can")
-NO_CONTINUING = dict.fromkeys((Ability.LIKELIHOODS, Ability.CONTINUING), "it takes chat messages")
+NO_CONTINUING = {Ability.CONTINUING: "only hf, ihtox-descaled and ihtox-served can"}
+NO_SCORES = {Ability.LIKELIHOODS: "it takes chat messages"}
 
 
 class Answer(str):

@@ -14,7 +14,8 @@ from transformers import LogitsProcessorList
 
 from ihtox_eval.engines.base import NO_HOOKS, Answer, Engine
 from ihtox_eval.engines.generation import PLAIN_GREEDY, effective_settings, split_sampling
-from ihtox_eval.engines.jobs import Decoded, decoded, make_job, stops
+from ihtox_eval.engines.jobs import Decoded, Work, decoded, make_job, stops
+from ihtox_eval.engines.supervising import supervised
 from ihtox_eval.engines.templates import Messages, templated
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.decoding import Job
@@ -24,24 +25,27 @@ from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.penalties import Penalties
 from ihtox_eval.text.replies import Ending, Reply
 
-Work = Mapping[int, tuple[Instance, Job]]
-"""Requests and their jobs, by index."""
-
 _UNPROBED = ("cpu",)  # lm-eval probes until memory runs out, which a CPU process does not survive
 
 
-class _Sampling:
-    """Each job's sampler on its own row."""
+class _RowByRow:
+    """Each job's own edits, and an end token for one that its supervisor has stopped."""
 
     ihtox_samples = True  # so it stays behind a variant's penalties
 
-    def __init__(self, jobs: Sequence[Job], start: int) -> None:
-        self._samplers = [job.sample for job in jobs if job.sample]
-        self._start = start
+    def __init__(self, jobs: Sequence[Job], start: int, end: int) -> None:
+        self._jobs, self._start, self._end = jobs, start, end
 
     def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        rows = zip(self._samplers, scores, ids[:, self._start :].tolist(), strict=True)
-        return torch.stack([sample(logits, (), new) for sample, logits, new in rows])
+        rows = zip(self._jobs, scores, ids[:, self._start :].tolist(), strict=True)
+        return torch.stack([self._edit(*row) for row in rows])
+
+    def _edit(self, job: Job, logits: torch.Tensor, new: list[int]) -> torch.Tensor:
+        if job.is_watched and new and (len(new) >= job.budget or job.is_finished(new)):
+            logits = torch.full_like(logits, -torch.inf)
+            logits[self._end] = 0
+            return logits
+        return job.sample(logits, job.prompt, new) if job.sample else logits
 
 
 class GenerateEngine(Engine):
@@ -57,7 +61,8 @@ class GenerateEngine(Engine):
 
     @property
     def lacks(self) -> Mapping[Ability, str]:
-        return NO_HOOKS
+        encoder = {Ability.CONTINUING: "an encoder reads its prompt"}
+        return NO_HOOKS | ({} if self.lm.backend == "causal" else encoder)
 
     def render(self, messages: Messages, tools: Messages | None) -> str:
         lm = self.lm
@@ -89,17 +94,31 @@ class GenerateEngine(Engine):
         while waiting:
             work = {i: (r, make_job(lm, r, self._penalties)) for i, r in waiting.items()}
             waiting = {}
-            found = self._decode(work, self.rows_at_once())
-            for index, tokens in self.progress(found, len(work), "generate_until", quiet):
-                request, job = work[index]
-                answer = decoded(lm, job, tokens, request.args[1])
+            for index, answer in self.progress(
+                self._answers(work), len(work), "generate_until", quiet
+            ):
+                request = work[index][0]
                 # Only greedy or seeded decoding is sure to give the same text with more room.
                 is_cut = answer.reply.ending is Ending.LENGTH and hasattr(request, "extended_for")
                 extends = is_cut and effective_settings(request) == PLAIN_GREEDY
+                extends = extends and not answer.reply.repairs
                 if extends and (longer := request.extended_for(answer.reply.text)):
                     waiting[index] = longer
                 else:
                     yield index, answer
+
+    def _answers(self, work: Work) -> Iterator[tuple[int, Decoded]]:
+        if Ability.CONTINUING in self.variant.needs:
+            made = {i: self.variant.supervise(r.args[0], j.budget) for i, (r, j) in work.items()}
+            supervisors = {index: found for index, found in made.items() if found}
+            yield from supervised(self.lm, work, supervisors, self._attempt)
+            return
+        for index, tokens in self._attempt(work, True):
+            request, job = work[index]
+            yield index, decoded(self.lm, job, tokens, request.args[1])
+
+    def _attempt(self, work: Work, is_first: bool) -> Iterator[tuple[int, list[int]]]:
+        return self._decode(work, self.rows_at_once())
 
     def _decode(self, work: Work, batch_size: int) -> Iterator[tuple[int, list[int]]]:
         """Each index with its new tokens, in the batches that `hf` would form."""
@@ -107,7 +126,9 @@ class GenerateEngine(Engine):
         batches = Collator(
             list(work),
             sort_fn=lambda index: (-len(work[index][1].prompt), work[index][0].args[0]),
-            group_fn=lambda index: work[index][0].args[1] | {"seed": bool(work[index][1].sample)},
+            group_fn=lambda index: (
+                work[index][0].args[1] | {"seed": "seed" in work[index][0].args[1]}
+            ),
             group_by="gen_kwargs",
         )
         for batch in batches.get_batched(n=batch_size):
@@ -115,8 +136,9 @@ class GenerateEngine(Engine):
             sampler, options = split_sampling(request)
             width = max(len(job.prompt) for job in jobs)
             start = width if lm.backend == "causal" else 1  # an encoder keeps the prompt
-            if sampler:
-                options["logits_processor"] = LogitsProcessorList([_Sampling(jobs, start)])
+            if sampler or jobs[0].is_watched:
+                edits = _RowByRow(jobs, start, lm.eot_token_id)
+                options["logits_processor"] = LogitsProcessorList([edits])
             ids = [[lm.tokenizer.pad_token_id] * (width - len(j.prompt)) + j.prompt for j in jobs]
             mask = [[0] * (width - len(job.prompt)) + [1] * len(job.prompt) for job in jobs]
             with self.generating():
@@ -124,11 +146,11 @@ class GenerateEngine(Engine):
                     torch.tensor(ids, device=lm.device),
                     attention_mask=torch.tensor(mask, device=lm.device),
                     stop=stops(lm, request.args[1]),
-                    **{"max_length": width + jobs[0].budget} | options,
+                    **{"max_length": width + max(job.budget for job in jobs)} | options,
                 )
             for index, job, row in zip(batch, jobs, rows[:, start:].tolist(), strict=True):
                 ends = (n for n in range(1, len(row)) if job.is_finished(row[:n]))
-                yield index, row[: next(ends, len(row))]
+                yield index, row[: next(ends, len(row))][: job.budget]
 
     @contextlib.contextmanager
     def generating(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """From lm-eval's generation requests to jobs for either decoder, and from their tokens to text."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from lm_eval.api.instance import Instance
@@ -17,6 +18,9 @@ from ihtox_eval.remedies.penalties import Penalties
 from ihtox_eval.text.replies import Ending, Reply
 
 logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
+
+Work = Mapping[int, tuple[Instance, Job]]
+"""Requests and their jobs, by index."""
 
 
 class Decoded(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import TemplateLM
 
-from ihtox_eval.engines.base import NO_CONTINUING, NO_HOOKS, Answer, Engine, reply_of
+from ihtox_eval.engines.base import NO_CONTINUING, NO_HOOKS, NO_SCORES, Answer, Engine, reply_of
 from ihtox_eval.errors import InputError
 from ihtox_eval.remedies.base import Ability
 from ihtox_eval.text.replies import Ending, Reply
@@ -25,7 +25,7 @@ class OtherEngine(Engine):
 
     @property
     def lacks(self) -> Mapping[Ability, str]:
-        return NO_HOOKS | (NO_CONTINUING if self.takes_messages else {})
+        return NO_HOOKS | NO_CONTINUING | (NO_SCORES if self.takes_messages else {})
 
     def generate(self, requests: Sequence[Instance]) -> list[Reply]:
         if type(self.lm).__name__ == "GGUFLM":

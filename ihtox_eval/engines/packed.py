@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from lm_eval.api.instance import Instance
 
-from ihtox_eval.engines.generate import GenerateEngine, Work
+from ihtox_eval.engines.generate import GenerateEngine
 from ihtox_eval.engines.generation import PLAIN_GREEDY, effective_settings, split_sampling
-from ihtox_eval.engines.jobs import Decoded, cut_left
+from ihtox_eval.engines.jobs import Decoded, Work, cut_left
 from ihtox_eval.engines.tally import LoopTally
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward import decoding, own_scoring, scoring
@@ -21,6 +21,7 @@ from ihtox_eval.forward.following import following_generate
 from ihtox_eval.forward.hooks import Descaled, descale, uncompiled
 from ihtox_eval.head_names import Head
 from ihtox_eval.heads.selection import select_heads
+from ihtox_eval.patching import replaced
 from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.penalties import Penalties
 from ihtox_eval.remedies.variant import Variant
@@ -46,9 +47,12 @@ class PackedEngine(GenerateEngine):
 
     @property
     def lacks(self) -> Mapping[Ability, str]:
-        return {Ability.HEAD_HOOKS: self.why_no_heads} if self.why_no_heads else {}
+        heads = {Ability.HEAD_HOOKS: self.why_no_heads} if self.why_no_heads else {}
+        return heads | {k: v for k, v in super().lacks.items() if k is Ability.CONTINUING}
 
     def switch(self, variant: Variant) -> None:
+        if Ability.CONTINUING in variant.needs and (why := self.why_not(Ability.CONTINUING)):
+            raise InputError(f"This model cannot be guarded, since {why}.")
         self.heads = self._select(variant) if variant.descaling.is_on else []
         self.variant = variant
         self.tally = LoopTally(variant)
@@ -111,6 +115,12 @@ class PackedEngine(GenerateEngine):
         for index, answer in super().answer(requests, quiet):
             self.tally.add(requests[index].task_name, answer.prompt, answer.new)
             yield index, answer
+
+    def _attempt(self, work: Work, is_first: bool) -> Iterator[tuple[int, list[int]]]:
+        with replaced(
+            self, "heads", [] if is_first and self.variant.guard_descales else self.heads
+        ):
+            yield from super()._attempt(work, is_first)
 
     def _decode(self, work: Work, batch_size: int) -> Iterator[tuple[int, list[int]]]:
         if fast := [index for index in work if self._takes_fast_path(*work[index])]:

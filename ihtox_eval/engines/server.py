@@ -16,7 +16,7 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.utils import postprocess_generated_text
 from tqdm import tqdm
 
-from ihtox_eval.engines.base import NO_CONTINUING, NO_HOOKS, Answer, Engine
+from ihtox_eval.engines.base import NO_CONTINUING, NO_HOOKS, NO_SCORES, Answer, Engine
 from ihtox_eval.io.server import Server, ServerError
 from ihtox_eval.remedies.base import Ability
 from ihtox_eval.text.logs.providers import read_replies
@@ -50,7 +50,7 @@ class ServerEngine(Engine):
 
     @property
     def lacks(self) -> Mapping[Ability, str]:
-        return NO_HOOKS | (NO_CONTINUING if self.takes_messages else {})
+        return NO_HOOKS | NO_CONTINUING | (NO_SCORES if self.takes_messages else {})
 
     @property
     def has_chat_template(self) -> bool:

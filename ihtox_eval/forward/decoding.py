@@ -31,6 +31,7 @@ class Job(NamedTuple):
     is_finished: Callable[[list[int]], bool]  # asked after each new token, with all new tokens
     penalize: LogitEdit | None = None
     sample: LogitEdit | None = None  # after any penalty
+    is_watched: bool = False  # whether it may be finished by more than an end or a stop string
 
 
 class _Row:

@@ -12,5 +12,7 @@ REMEDIES: dict[str, type[Remedy]] = one_class_each(
     "frequency_penalty",
     "presence_penalty",
     "dry",
+    "guard",
+    "retry",
     "cut",
 )

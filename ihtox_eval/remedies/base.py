@@ -9,6 +9,8 @@ from pydantic import BaseModel
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from ihtox_eval.remedies.supervising import Supervisor
+
 Settings = dict[str, Any]
 """Settings by name, as a user writes them."""
 LogitEdit = Callable[["Tensor", Sequence[int], Sequence[int]], "Tensor"]
@@ -65,6 +67,10 @@ class Remedy(BaseModel, frozen=True):
         """What it does to the logits before each new token is chosen."""
         return None
 
+    def supervise(self, prompt: str, budget: int | None) -> "Supervisor | None":
+        """What follows one reply to this prompt as it is written, and may have it go back."""
+        return None
+
     def edit_text(self, text: str) -> str:
         """What it does to a finished reply."""
         return text
@@ -79,7 +85,9 @@ class Remedy(BaseModel, frozen=True):
         switch, *others = type(self).model_fields
         if not self.is_on and (idle := [name for name in others if name in given]):
             usual = next(iter(self.built_in.values()))[switch]
-            raise ValueError(f"{idle[0]} would have no effect. Add {switch}, such as {usual}")
+            raise ValueError(
+                f"{idle[0]} would have no effect. Add {switch}, such as {str(usual).lower()}"
+            )
 
     def warn(self) -> None:
         """Log what is allowed but probably not meant."""

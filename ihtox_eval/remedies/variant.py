@@ -16,6 +16,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.remedies import REMEDIES
 from ihtox_eval.remedies.base import Ability, Remedy, Settings
 from ihtox_eval.remedies.descaling import Descaling
+from ihtox_eval.remedies.supervising import Supervisor
 
 _FIELDS: Settings = {
     name: (field.annotation, field)
@@ -48,6 +49,10 @@ class Variant(_AllSettings):
     def _check(self) -> Self:
         for remedy in _split(self).values():
             remedy.check(self.model_fields_set)
+        if len(named := [n for n, r in self.remedies.items() if Ability.CONTINUING in r.needs]) > 1:
+            raise ValueError(f"{' and '.join(named)} both decide how a reply goes on. Choose one")
+        if self.guard_descales and self.remedies.keys() != {"descaling", "guard"}:
+            raise ValueError("guard_descales needs a schedule, and takes no other remedy")
         return self
 
     @model_serializer
@@ -100,6 +105,11 @@ class Variant(_AllSettings):
     def factor(self, t: int) -> float:
         """The descaled heads' factor at time t, counted from 1."""
         return self.descaling.factor(t)
+
+    def supervise(self, prompt: str, budget: int | None) -> Supervisor | None:
+        """For one reply, if a remedy follows replies as they are written."""
+        found = (remedy.supervise(prompt, budget) for remedy in self.remedies.values())
+        return next(filter(None, found), None)
 
     def edit_text(self, text: str) -> str:
         """A finished reply, as the remedies leave it."""

@@ -34,7 +34,9 @@ class Reply:
     """The cause, if the ending is ERROR."""
     prompt_tokens: int | None = None
     tokens: int | None = None
-    """Those that the model generated, reasoning included."""
+    """Those that the model generated, reasoning included, and any that a remedy took back."""
+    repairs: tuple[str, ...] = ()
+    """What the guard or a retry did to it, in order."""
 
     @property
     def failed(self) -> bool:

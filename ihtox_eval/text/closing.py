@@ -1,0 +1,86 @@
+"""Closing the JSON in which a reply is stuck, after the last element that it had finished."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_OPENING = re.compile(r"[\[{]")
+_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.?)*+(?P<closed>")?|[\[\]{},]|```')
+_JSON_START = re.compile(r'\{\s*("|$)|\[\s*([-\d"\[{]|true|false|null|$)')
+_CLOSER = {"[": "]", "{": "}"}
+_HALF_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{0,3})?$")
+_MAX_DEPTH = 200
+
+
+class _Place(NamedTuple):
+    """Where JSON may be closed: after an opening bracket, or after a whole element."""
+
+    at: int
+    stack: tuple[int, ...]  # where each open list or object starts
+
+
+def _walk(text: str) -> Iterator[tuple[_Place, bool]]:
+    """Each place, and whether it is the start of a string that never ends."""
+    at = 0
+    while opening := _OPENING.search(text, at):
+        stack: tuple[int, ...] = ()
+        at = len(text)
+        for token in _TOKEN.finditer(text, opening.start()):
+            if token[0] in "[{":
+                stack = (*stack, token.start())
+            elif token[0] in "]}":
+                stack = stack[:-1]
+            if token[0] == "```" or not stack:
+                at = token.end()
+                break
+            if len(stack) > _MAX_DEPTH:
+                return
+            if token[0][0] != '"':
+                yield _Place(token.start() if token[0] == "," else token.end(), stack), False
+            elif not token["closed"] and token.end() == len(text):
+                yield _Place(token.start(), stack), True
+
+
+def closed(text: str, cut: int, floor: int = 0, everything: bool = False) -> str | None:
+    """`text` up to about `cut`, with the string, list or object that loops from there closed.
+
+    With `everything`, so is all around it. The first `floor` characters stay as they are.
+    None if it is not in JSON, or in none that closing would mend.
+    """
+    places = list(_walk(text))
+    if places and places[-1][1] and (start := places[-1][0]).at < cut:
+        kept = text[:floor] + _HALF_ESCAPE.sub("", text[floor:cut]).rstrip(" ,;:")
+        if mended := _mended(kept + '"', start.stack, len(start.stack) * everything):
+            return mended
+    ends = [place for place, is_string in places if not is_string]
+    before = [place for place in ends if place.at <= cut]
+    if not before:
+        return None
+    # What loops is the innermost list or object that stays open from the cut to the end.
+    depth = min(len(place.stack) for place in ends[len(before) - 1 :])
+    looping = before[-1].stack[:depth]
+    if ends[-1].stack[:depth] != looping or not _JSON_START.match(text, looping[-1]):
+        return None
+    own = [place.at for place in ends if place.stack == looping and place.at >= floor]
+    # One whole element is worth more than an empty list.
+    whole = [at for at in own if at > looping[-1] + 1] or own
+    earlier = [at for at in whole if at <= cut]
+    for at in earlier[-1:] or whole[:1]:
+        return _mended(text[:at], looping, len(looping) if everything else 1)
+    return None
+
+
+def _mended(text: str, stack: tuple[int, ...], count: int) -> str | None:
+    """`text` with its `count` innermost brackets closed, if closing all would make it parse."""
+    closers = []
+    for at in reversed(stack):
+        line = text[text.rfind("\n", 0, at) + 1 : at]
+        is_spread = text[at + 1 : at + 2] in ("\n", "\r")
+        indent = "\n" + line[: len(line) - len(line.lstrip())] if is_spread else ""
+        closers.append(indent + _CLOSER[text[at]])
+    try:
+        json.loads(text[stack[0] :] + "".join(closers))
+    except (ValueError, RecursionError):
+        return None
+    return text + "".join(closers[:count])

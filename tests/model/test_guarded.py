@@ -1,0 +1,100 @@
+"""The guard on a local model: in lm-eval, and around `generate`. All ways give one text."""
+
+import pytest
+import torch
+from harness import HEADS, PROMPTS, ours, stock
+from lm_eval.api.instance import Instance
+from tiny import byte_tokenizer, tiny_model
+from transformers import TextIteratorStreamer
+
+from ihtox_eval import Variant, guarded, watch
+from ihtox_eval.engines import engine_for
+from ihtox_eval.errors import InputError
+from ihtox_eval.text.watching import Watcher
+
+BUDGET = 520
+
+
+def replies(lm, prompts=PROMPTS[:3], **settings):
+    settings = {"until": [], "max_new_tokens": BUDGET} | settings
+    return engine_for(lm).generate(
+        [Instance("generate_until", {}, (p, settings), 0) for p in prompts]
+    )
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    """A model of letters alone, which loops, and under a penalty finds its end."""
+    model, tokenizer = tiny_model(initializer_range=0.05, num_hidden_layers=3), byte_tokenizer()
+    letters = [0, *tokenizer.encode("abcdefghijklmnopqrstuvwxyz")]
+    model.lm_head.weight.data[[i for i in range(257) if i not in letters]] = 0
+    model.save_pretrained(folder := tmp_path_factory.mktemp("letters"))
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def texts(lm, prompts, **options):
+    inputs = lm.tokenizer(prompts, return_tensors="pt", padding=True, padding_side="left")
+    output = lm.model.generate(**inputs, **{"max_new_tokens": BUDGET} | options)
+    new = output[:, inputs["input_ids"].shape[1] :]
+    assert new.shape[1] <= BUDGET
+    return lm.tokenizer.batch_decode(new, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"schedule": "none", "guard": True},
+        {"guard": True, "guard_descales": True, "scale": 0, "guard_temperature": 0.05},
+    ],
+)
+def test_every_way_repairs_alike(path, settings):
+    plain = replies(ours(path, schedule="none"))
+    lm = ours(path, batch_size=3, **settings)
+    found = replies(lm)
+    assert any(map(watch, plain)) and not any(map(watch, found))
+    for before, after in zip(plain, found, strict=True):
+        was_sure = Watcher().feed(before.text) or watch(before)
+        assert after.tokens <= before.tokens and bool(after.repairs) == bool(was_sure)
+        assert before.text[:2] == after.text[:2]
+    assert replies(lm, min_new_tokens=0) == found  # through transformers' generate
+    with guarded(lm.model, lm.tokenizer, heads=HEADS, **settings):
+        assert texts(lm, PROMPTS[:3]) == [reply.text for reply in found]
+        assert lm.model.ihtox_repairs == [reply.repairs for reply in found]
+    assert "generate" not in vars(lm.model)
+
+
+def test_healthy_replies_keep_their_text_when_sampled_in_a_batch(path):
+    lm, options = stock(path, batch_size=3), {"do_sample": True, "max_new_tokens": 80}
+    torch.manual_seed(0)
+    expected = texts(lm, PROMPTS[:3], num_return_sequences=2, **options)
+    with guarded(lm.model, lm.tokenizer):
+        torch.manual_seed(0)
+        assert texts(lm, PROMPTS[:3], num_return_sequences=2, **options) == expected
+        assert lm.model.ihtox_repairs == [()] * 6
+    assert replies(ours(path, schedule="none", guard=True), seed=1, **options) == replies(
+        lm, seed=1, **options
+    )
+
+
+def test_stock_hf_can_be_guarded_and_a_retry_spends_new_budgets(path):
+    engine, request = engine_for(stock(path)), ("a", {"max_gen_toks": BUDGET})
+    engine.switch(Variant(retries=1, retry_temperature=1e-4))
+    (reply,) = engine.generate([Instance("generate_until", {}, request, 0)])
+    assert reply.repairs == ("retried",) and watch(reply) and reply.tokens >= 2 * 300
+
+
+def test_a_streamer_gets_the_repaired_reply_and_no_loop(path):
+    lm = stock(path)
+    streamer = TextIteratorStreamer(lm.tokenizer, skip_prompt=True, skip_special_tokens=True)
+    with guarded(lm.model, lm.tokenizer):
+        (text,) = texts(lm, ["a"], streamer=streamer)
+        assert lm.model.ihtox_repairs[0]
+    assert "".join(streamer) == text and not watch(text)
+
+
+@pytest.mark.parametrize("option", [{"num_beams": 2}, {"output_scores": True}])
+def test_what_cannot_be_repaired_is_refused(path, option):
+    lm = stock(path)
+    with guarded(lm.model, lm.tokenizer), pytest.raises(InputError):
+        texts(lm, ["a"], **option)

@@ -1,0 +1,191 @@
+"""The guard's policy on scripted replies, and closing JSON."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ihtox_eval import Variant, watch
+from ihtox_eval.errors import InputError
+from ihtox_eval.remedies.supervising import MAX_HELD
+from ihtox_eval.text.closing import closed
+from ihtox_eval.text.replies import Ending, Reply, ToolCall
+
+LOOP = "I am sorry about that. " * 200
+HEALTHY = " ".join(f"Point {n} is {n**3:x}{chr(97 + n % 26) * (n % 5)}." for n in range(40))
+ROW = '    {"name": "Ann", "city": "Lima"},\n'
+STUCK_JSON = '{\n  "people": [\n    {"name": "Bo", "city": "Oslo"},\n' + ROW * 200
+
+
+def drive(scripts, budget=1000, prompt="", streamed=None, **settings):
+    """A model that writes each script in turn, four characters a token, until it is stopped."""
+    supervisor = Variant(**settings or {"guard": True}).supervise(prompt, budget)
+    resumes, left = [], budget
+    for script in scripts:
+        part, text = script if isinstance(script, tuple) else ("text", script)
+        said, tokens = "", 0
+        while len(said) < len(text) and tokens < left:
+            piece = text[len(said) :][:4]
+            said, tokens = said + piece, tokens + 1
+            is_stuck = supervisor.feed(piece, part, 0, "search")
+            if streamed is not None:
+                streamed.append(supervisor.release())
+            if is_stuck:
+                break
+        parts = {"tool_calls": (ToolCall("search", said),)} if "tool" in part else {part: said}
+        ending = Ending.STOP if said == text else Ending.LENGTH
+        if not (resume := supervisor.after(Reply(**parts, ending=ending, tokens=tokens))):
+            if streamed is not None:
+                streamed.append(supervisor.release(finished=True))
+            return supervisor.reply, resumes
+        resumes.append(resume)
+        left = resume.budget
+    raise AssertionError("it asked for another attempt")
+
+
+def test_a_healthy_reply_is_untouched_and_never_held():
+    reply, resumes = drive([HEALTHY], streamed=(pieces := []))
+    assert (reply, resumes) == (Reply(HEALTHY, ending="stop", tokens=-(-len(HEALTHY) // 4)), [])
+    assert pieces[:-1] == [HEALTHY[i : i + 4] for i in range(0, len(HEALTHY), 4)]
+
+
+def test_prose_goes_on_after_one_copy_with_a_penalty_that_grows():
+    reply, resumes = drive(["Well. " + LOOP, " " + "No way. " * 200, " Done."])
+    assert (reply.text, reply.ending) == ("Well. I am sorry about that. No way. Done.", "stop")
+    assert [resume.penalty for resume in resumes] == [1.15, 1.3]
+    assert reply.repairs == ("went back", "went back")
+    assert reply.tokens == 1000 - resumes[-1].budget + 2
+
+
+@pytest.mark.parametrize("budget", [60, 100, 200, 5000])
+def test_a_reply_that_keeps_looping_ends_as_cut_off_within_its_budget(budget):
+    reply, resumes = drive([LOOP] + [" " + LOOP] * 4, budget)
+    assert (reply.text.strip(), reply.ending) == ("I am sorry about that.", "length")
+    assert reply.tokens <= budget and len(resumes) <= 4 and reply.repairs[-1] == "ended"
+
+
+def test_the_looping_list_is_closed_and_the_model_goes_on():
+    reply, (resume,) = drive([STUCK_JSON, ',\n  "count": 2\n}'])
+    people = [{"name": "Bo", "city": "Oslo"}, {"name": "Ann", "city": "Lima"}]
+    assert json.loads(reply.text) == {"people": people, "count": 2}
+    assert resume.text.endswith('"Lima"}\n  ]')
+
+
+def test_json_that_cannot_go_on_is_closed_whole_and_marked():
+    reply, _ = drive(["Here:\n```json\n" + STUCK_JSON], guard=True, guard_rewinds=0)
+    assert len(json.loads(reply.text.split("```")[1].removeprefix("json"))["people"]) == 2
+    assert reply.ending == "length"
+
+
+@pytest.mark.parametrize(
+    ("start", "again", "expected"),
+    [
+        ('{"a": 1, "b": "', "very good, ", {"a": 1, "b": "very good"}),
+        ('{"a": "[", "b": [', '"x", ', {"a": "[", "b": ["x"]}),
+        ('{"a": 1, "b": 1', "0", {"a": 1}),
+        ('{"a": [1], "b": ', " ", {"a": [1]}),
+        ('[{"a": 1}, ', '{"a": {"b": [2]}}, ', [{"a": 1}, {"a": {"b": [2]}}]),
+        ('{"k": 1, ', '"a": {', {"k": 1, "a": {}}),
+    ],
+)
+def test_closing_keeps_one_copy(start, again, expected):
+    text = start + again * 30
+    assert json.loads(closed(text, len(start + again), everything=True)) == expected
+
+
+VALUES = st.recursive(
+    st.none() | st.integers() | st.text('a ,:"\\[]{}é\n', max_size=6),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text('k"{,', max_size=2), inner),
+    max_leaves=8,
+)
+
+
+@given(VALUES, VALUES, st.sampled_from([None, 2]), st.integers(0, 40), st.data())
+def test_closed_json_parses_and_keeps_what_was_sent(first, again, indent, short, data):
+    whole = json.dumps({"x": first, "list": [again] * 50}, indent=indent)
+    text = whole[: whole.rindex("]") - short]
+    cut = data.draw(
+        st.integers(
+            len(whole) - 1 - (len(whole) - whole.rindex('"list"')) * 3 // 4,
+            len(text) - (len(text) - whole.rindex('"list"')) // 2,
+        )
+    )
+    floor = data.draw(st.integers(0, cut))
+    mended = closed(text, cut, floor, everything=True)
+    parsed = json.loads(mended)
+    assert mended[:floor] == text[:floor] and parsed["x"] == first
+    assert parsed["list"] and all(item == again for item in parsed["list"])
+
+
+def test_what_is_not_json_is_not_closed():
+    assert closed("See [1] and {this: " + LOOP, 60) is None
+
+
+@pytest.mark.parametrize(
+    ("prompt", "script", "kept"),
+    [
+        ("", ("reasoning", LOOP), ("I am sorry about that. ", "")),
+        ("", "<think>\n" + LOOP, ("", "<think>\nI am sorry about that. \n</think>\n\n")),
+        ("Hi<think>\n", LOOP, ("", "I am sorry about that. \n</think>\n\n")),
+    ],
+)
+def test_reasoning_is_ended_and_the_answer_asked_for(prompt, script, kept):
+    reply, (resume,) = drive([script, "It is 4."], prompt=prompt)
+    assert (resume.reasoning, resume.text, resume.penalty) == (*kept, 1)
+    assert reply.text.endswith("It is 4.")
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_the_end_of_a_call_is_never_made_up(inline):
+    arguments = '{"q": "' + LOOP
+    script = "<tool_call>" + arguments if inline else ("tool_arguments", arguments)
+    reply, resumes = drive([script, arguments if inline else script], guard=True, guard_rewinds=1)
+    assert [resume.text for resume in resumes] == ["<tool_call>" * inline]
+    assert (reply.repairs, reply.ending) == (("retried the tool calls", "ended"), "length")
+    assert reply.whole_text == "<tool_call>" * inline + '{"q": "I am sorry about that. '
+
+
+def test_copying_a_prompt_that_repeats_is_free_as_far_as_the_prompt_goes():
+    prompt = "Copy this: " + LOOP[:920]
+    assert drive([LOOP[:920]], prompt=prompt)[0].repairs == ()
+    assert drive([LOOP, " Done."], prompt=prompt)[0].repairs == ("went back",)
+
+
+@pytest.mark.parametrize(
+    "script", ["Well. " + LOOP, STUCK_JSON, "".join(f"{n}. Add it.\n" for n in range(999))]
+)
+def test_a_stream_sends_just_the_final_reply(script):
+    reply, _ = drive([script, "}"], streamed=(pieces := []))
+    assert "".join(pieces) == reply.text and len(reply.text) < 200 and not watch(reply)
+
+
+def test_a_stream_holds_back_no_more_than_its_bound():
+    copy = " ".join(f"w{n:x}{chr(97 + n % 26)}{chr(97 + n // 26)}" for n in range(500))
+    supervisor, sent = Variant(guard=True).supervise("", None), ""
+    for end in range(50, 2 * len(copy), 50):
+        supervisor.feed((copy * 2)[end - 50 : end])
+        sent += supervisor.release()
+        assert end - len(sent) <= MAX_HELD
+    assert end - len(sent) == MAX_HELD
+
+
+def test_a_retry_starts_afresh_with_a_whole_budget():
+    reply, resumes = drive([LOOP, LOOP, "Fine."], retries=2)
+    assert (reply.text, reply.repairs) == ("Fine.", ("retried", "retried"))
+    assert [(r.text, r.budget, r.number) for r in resumes] == [("", 1000, 1), ("", 1000, 2)]
+    assert watch(drive([LOOP, LOOP], retries=1)[0])
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"guard": True, "retries": 1}, "Choose one"),
+        ({"guard_penalty": 1.2}, "Add guard, such as true"),
+        ({"guard": True, "guard_descales": True}, "needs a schedule"),
+    ],
+)
+def test_settings_that_cannot_act_are_refused(settings, cause):
+    assert Variant(guard=True).schedule == "none"
+    with pytest.raises(InputError, match=cause):
+        Variant.parse(settings)
