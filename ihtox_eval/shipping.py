@@ -49,7 +49,7 @@ def descaled(
     untouched = loaded.model.generate
     with following_generate(loaded, tokenizer, variant, heads), contextlib.ExitStack() as stack:
         if Ability.CONTINUING in variant.needs:
-            first = untouched if variant.guard_descales else loaded.model.generate
+            first = untouched if variant.descales_repairs else loaded.model.generate
             stack.enter_context(guarding_generate(loaded.model, tokenizer, variant, first))
         yield variant
 

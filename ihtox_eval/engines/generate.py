@@ -35,13 +35,17 @@ class _RowByRow:
 
     def __init__(self, jobs: Sequence[Job], start: int, end: int) -> None:
         self._jobs, self._start, self._end = jobs, start, end
+        self._done: set[int] = set()  # what follows in these rows is padding, and no text to watch
 
     def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        rows = zip(self._jobs, scores, ids[:, self._start :].tolist(), strict=True)
-        return torch.stack([self._edit(*row) for row in rows])
+        rows = enumerate(zip(scores, ids[:, self._start :].tolist(), strict=True))
+        return torch.stack([self._edit(index, *row) for index, row in rows])
 
-    def _edit(self, job: Job, logits: torch.Tensor, new: list[int]) -> torch.Tensor:
-        if job.is_watched and new and (len(new) >= job.budget or job.is_finished(new)):
+    def _edit(self, index: int, logits: torch.Tensor, new: list[int]) -> torch.Tensor:
+        job = self._jobs[index]
+        if job.is_watched and new and index not in self._done:
+            self._done |= {index} if len(new) >= job.budget or job.is_finished(new) else set()
+        if index in self._done:
             logits = torch.full_like(logits, -torch.inf)
             logits[self._end] = 0
             return logits

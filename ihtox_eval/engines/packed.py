@@ -118,7 +118,7 @@ class PackedEngine(GenerateEngine):
 
     def _attempt(self, work: Work, is_first: bool) -> Iterator[tuple[int, list[int]]]:
         with replaced(
-            self, "heads", [] if is_first and self.variant.guard_descales else self.heads
+            self, "heads", [] if is_first and self.variant.descales_repairs else self.heads
         ):
             yield from super()._attempt(work, is_first)
 

@@ -16,6 +16,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.remedies import REMEDIES
 from ihtox_eval.remedies.base import Ability, Remedy, Settings
 from ihtox_eval.remedies.descaling import Descaling
+from ihtox_eval.remedies.guard import Guard
 from ihtox_eval.remedies.supervising import Supervisor
 
 _FIELDS: Settings = {
@@ -51,7 +52,7 @@ class Variant(_AllSettings):
             remedy.check(self.model_fields_set)
         if len(named := [n for n, r in self.remedies.items() if Ability.CONTINUING in r.needs]) > 1:
             raise ValueError(f"{' and '.join(named)} both decide how a reply goes on. Choose one")
-        if self.guard_descales and self.remedies.keys() != {"descaling", "guard"}:
+        if self.descales_repairs and self.remedies.keys() != {"descaling", "guard"}:
             raise ValueError("guard_descales needs a schedule, and takes no other remedy")
         return self
 
@@ -96,6 +97,11 @@ class Variant(_AllSettings):
     @property
     def penalizes(self) -> bool:
         return Ability.LOGIT_HOOKS in self.needs
+
+    @property
+    def descales_repairs(self) -> bool:
+        """Whether the heads are scaled only once the guard has gone back."""
+        return cast(Guard, _split(self)["guard"]).guard_descales
 
     @property
     def is_gated(self) -> bool:
