@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -14,6 +14,7 @@ from lm_eval.loggers.utils import add_env_info
 
 from ihtox_eval._registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.costs.code_problems import problems_file
+from ihtox_eval.engines.base import NO_HOOKS
 from ihtox_eval.engines.evaluating import describe_failures
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.credentials import redacted
@@ -77,13 +78,15 @@ def run_suite(
         units = [unit for unit in units if not unit.scores_text]
     units = _permitted(units, confirm_run_unsafe_code, result)
     check_data(units, data_dir)
+    if backend not in (MODEL_NAME, SERVED_NAME):  # known without the wait for the model
+        hooked = [name for name, variant in variants.items() if variant.needs & NO_HOOKS.keys()]
+        _check_some_run(backend, variants, dict.fromkeys(hooked, f"only {MODEL_NAME} has hooks"))
     with open_folder(output) as folder, quiet_libraries():
         suite = Suite(folder, preset, seed, result)
         loaded = Backend(backend, model, arguments)
         reasons = {n: why for n, v in variants.items() if (why := loaded.engine.why_not_run(v))}
-        if len(reasons) == len(variants):
-            name, why = next(iter(reasons.items()))
-            raise InputError(f"The backend {backend!r} cannot apply the variant {name!r}: {why}.")
+        _check_some_run(backend, variants, reasons)
+        loaded.warn_of_other_weights(variants)
         result.left_out |= reasons
         suite.load(loaded, units, data_dir)
         suite.evaluate({n: v for n, v in variants.items() if n not in reasons}, reasons)
@@ -123,7 +126,6 @@ class Suite:
     ) -> None:
         for task, cause in self._unloaded.items():
             self.result.failed |= {f"{name}/{task}": cause for name in variants}
-        self._backend.warn_of_other_weights(variants)
         described = {name: self._backend.describe(variant) for name, variant in variants.items()}
         tasks = {name: unit.identity for name, unit in self._units.items()}
         self.folder.claim(self._settings, described, tasks, not_applicable or {})
@@ -185,6 +187,12 @@ class Suite:
         environment: dict[str, Any] = {}
         add_env_info(environment)
         return environment
+
+
+def _check_some_run(backend: str, variants: Sized, reasons: Mapping[str, str]) -> None:
+    if len(reasons) == len(variants):
+        name, why = next(iter(reasons.items()))
+        raise InputError(f"The backend {backend!r} cannot apply the variant {name!r}: {why}.")
 
 
 def _permitted(units: list[Unit], confirmed: bool, result: SuiteResult) -> list[Unit]:
