@@ -10,10 +10,12 @@ from typing import Any
 from lm_eval.models.utils import normalize_gen_kwargs
 
 from ihtox_eval.engines.probing import Probes
+from ihtox_eval.engines.relaying import supervised_reply, why_not_continuing
 from ihtox_eval.engines.server import ServerEngine
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.io.server import ServerError
+from ihtox_eval.relay.dialects import Dialect
 from ihtox_eval.remedies.base import Ability, Remedy
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.replies import Reply
@@ -32,6 +34,7 @@ class ServedEngine(ServerEngine):
         self.server = lm.server
         self.runs = self._ask_what_runs()
         self._probes = Probes(self._send_probe) if lm.probe else None
+        self._dialect = Dialect.of({"data": [self.runs.get("model")]}, lm.probe)
         self._fields: dict[str, Any] = {}
         self._warn = functools.cache(logger.warning)
 
@@ -80,7 +83,18 @@ class ServedEngine(ServerEngine):
     @property
     def lacks(self) -> Mapping[Ability, str]:
         why = "a server has only its own samplers"
-        return {**super().lacks, Ability.HEAD_HOOKS: why, Ability.LOGIT_HOOKS: why}
+        lacks = {**super().lacks, Ability.HEAD_HOOKS: why, Ability.LOGIT_HOOKS: why}
+        del lacks[Ability.CONTINUING]
+        return lacks
+
+    def why_not(self, *needs: Ability) -> str | None:
+        """Continuing takes a request to find out, so only a remedy that needs it asks."""
+        if (why := super().why_not(*needs)) or Ability.CONTINUING not in needs:
+            return why
+        try:
+            return why_not_continuing(self.server, self.lm.model, self._dialect)
+        except ServerError as error:
+            raise InputError(f"A test request to the server failed: {error}.") from None
 
     def why_not_run(self, variant: Variant) -> str | None:
         remedies = variant.remedies.values()
@@ -134,11 +148,17 @@ class ServedEngine(ServerEngine):
             self._warn("This run will not repeat exactly, since %s.", objection)
 
     def _send(self, payload: dict[str, Any], path: str = "") -> Reply:
+        if Ability.CONTINUING not in self.variant.needs:
+            return self._send_once(payload)
+        request = {"model": self.lm.model} | payload
+        return supervised_reply(self.server, request, self.variant, self._dialect)
+
+    def _send_once(self, payload: dict[str, Any]) -> Reply:
         path = "/chat/completions" if "messages" in payload else "/completions"
         return super()._send({"model": self.lm.model} | payload, path)
 
     def _send_probe(self, payload: dict[str, Any]) -> Reply:
-        reply = self._send(payload)
+        reply = self._send_once(payload)
         if reply.failed:
             raise ServerError(self.server.without_secrets(str(reply.error)), 200)
         return reply

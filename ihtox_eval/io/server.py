@@ -1,18 +1,20 @@
 """JSON over HTTP to a model server: retries with backoff, and errors that hold no secret."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from contextlib import suppress
 from typing import Any
 
 import requests
 from urllib3 import Retry
+from urllib3.exceptions import HTTPError
 
 from ihtox_eval.errors import cause_of
 from ihtox_eval.io.credentials import redacted
 
 _PASSING_FAULTS = (408, 429, 500, 502, 503, 504, 529)
 _ASKING_SECONDS = 5
+_READ_BYTES = 65536
 
 
 class ServerError(Exception):
@@ -58,6 +60,19 @@ class Server:
     def post(self, path: str, body: Mapping[str, Any]) -> Any:
         return self._send("POST", self.url + path, json=body)
 
+    def stream(self, path: str, body: Mapping[str, Any]) -> Generator[bytes, None, None]:
+        """Server-sent events as they arrive. Closing the generator cancels the request."""
+        with self._request("POST", self.url + path, json=body, stream=True) as response:
+            try:
+                if not response.ok:
+                    raise self._error(response)
+                if "text/event-stream" not in response.headers.get("content-type", ""):
+                    raise ServerError("a response that is no stream", 400)  # as good as refused
+                while data := response.raw.read1(_READ_BYTES, decode_content=True):
+                    yield data
+            except (HTTPError, requests.RequestException) as error:
+                raise ServerError(self.without_secrets(cause_of(error)), None) from None
+
     def get(self, path: str) -> Any:
         return self._send("GET", self.url + path, timeout=_ASKING_SECONDS)
 
@@ -74,16 +89,21 @@ class Server:
         return redacted(message, {"header": self._options["headers"], "url": self.url})[:300]
 
     def _send(self, method: str, url: str, **options: Any) -> Any:
+        if (response := self._request(method, url, **options)).ok:
+            with suppress(ValueError):
+                return response.json()
+        raise self._error(response)
+
+    def _request(self, method: str, url: str, **options: Any) -> requests.Response:
         try:
             with requests.Session() as session:
                 for scheme in ("http://", "https://") if method == "POST" else ():
                     session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=self._retry))
-                response = session.request(method, url, **self._options | options)
+                return session.request(method, url, **self._options | options)
         except requests.RequestException as error:
             raise ServerError(self.without_secrets(cause_of(error)), None) from None
-        if response.ok:
-            with suppress(ValueError):
-                return response.json()
+
+    def _error(self, response: requests.Response) -> ServerError:
         kind = "a response of unknown shape" if response.ok else f"HTTP {response.status_code}"
         message = self.without_secrets(f"{kind}: {' '.join(response.text.split())}")
-        raise ServerError(message, response.status_code)
+        return ServerError(message, response.status_code)

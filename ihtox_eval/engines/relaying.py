@@ -1,0 +1,47 @@
+"""The guard and the retry on a server: the calls of the proxy, made from a thread."""
+
+from contextlib import closing
+
+from ihtox_eval.io.server import Server, ServerError
+from ihtox_eval.relay.calls import REFUSALS, Call, Json
+from ihtox_eval.relay.dialects import Dialect
+from ihtox_eval.relay.exchange import Exchange
+from ihtox_eval.relay.requests import why_unguarded
+from ihtox_eval.remedies.variant import Variant
+from ihtox_eval.text.replies import Reply
+
+
+def supervised_reply(server: Server, request: Json, variant: Variant, dialect: Dialect) -> Reply:
+    if why := why_unguarded(request):
+        raise ServerError(f"a request with this `{why}` cannot be guarded", 400)
+    exchange = Exchange(request, variant, dialect)
+    for call in exchange.calls():
+        _make(server, call)
+    if exchange.failed:
+        raise ServerError(server.without_secrets(exchange.failed.cause), exchange.failed.status)
+    return exchange.reply
+
+
+def why_not_continuing(server: Server, model: str, dialect: Dialect) -> str | None:
+    calls = dialect.way(model)
+    try:
+        while True:
+            _make(server, next(calls))
+    except StopIteration as stop:
+        why: str | None = stop.value.why_not
+        return why
+
+
+def _make(server: Server, call: Call) -> None:
+    """A refusal is left in the call. Any other fault fails the request: it is not the guard's."""
+    path = "/chat/completions" if "messages" in call.body else "/completions"
+    try:
+        with closing(server.stream(path, call.body)) as stream:
+            if not any(map(call.read, stream)):
+                call.end()
+    except ServerError as error:
+        if error.status not in REFUSALS:
+            raise
+        call.fail(str(error), error.status)
+    if call.error and call.status not in REFUSALS:
+        raise ServerError(server.without_secrets(call.cause), call.status)

@@ -1,0 +1,98 @@
+"""HTTP to the one server behind the proxy. A client's headers go there and nowhere else."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+
+import aiohttp
+from yarl import URL
+
+from ihtox_eval.proxy.options import Options
+from ihtox_eval.relay.dialects import Dialect
+
+Headers = list[tuple[str, str]]
+FAULTS = (aiohttp.ClientError, TimeoutError)
+
+_ONE_HOP = {
+    *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te", "trailer"),
+    *("transfer-encoding", "upgrade", "host", "expect"),
+}
+_ASKING_SECONDS = 5
+_FRESH_SECONDS = 300  # another server may come up at the same address
+
+
+def forwarded(headers: Iterable[tuple[bytes, bytes]], *dropped: str) -> Headers:
+    """Without those that describe one connection."""
+    pairs = [(name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in headers]
+    named = {n.strip().lower() for k, v in pairs if k == "connection" for n in v.split(",")}
+    unwanted = _ONE_HOP.union(named, dropped)
+    return [(name, value) for name, value in pairs if name not in unwanted]
+
+
+def described(fault: Exception) -> tuple[str, int]:
+    """A message and a status. The library's own words may quote an address with its query."""
+    if isinstance(fault, TimeoutError):
+        return "The server sent nothing for too long.", 504
+    if isinstance(fault, aiohttp.ClientConnectorError):
+        return "The server cannot be reached.", 502
+    return "The connection to the server broke off.", 502
+
+
+class Upstream:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._dialect, self._stale_at = Dialect(probe=options.probe), 0.0
+        self._asking = asyncio.Lock()
+
+    @asynccontextmanager
+    async def opened(self, _: object) -> AsyncIterator[None]:
+        async with aiohttp.ClientSession(
+            # A connection for each request: closing it is what cancels, and none goes stale.
+            connector=aiohttp.TCPConnector(limit=0, force_close=True),
+            timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=self._options.timeout),
+            cookie_jar=aiohttp.DummyCookieJar(),  # or clients would share cookies
+            auto_decompress=False,
+            skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
+        ) as self._session:
+            yield
+
+    def send(
+        self, method: str, target: str, headers: Headers, body: bytes = b""
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """`target` is the path and query that the proxy was asked for."""
+        root = self._options.upstream
+        is_api = target.startswith("/v1/")
+        url = URL(root + target[3:] if is_api else root.removesuffix("/v1") + target, encoded=True)
+        return self._session.request(
+            method, url, headers=headers, data=body or None, allow_redirects=False
+        )
+
+    async def dialect(self, headers: Headers) -> Dialect:
+        """Asked with a client's headers, since the proxy has no key of its own."""
+        if self._asking.locked() and self._stale_at:
+            return self._dialect
+        async with self._asking:
+            if time.monotonic() >= self._stale_at:
+                await self._ask_dialect(headers)
+        return self._dialect
+
+    async def _ask_dialect(self, headers: Headers) -> None:
+        with suppress(aiohttp.ClientError):
+            try:
+                async with asyncio.timeout(_ASKING_SECONDS):
+                    async with self.send("GET", "/v1/models", headers) as response:
+                        if response.status in (401, 403) or response.status >= 500:
+                            return  # a wrong key, or a model that is still loading
+                        models = await response.json(content_type=None)
+                self._dialect = Dialect.of(models, self._options.probe)
+            except (TimeoutError, ValueError):
+                pass
+            self._stale_at = time.monotonic() + _FRESH_SECONDS
+
+    async def is_up(self) -> bool:
+        """Whether it answers at all: without a key it may well refuse."""
+        with suppress(*FAULTS):
+            async with asyncio.timeout(_ASKING_SECONDS), self.send("GET", "/v1/models", []) as got:
+                return got.status < 500
+        return False

@@ -1,0 +1,86 @@
+"""`ihtox guard`: starting it, and its settings."""
+
+import re
+import socket
+import subprocess
+import sys
+
+import pytest
+import requests
+from streaming_server import MENDED, streaming
+
+from ihtox_eval import Variant
+from ihtox_eval.remedies.settings import write_settings
+
+UPSTREAM = ("--upstream", "http://127.0.0.1:8000/v1")
+# None in sys.modules makes an import fail.
+WITHOUT_TORCH = (
+    "import sys; sys.modules.update(torch=None, lm_eval=None, transformers=None);"
+    "from ihtox_eval.cli import main; main()"
+)
+
+
+def saved(tmp_path, **settings):
+    write_settings(path := tmp_path / "settings.json", Variant(**settings), "tiny", "abc")
+    return path
+
+
+def test_it_serves_on_loopback_without_torch():
+    with streaming() as server:
+        command = [sys.executable, "-c", WITHOUT_TORCH, "guard", "--upstream", server.url]
+        with subprocess.Popen([*command, "--port", "0"], stderr=subprocess.PIPE) as process:
+            try:
+                url = re.search(r"at (http://127.0.0.1:\S+)", process.stderr.readline().decode())[1]
+                answer = requests.post(f"{url}/completions", json={"prompt": "Say|"}).json()
+            finally:
+                process.terminate()
+    assert answer["choices"][0]["text"] == MENDED
+
+
+@pytest.mark.parametrize(("kind", "name"), [("llamacpp", "repeat"), ("vllm", "repetition")])
+def test_a_files_penalties_become_fields_under_the_guards_own(start, tmp_path, kind, name):
+    file = saved(
+        tmp_path, guard=True, guard_penalty=1.5, repetition_penalty=1.1, presence_penalty=1
+    )
+    pair = start(kind=kind, file=file)
+    assert pair.ask(False, presence_penalty=0.5).text == MENDED
+    sent = [(body[f"{name}_penalty"], body["presence_penalty"]) for body in pair.server.bodies]
+    assert sent == [(1.1, 0.5), (1.65, 0.5)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"clock": "loop"}, "descaling, and a proxy cannot scale attention heads"),
+        ({"no_repeat_ngram_size": 3}, "no_repeat_ngram, and a proxy cannot edit logits"),
+        ({"cut": True}, "use cut"),
+    ],
+)
+def test_settings_that_need_the_model_are_refused_by_name(ihtox, tmp_path, settings, words):
+    status, _, errors = ihtox("guard", *UPSTREAM, "--settings", saved(tmp_path, **settings))
+    assert status == 2 and words in errors
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("--upstream", "localhost:8000"), "must be an address"),
+        (("--upstream", "http://ann:hunter22@localhost/v1"), "takes no password"),
+        ((*UPSTREAM, "--set", "guard_rewinds"), "NAME=VALUE"),
+        ((*UPSTREAM, "--set", "guard_rewinds=99"), "guard_rewinds='99'"),
+        ((*UPSTREAM, "--set", "guard=false"), "--observe"),
+    ],
+)
+def test_bad_arguments_get_one_message(ihtox, arguments, words):
+    status, _, errors = ihtox("guard", *arguments)
+    assert status == 2 and words in errors and "hunter22" not in errors
+
+
+def test_a_port_in_use_and_a_missing_extra_are_named(ihtox, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert "Cannot listen" in ihtox("guard", *UPSTREAM, "--port", port)[2]
+    itself = ("--upstream", f"http://localhost:{port}", "--port", port)
+    assert "the proxy itself" in ihtox("guard", *itself)[2]
+    monkeypatch.setitem(sys.modules, "prometheus_client", None)
+    assert 'pip install "ihtox-eval[proxy]"' in ihtox("guard", *UPSTREAM)[2]
