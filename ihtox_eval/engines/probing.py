@@ -10,7 +10,7 @@ from typing import Any
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.server import ServerError
 from ihtox_eval.remedies.base import Remedy
-from ihtox_eval.text.replies import Reply
+from ihtox_eval.text.replies import Ending, Reply
 
 # One gives a penalty something to act on. The other leaves the model a real choice of words.
 _PROMPTS = (
@@ -19,9 +19,13 @@ _PROMPTS = (
 )
 _TOKENS = 32
 _START = 60  # characters
+_LOWEST = -0.9  # `transformers serve` adds 1 to a frequency penalty, and refuses a sum below 0
 _HOT = {"temperature": 2.0, "seed": 1}
 _ONE_TOKEN_LEFT = {"top_k": 1, "top_p": 0.001, "min_p": 1.0}
 _TOOL = {"name": "tell", "description": "Tells a story.", "parameters": {"type": "object"}}
+_TOOLS = {"tools": [{"type": "function", "function": _TOOL}]}
+_CHOICES = {"required": "required", "function": {"type": "function", "function": {"name": "tell"}}}
+_GREETING = {"max_tokens": 256}  # room to end, after any reasoning
 _SHORT = {"type": "object", "properties": {}, "additionalProperties": False}
 _FORMATS = {"json_schema": {"json_schema": {"name": "story", "schema": _SHORT}}}
 
@@ -42,14 +46,22 @@ class Probes:
         for name in remedy.on_servers:
             try:
                 for extreme in remedy.extremes:
-                    if self._changes(remedy.model_construct(**extreme).as_request(name)):
+                    if self._acts(remedy.model_construct(**extreme).as_request(name), name):
                         return name, ""
             except _RefusedError as error:
                 why = f"refuses {name} ({error})"
         return None, f"the server {why}"
 
+    def _acts(self, fields: Mapping[str, Any], name: str) -> bool:
+        try:
+            return self._changes(fields)
+        except _RefusedError:
+            if fields[name] >= _LOWEST:
+                raise
+        return self._changes({**fields, name: _LOWEST})
+
     def _objection(self, field: str, kind: str | None = None) -> str | None:
-        """What is wrong with sending a field of a request. `kind` is a response format's type."""
+        """What is wrong with sending a field of a request. `kind` is its value or its type."""
         try:
             return None if self._honours(field, kind) else f"the server ignores `{field}`"
         except _RefusedError as error:
@@ -67,9 +79,12 @@ class Probes:
                 text = self._ask(story, _HOT | {field: _ONE_TOKEN_LEFT[field]}).whole_text
                 return any(text[:_START] == usual[:_START] for usual in self._usual[1])
             case "tools":
-                tools = [{"type": "function", "function": _TOOL}]
-                plain, given = (self._ask(story, f).prompt_tokens for f in ({}, {"tools": tools}))
+                plain, given = (self._ask(story, f).prompt_tokens for f in ({}, _TOOLS))
                 return plain is None or given != plain
+            case "tool_choice" if kind in _CHOICES:
+                # llama.cpp allows text before the call, so only a reply that has ended tells.
+                reply = self._ask("Say hello.", _TOOLS | _GREETING | {field: _CHOICES[str(kind)]})
+                return bool(reply.tool_calls) or reply.ending is not Ending.STOP
             case "response_format":
                 wanted = {"type": kind, **_FORMATS.get(str(kind), {})}
                 # Nothing can be told if the few tokens went into reasoning.

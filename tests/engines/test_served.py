@@ -9,9 +9,11 @@ from lm_eval.api.model import CachingLM
 from scripted_model import run_task
 from stand_in_server import completion, serving
 
+from ihtox_eval.engines.probing import Probes
 from ihtox_eval.errors import InputError
 from ihtox_eval.model_wrappers.served import ServedLM
 from ihtox_eval.suite import run as suite_run
+from ihtox_eval.text.replies import Ending, Reply, ToolCall
 
 LOOP = "and so on " * 60
 DEFAULTS = {"n_ctx": 4096, "params": {"top_k": 40, "repeat_penalty": 1.0, "min_p": 0.05}}
@@ -142,6 +144,21 @@ def test_a_field_that_the_server_ignores_gives_no_figure(command, field, row, op
         assert (status, output, f"the server ignores `{field}`" in errors) == (1, "", True)
         server.respond = model()
         assert command(server, [row], *options)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_ignored"),
+    [
+        (Reply("Hello!", ending=Ending.STOP), True),
+        (Reply("Hello! How can", ending=Ending.LENGTH), False),
+        (Reply(tool_calls=(ToolCall("tell", "{}"),), ending=Ending.STOP), False),
+    ],
+)
+def test_a_forced_call_is_ignored_if_a_reply_ends_without_one(reply, is_ignored):
+    probes = Probes(lambda _: reply)
+    for kind in ("required", "function"):
+        assert bool(probes.objection("tool_choice", kind)) == is_ignored
+    assert probes.objection("tool_choice", "auto") is None
 
 
 def test_a_field_that_the_server_refuses_is_named():

@@ -13,6 +13,9 @@ from lm_eval.api.registry import get_model
 from lm_eval.tasks import TaskManager
 from tiny import save_checkpoint, tiny_model
 
+from ihtox_eval.model_wrappers.served import ServedLM
+from ihtox_eval.remedies.variant import Variant
+
 _STARTED = re.compile(r"Uvicorn running on (http://127\.0\.0\.1:\d+)")
 
 
@@ -59,6 +62,7 @@ def test_a_served_model_gives_the_texts_and_scores_of_hf(served, caplog):
     folder, address = served
     local = stock(folder)
     text = {"base_url": f"{address}/v1/completions", "tokenized_requests": False}
+    plain = {"max_gen_toks": 48, "frequency_penalty": 0}  # or the checkpoint's penalty applies
     chat = {"base_url": f"{address}/v1/chat/completions"}
     for name, client in {"local-completions": text, "local-chat-completions": chat}.items():
         arguments = client | {"model": folder, "tokenizer": folder, "max_retries": 1}
@@ -72,4 +76,13 @@ def test_a_served_model_gives_the_texts_and_scores_of_hf(served, caplog):
             assert "frequency_penalty=0" in caplog.text
 
         expected = answers(local, {}, "loops_open", is_chat, max_gen_toks=48)
-        assert answers(remote, arguments, "loops_open", is_chat, max_gen_toks=48) == expected
+        assert answers(remote, arguments, "loops_open", is_chat, **plain) == expected
+
+    remote = ServedLM(address, max_retries=1)
+    assert answers(remote, {}, "loops_open", True, **plain) == expected
+    reasons = [
+        remote.engine.why_not_run(Variant(**{name: 1.5}))
+        for name in ("frequency_penalty", "presence_penalty", "repetition_penalty")
+    ]
+    assert reasons[:2] == [None, "the server ignores presence_penalty"]
+    assert reasons[2].startswith("the server refuses repeat_penalty (HTTP 422")
