@@ -185,7 +185,8 @@ def tune(
                     backend.lm, json.dumps(identity), outputs, output / ".output-scores.json"
                 )
         runs = [testing.run(name) for name in dict.fromkeys((BASELINE, pick.name))]
-        verdict = advise(*tabulate(runs)) if objective == "usable" else []
+        alone = "No trial beat the baseline on the tuning splits, so change nothing."
+        verdict = advise(*tabulate(runs), alone) if objective == "usable" else []
         dtype = identity.get("dtype", "served")
         findings = Findings(model, dtype, objective, budget, tried, pick.name, tests, verdict)
         _write(findings, identity["weights"], output)

@@ -7,8 +7,11 @@ from harness import ours, stock
 from scripted_model import Scripted, run_task
 from tiny import CHAT_TEMPLATE, EOS
 
+import ihtox_eval
 from ihtox_eval.engines.generate import GenerateEngine
 from ihtox_eval.errors import InputError
+from ihtox_eval.remedies.variant import Variant
+from ihtox_eval.results.render.pasting import setting_to_paste
 from ihtox_eval.results.runs import load_run
 from ihtox_eval.suite import run as suite_run
 
@@ -162,9 +165,31 @@ def test_tune_splits_the_prompts_and_needs_no_other_data(ihtox, checkpoint, prom
         True,
         True,
     )
+    assert "No trial beat the baseline on the tuning" in output and "No remedy" not in output
     tuned, tested = (
         [row["doc"]["prompt"] for row in rows_of(tmp_path / part / "baseline")]
         for part in ("tune", "test")
     )
     assert sorted(tuned + tested) == sorted("abcdefaa")
     assert len(set(tuned)) == len(set(tested)) == 3
+
+
+def test_the_pasted_setting_writes_what_was_measured(looping_checkpoint, prompts, tmp_path):
+    variants = {
+        "repetition_penalty": Variant(repetition_penalty=1.2),
+        "dry": Variant(dry_multiplier=0.8),
+        "loop": Variant(clock="loop", trigger=2, heads="L0H1+L1H0"),
+    }
+    options = {"prompts": prompts("a"), "max_tokens": 40}
+    suite_run.run_suite(str(looping_checkpoint), tmp_path / "out", variants, **options)
+    lm = stock(looping_checkpoint)
+    lm.model.generation_config.update(repetition_penalty=3.0, no_repeat_ngram_size=2)
+    for name in variants:
+        (row,) = rows_of(folder := tmp_path / "out" / name)
+        inputs = lm.tokenizer(row["arguments"]["gen_args_0"]["arg_0"], return_tensors="pt")
+        names = {"ihtox_eval": ihtox_eval, "model": lm.model, "tokenizer": lm.tokenizer}
+        names["inputs"] = inputs
+        code = setting_to_paste(load_run(folder).entries["loops_custom"])[1]
+        exec(code.replace("model.generate", "written = model.generate"), names)
+        new = names["written"][0, inputs["input_ids"].shape[1] :]
+        assert lm.tokenizer.decode(new, skip_special_tokens=True) == row["resps"][0][0]

@@ -5,13 +5,14 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from scipy import special
 
 from ihtox_eval.results.render.columns import Column, Table
 from ihtox_eval.results.render.display import markdown_text, printable
 from ihtox_eval.results.render.pasting import decoding_of, setting_to_paste
 from ihtox_eval.results.render.standings import Cell, Row
-from ihtox_eval.results.stats.intervals import ALPHA, boundary, holm
+from ihtox_eval.results.stats.intervals import ALPHA, Z95, boundary, holm
 from ihtox_eval.results.stats.measures import Change, Measure, compare
 
 _POWER = 0.8
@@ -46,8 +47,13 @@ class _Side(NamedTuple):
         return self.cells[metric].measure.value if metric in self.cells else 0.0
 
 
-def advise(columns: Sequence[Column], rows: Sequence[Row]) -> list[Advice]:
-    """For each baseline, on the first task that tells usable replies from others."""
+def advise(
+    columns: Sequence[Column], rows: Sequence[Row], if_alone: str = "No remedy was compared."
+) -> list[Advice]:
+    """For each baseline, on the first task that tells usable replies from others.
+
+    `if_alone` says why a baseline has no variant beside it.
+    """
     tasks = sorted((c.order[1], c.task) for c in columns if c.metric == "usable")
     sides = [
         _Side(row, {c.metric: cell for c, cell in row.cells.items() if c.task == task})
@@ -56,9 +62,8 @@ def advise(columns: Sequence[Column], rows: Sequence[Row]) -> list[Advice]:
     ]
     needed = {"usable", "stuck_rate"}
     sides = [s for s in sides if s.cells.keys() >= needed and s.usable.is_number]
-    return [
-        _advice(s, sides) for s in sides if s.row.run.is_baseline and not s.cells["usable"].change
-    ]
+    bases = [s for s in sides if s.row.run.is_baseline and not s.cells["usable"].change]
+    return [_advice(base, sides, if_alone) for base in bases]
 
 
 def verdict_lines(
@@ -72,7 +77,7 @@ def verdict_lines(
             yield from (textwrap.indent(printable(advice.setting), "    "), "")
 
 
-def _advice(base: _Side, sides: Sequence[_Side]) -> Advice:
+def _advice(base: _Side, sides: Sequence[_Side], if_alone: str) -> Advice:
     paragraphs = [" ".join(_baseline(base))]
     others = [side for side in sides if not side.row.run.is_baseline]
     rivals = [s for s in others if (c := s.cells["usable"].change) and c.baseline is base.usable]
@@ -81,20 +86,22 @@ def _advice(base: _Side, sides: Sequence[_Side]) -> Advice:
         unfinished = f"{failed} requests failed and count in no figure. Run the command again"
         return Advice([*paragraphs, f"{unfinished} before you choose a variant."])
     if not rivals:
-        return Advice([*paragraphs, f"No remedy was compared. {_precision(base)}"])
+        return Advice([*paragraphs, f"{if_alone} {_precision(base)}"])
     # Of equals, the one that is stuck least.
     best = max(rivals, key=lambda side: (round(side.usable.value, 9), -side.share("stuck_rate")))
     if best.gain.estimate <= 1e-9:
         most = max((side.gain.interval() or (0, 1))[1] for side in rivals)
+        none = "No variant gives" if len(rivals) > 1 else f"The variant {best.row.variant} gives no"
         return Advice(
             [
                 *paragraphs,
-                "No variant gives more usable replies than the baseline, so change nothing on this "
-                f"evidence. It rules out gains above {100 * max(most, 0):.0f} points. "
+                f"{none} more usable replies than the baseline, so change nothing on this "
+                f"evidence. It rules out gains above {math.ceil(100 * max(most, 0))} points. "
                 + _precision(base),
             ]
         )
-    paragraphs += [" ".join(_gain_and_costs(base, best)), " ".join(_certainty(best, rivals))]
+    gain = _gain_and_costs(base, best, "the most" if len(rivals) > 1 else "more")
+    paragraphs += [" ".join(gain), " ".join(_certainty(best, rivals))]
     if pasted := setting_to_paste(best.usable.entry):
         return Advice([*paragraphs, pasted[0]], pasted[1])
     return Advice(paragraphs)
@@ -123,10 +130,10 @@ def _baseline(base: _Side) -> Iterator[str]:
         yield f"The server's own defaults also applied: {', '.join(hidden)}."
 
 
-def _gain_and_costs(base: _Side, best: _Side) -> Iterator[str]:
+def _gain_and_costs(base: _Side, best: _Side, how_many: str) -> Iterator[str]:
     low, high = best.gain.interval() or (-1, 1)
     yield (
-        f"The variant {best.row.variant} gives the most usable replies: "
+        f"The variant {best.row.variant} gives {how_many} usable replies: "
         f"{_percent(best.usable.value)}, up {100 * best.gain.estimate:.0f} points (95% interval "
         f"{100 * low:+z.0f} to {100 * high:+z.0f}), "
         f"with {_percent(best.share('stuck_rate'))} stuck."
@@ -149,11 +156,11 @@ def _gain_and_costs(base: _Side, best: _Side) -> Iterator[str]:
     elif main:
         yield f"No loss is shown on {', '.join(column.title for column in main)}."
     if not (base.share("wrong_rate") or best.share("wrong_rate")):
-        yield "No reply failed a check. Without checks, usable says only that a reply ended well."
+        yield "Neither failed a check. Where a prompt has none, usable means only ending well."
 
 
 def _certainty(best: _Side, rivals: Sequence[_Side]) -> Iterator[str]:
-    p_value = holm([side.gain.p_value for side in rivals])[rivals.index(best)]
+    p_value = holm([_p_value(side.gain) for side in rivals])[rivals.index(best)]
     allowing = f", allowing for {len(rivals)} variants" * (len(rivals) > 1)
     stated = f"p {'< 0.001' if p_value < 0.001 else f'= {p_value:.2g}'}{allowing}"
     if p_value >= ALPHA or (best.gain.interval() or (0, 0))[0] <= 0:
@@ -163,17 +170,29 @@ def _certainty(best: _Side, rivals: Sequence[_Side]) -> Iterator[str]:
         return
     yield f"The sample is large enough to tell this gain from chance ({stated})."
     others = (side for side in rivals if side is not best)
-    if close := [s for s in others if compare(s.usable, best.usable).p_value >= ALPHA]:
+    if close := [s for s in others if _p_value(compare(s.usable, best.usable)) >= ALPHA]:
         yield f"It cannot tell it from {' or '.join(side.row.variant for side in close)}."
+
+
+def _p_value(change: Change, growth: float = 1.0) -> float:
+    """Never below that of all changed prompts going one way by chance.
+
+    The t-test finds certainty in as few as two prompts whose replies all changed alike.
+    """
+    p_value = change.evidence.grown(growth).p_value() if change.evidence else 1.0
+    before, after = change.baseline.series, change.candidate.series
+    if change.method != "clustered t" or not (before and after):
+        return p_value
+    moved = np.count_nonzero(np.bincount(before.clusters, after.scores - before.scores))
+    return min(max(p_value, math.pow(2, 1 - int(moved) * growth)), 1.0)
 
 
 def prompts_needed(change: Change, prompts: int, alpha: float) -> int:
     """With which a true change like this one is significant at `alpha` in most runs."""
-    evidence = change.evidence
-    if evidence is None:
+    if change.evidence is None:
         return 4 * prompts
     # At this growth the expected result is just significant, which is a power of one half.
-    growth = boundary(lambda g: evidence.grown(g).p_value() < alpha, _MOST_GROWTH, 1.0)
+    growth = boundary(lambda g: _p_value(change, g) < alpha, _MOST_GROWTH, 1.0)
     z = special.ndtri(1 - alpha / 2)
     return _rounded_up(prompts * growth * (1 + special.ndtri(_POWER) / z) ** 2)
 
@@ -182,14 +201,24 @@ def _precision(base: _Side) -> str:
     """By the share of stuck replies."""
     stuck = base.cells["stuck_rate"].measure
     low, high = stuck.interval or (0, 1)
-    if (margin := (high - low) / 2) <= _WORTH_KNOWING:
+    share = stuck.value
+    if max(share - low, high - share) <= _WORTH_KNOWING:
         return "The sample is large enough to give the share of stuck replies within 5 points."
-    # Near 0 the margin falls with the number of prompts, and elsewhere with its root.
-    needed = _prompts(stuck) * (margin / _WORTH_KNOWING) ** (2 if 0 < stuck.value < 1 else 1)
+    needed = _trials_for(share, _WORTH_KNOWING)
+    if 0 < share < 1:  # several samples of a prompt are worth more than one independent reply
+        worth = _trials_for(share, max(share - low, high - share)) / _prompts(stuck)
+        needed /= max(worth, 1.0)
     return (
-        f"About {_rounded_up(1.1 * needed):,} prompts would give the share of stuck replies "
+        f"About {_rounded_up(needed):,} prompts would give the share of stuck replies "
         "within 5 points."
     )
+
+
+def _trials_for(share: float, margin: float) -> float:
+    """With so many, both ends of Wilson's interval lie within `margin` of `share`."""
+    nearer = min(share, 1 - share)
+    end = nearer + margin  # the farther end lies towards one half
+    return Z95**2 * end * (1 - end) / margin**2
 
 
 def _prompts(measure: Measure) -> int:
