@@ -141,7 +141,8 @@ class ServedEngine(ServerEngine):
     def _check(self, name: str, value: Any) -> None:
         if not (self._probes and (value or name == "seed")):
             return
-        kind = value.get("type") if name == "response_format" else None
+        kind = value.get("type") if isinstance(value, dict) else value
+        kind = kind if name in ("response_format", "tool_choice") else None
         if objection := self._probes.objection(name, kind):
             if name != "seed":
                 raise InputError(f"The figures would mislead, since {objection}. Leave it out.")

@@ -43,6 +43,7 @@ class _Row:
         self.new: list[int] = []
         self.done = False
         self.history = History(job.prompt)
+        self.reach = 1  # when sampling, the longest guess that is worth checking
 
     def next_tokens(self, room: int, speculate: bool) -> tuple[list[int], int]:
         """The tokens for the next pass, and how many of their last positions predict new ones."""
@@ -51,6 +52,7 @@ class _Row:
             return unread[:room], 0
         # A guess of the budget's last token would only predict one beyond it.
         room = min(room - len(unread), self.job.budget - len(self.new) - 1)
+        room = min(room, self.reach) if self.job.sample else room
         # Penalties exist to make such a guess wrong.
         guess = self.history.guess(room) if speculate and not self.job.penalize else []
         return unread + guess, 1 + len(guess)
@@ -76,6 +78,10 @@ class _Row:
             self.done = len(self.new) >= self.job.budget or self.job.is_finished(self.new)
             if self.done or token != guess:
                 break
+        # A draw soon leaves even a strong loop, so a guess earns its length.
+        if count > 1:
+            taken = len(self.new) - before
+            self.reach = 2 * taken if taken == count else max(taken // 2, 1)
         self.history.extend(self.new[before:])
         self.cached = len(self.job.prompt) + len(self.new) - 1
 

@@ -161,6 +161,13 @@ def test_a_forced_call_is_ignored_if_a_reply_ends_without_one(reply, is_ignored)
     assert probes.objection("tool_choice", "auto") is None
 
 
+def test_a_forced_call_that_the_server_does_not_force_gives_no_figure(command):
+    row = {"prompt": "a", "tools": [TOOL], "tool_choice": "required"}
+    with serving(model()) as server:
+        status, output, errors = command(server, [row], "--variants", "baseline")
+    assert (status, output, "ignores `tool_choice`" in errors) == (1, "", True)
+
+
 def test_a_field_that_the_server_refuses_is_named():
     def respond(number, body):
         return (422, {"detail": "Unexpected"}) if "dry_base" in body else model()(number, body)

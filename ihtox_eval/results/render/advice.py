@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 from scipy import special
 
 from ihtox_eval.results.render.columns import Column, Table
@@ -128,6 +127,8 @@ def _baseline(base: _Side) -> Iterator[str]:
     sampling = () if decoding.get("temperature") else ("top_k", "top_p", "min_p", "typical_p")
     if hidden := [f"{k}={v}" for k, v in defaults.items() if k not in (*decoding, *sampling)]:
         yield f"The server's own defaults also applied: {', '.join(hidden)}."
+    elif ours and ours.server is not None and "file" not in ours.server:  # only llama.cpp tells
+        yield "Any penalty that the server applies by default is part of this baseline."
 
 
 def _gain_and_costs(base: _Side, best: _Side, how_many: str) -> Iterator[str]:
@@ -160,7 +161,7 @@ def _gain_and_costs(base: _Side, best: _Side, how_many: str) -> Iterator[str]:
 
 
 def _certainty(best: _Side, rivals: Sequence[_Side]) -> Iterator[str]:
-    p_value = holm([_p_value(side.gain) for side in rivals])[rivals.index(best)]
+    p_value = holm([side.gain.p_value for side in rivals])[rivals.index(best)]
     allowing = f", allowing for {len(rivals)} variants" * (len(rivals) > 1)
     stated = f"p {'< 0.001' if p_value < 0.001 else f'= {p_value:.2g}'}{allowing}"
     if p_value >= ALPHA or (best.gain.interval() or (0, 0))[0] <= 0:
@@ -170,21 +171,8 @@ def _certainty(best: _Side, rivals: Sequence[_Side]) -> Iterator[str]:
         return
     yield f"The sample is large enough to tell this gain from chance ({stated})."
     others = (side for side in rivals if side is not best)
-    if close := [s for s in others if _p_value(compare(s.usable, best.usable)) >= ALPHA]:
+    if close := [s for s in others if compare(s.usable, best.usable).p_value >= ALPHA]:
         yield f"It cannot tell it from {' or '.join(side.row.variant for side in close)}."
-
-
-def _p_value(change: Change, growth: float = 1.0) -> float:
-    """Never below that of all changed prompts going one way by chance.
-
-    The t-test finds certainty in as few as two prompts whose replies all changed alike.
-    """
-    p_value = change.evidence.grown(growth).p_value() if change.evidence else 1.0
-    before, after = change.baseline.series, change.candidate.series
-    if change.method != "clustered t" or not (before and after):
-        return p_value
-    moved = np.count_nonzero(np.bincount(before.clusters, after.scores - before.scores))
-    return min(max(p_value, math.pow(2, 1 - int(moved) * growth)), 1.0)
 
 
 def prompts_needed(change: Change, prompts: int, alpha: float) -> int:
@@ -192,7 +180,7 @@ def prompts_needed(change: Change, prompts: int, alpha: float) -> int:
     if change.evidence is None:
         return 4 * prompts
     # At this growth the expected result is just significant, which is a power of one half.
-    growth = boundary(lambda g: _p_value(change, g) < alpha, _MOST_GROWTH, 1.0)
+    growth = boundary(lambda g: change.p_value_with(g) < alpha, _MOST_GROWTH, 1.0)
     z = special.ndtri(1 - alpha / 2)
     return _rounded_up(prompts * growth * (1 + special.ndtri(_POWER) / z) ** 2)
 

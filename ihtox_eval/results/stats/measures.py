@@ -151,7 +151,18 @@ class Change:
 
     @cached_property
     def p_value(self) -> float:
-        return self.evidence.p_value() if self.evidence else 1.0
+        return self.p_value_with(1.0)
+
+    def p_value_with(self, growth: float) -> float:
+        """What the p-value would be with `growth` times the documents."""
+        p_value = self.evidence.grown(growth).p_value() if self.evidence else 1.0
+        before, after = self.baseline.series, self.candidate.series
+        if not (self.flips and before and after):
+            return p_value
+        # The t-test finds certainty in two prompts whose replies all changed alike. Nothing is
+        # less likely by chance than all changed prompts going one way.
+        moved = np.count_nonzero(np.bincount(before.clusters, after.scores - before.scores))
+        return min(max(p_value, math.pow(2, 1 - int(moved) * growth)), 1.0)
 
     def interval(self, growth: float = 1.0) -> Interval | None:
         """The 95% interval, or what it would be with `growth` times the documents."""
