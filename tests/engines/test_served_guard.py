@@ -1,0 +1,97 @@
+"""The guard and the retry on a served model."""
+
+import json
+import shlex
+
+import pytest
+import requests
+from lm_eval.api.instance import Instance
+from streaming_server import (
+    DIE,
+    HEALTHY,
+    LOOP,
+    MENDED,
+    PATIENCE,
+    looping,
+    prefill_of,
+    proxying,
+    said,
+    streaming,
+)
+
+from ihtox_eval import Variant
+from ihtox_eval.errors import InputError
+from ihtox_eval.model_wrappers.served import ServedLM
+from ihtox_eval.proxy.options import variant_of
+from ihtox_eval.results.render import pasting
+from ihtox_eval.suite import run as suite_run
+
+MESSAGES = [{"role": "user", "content": "Hi"}]
+
+
+def reply_of(server, **settings):
+    lm = ServedLM(server.url, max_retries=1, **settings)
+    arguments = lm.apply_chat_template(MESSAGES), {"until": [], "max_gen_toks": 2000}
+    return lm.engine.generate([Instance("generate_until", {}, arguments, 0)])[0]
+
+
+@pytest.mark.parametrize(("kind", "way"), [("vllm", "continues"), ("llamacpp", "echoes")])
+def test_it_measures_what_the_proxy_ships(kind, way):
+    with streaming(kind=kind, way=way) as server, proxying(server.url) as url:
+        reply = reply_of(server, guard=True)
+        assert server.cancelled.wait(PATIENCE)
+        asked = {"model": "tiny", "messages": MESSAGES, "max_tokens": 2000, "temperature": 0}
+        shipped = requests.post(f"{url}/v1/chat/completions", json=asked).json()
+    assert reply.text == shipped["choices"][0]["message"]["content"] == MENDED
+    assert reply.tokens == shipped["usage"]["completion_tokens"]
+    assert (reply.ending, reply.repairs) == ("stop", ("went back",))
+    assert server.bodies[:2] == server.bodies[2:]
+
+
+def test_the_retry_samples_a_new_reply():
+    with streaming(lambda body: said("Fine." if body["temperature"] else LOOP)) as server:
+        reply = reply_of(server, retries=2)
+    assert (reply.text, reply.repairs) == ("Fine.", ("retried",)) and reply.tokens > 20
+    assert server.bodies[1]["messages"] == MESSAGES and server.bodies[1]["max_tokens"] == 2000
+
+
+@pytest.mark.parametrize(
+    ("server", "why"), [({"way": "ignores"}, "starts afresh"), ({"refuses": ["stream"]}, "refuses")]
+)
+def test_a_server_that_cannot_continue_is_named(server, why):
+    with streaming(**server) as server, pytest.raises(InputError, match=f"since the server {why}"):
+        ServedLM(server.url, guard=True)
+
+
+@pytest.mark.parametrize(
+    ("second", "ending"), [((400, {}), "length"), ((503, {}), "error"), ([DIE], "error")]
+)
+def test_a_refusal_ends_the_reply_and_a_fault_fails_it(second, ending):
+    with streaming(lambda body: second if prefill_of(body) else looping(body)) as server:
+        assert reply_of(server, guard=True).ending == ending
+
+
+def test_the_verdict_gives_the_proxys_command(ihtox, tmp_path, monkeypatch):
+    def write(body):
+        return looping(body) if "loop" in body["messages"][0]["content"] else said(HEALTHY[:60])
+
+    monkeypatch.setattr(suite_run, "add_env_info", lambda _: None)
+    rows = [{"prompt": f"{kind} {n}"} for kind in ("loop", "fine") for n in range(3)]
+    (tmp_path / "mine.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with streaming(write) as server:
+        given = ["--prompts", tmp_path / "mine.jsonl", "--base-url", server.url]
+        given += ["--variants", "baseline,guard", "--max-tokens", 300]
+        status, output, _ = ihtox("suite", "tiny", "-o", tmp_path / "out", *given)
+    assert status == 0 and "usable replies: 100%" in " ".join(output.split())
+    assert output.splitlines()[-1].strip() == "ihtox guard --upstream URL --port 8001"
+
+
+def test_only_settings_that_differ_are_pasted():
+    variant = Variant(guard=True, guard_rewinds=7, presence_penalty=0.5)
+    words = shlex.split(pasting._command(variant))
+    assert words[6:] == ["--set", "presence_penalty=0.5", "--set", "guard_rewinds=7"]
+    assert variant_of(None, words[7::2]) == variant
+    opening = "with ihtox_eval.guarded(model, tokenizer{}):"
+    for settings, named in [({}, ""), ({"guard_rewinds": 7}, ", guard_rewinds=7")]:
+        call = pasting._call(Variant(guard=True, **settings), {})
+        assert call.splitlines()[0] == opening.format(named)
