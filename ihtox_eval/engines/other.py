@@ -42,11 +42,11 @@ class OtherEngine(Engine):
 
     def _with_ending(self, reply: Reply, request: Instance) -> Reply:
         """Judged by its length in tokens, if the model can count them."""
-        if reply.ending is not Ending.UNKNOWN or not getattr(self.lm, "tokenizer", None):
+        counts = isinstance(self.lm, TemplateLM) and getattr(self.lm, "tokenizer", None)
+        budget = request.args[1].get("max_gen_toks")
+        if reply.ending is not Ending.UNKNOWN or not (counts and budget):
             return reply
-        tokens = len(self.lm.tok_encode(reply.text)) if isinstance(self.lm, TemplateLM) else None
-        if tokens is None or not (budget := request.args[1].get("max_gen_toks")):
-            return reply
+        tokens = len(self.lm.tok_encode(reply.text))
         # Text need not encode to just the tokens that it was decoded from.
         ending = Ending.LENGTH if tokens >= 0.98 * budget else Ending.STOP
         return replace(reply, ending=ending, tokens=tokens)

@@ -119,7 +119,7 @@ def test_a_text_that_stops_at_once_is_written_with_its_plots(ihtox, tmp_path):
 
     text = (output / "trace.json").read_text()
     (output / "trace.json").write_text(text.replace('"format_version": 1', '"format_version": 2'))
-    with pytest.raises(InputError, match="format_version=2"):
+    with pytest.raises(InputError, match="trace file format 2, and this release reads format 1"):
         TraceFile.read(output / "trace.json")
 
 

@@ -171,6 +171,6 @@ def test_measuring_keeps_no_text_and_resumes(script, checkpoint, tmp_path):
 def test_stopping_once_the_outcome_is_settled_gives_lm_evals_scores(script):
     measure = script("measure")
     backend = Backend(MODEL_NAME, "openai-community/gpt2", {})
-    backend.switch(Variant(heads="L6H9+L7H10"))
+    backend.engine.switch(Variant(heads="L6H9+L7H10"))
     loaded = LoadedUnit(Unit("repetition_16", documents=1), backend, 0, None)
     assert measure._until_settled(backend, loaded) == measure._evaluate(loaded)
