@@ -4,15 +4,17 @@ import argparse
 import json
 import sys
 
-from benchmarks import detection, evaluation
+from benchmarks import decoding, detection, evaluation, processes
 from benchmarks.measure import Race, run_race
-from benchmarks.workloads import Bench
+from benchmarks.workloads import MODEL, Bench
 
 ROWS = {
     row.__name__: row
     for row in (
+        *(decoding.ordinary, decoding.llama_16, decoding.llama_1, decoding.samplers),
+        *(decoding.stuck, decoding.long, processes.start, processes.released),
         *(evaluation.default_batch, evaluation.best_batch, evaluation.lookup, evaluation.limit),
-        *(evaluation.descaled, evaluation.prose_1, evaluation.prose_16, evaluation.arc),
+        *(evaluation.descaled, evaluation.arc),
         *(evaluation.mmlu_pro, evaluation.flips, evaluation.scaling),
         *(detection.shortlist, detection.exact, detection.memory),
     )
@@ -28,15 +30,29 @@ def main() -> int:
     parser.add_argument("--documents", type=int, help="in place of each row's own number")
     parser.add_argument("--budget", type=int, help="new tokens, in place of each row's own")
     parser.add_argument("--trials", type=int, default=16, help="for head detection")
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--llama-bench", help="llama.cpp's program llama-batched-bench")
+    parser.add_argument("--gguf", help="the same model's file, with {dtype} in its name")
     options = parser.parse_args()
     disagreed = False
     for dtype in options.dtypes:
-        bench = Bench(dtype, options.documents, options.budget, options.trials)
+        bench = Bench(
+            dtype,
+            options.documents,
+            options.budget,
+            options.trials,
+            options.model,
+            options.llama_bench,
+            options.gguf,
+        )
         for name in options.rows:
+            if name.startswith("llama") and not options.llama_bench:
+                print(f"Skipping {name}: it needs --llama-bench and --gguf.", file=sys.stderr)
+                continue
             row = ROWS[name](bench)
             if isinstance(row, Race):
                 row = run_race(row, options.repeats, not options.no_sweep)
-                disagreed |= dtype == "float32" and not row["agrees"]
+                disagreed |= dtype == "float32" and row["agrees"] is False
             print(json.dumps({"row": name, "dtype": dtype, **row}), flush=True)
     return int(disagreed)
 

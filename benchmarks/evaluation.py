@@ -8,7 +8,6 @@ from benchmarks.measure import Race, measure, same_items, timed
 from benchmarks.workloads import Bench, with_settings
 from ihtox_eval.forward.matmul import quick_matmul
 from ihtox_eval.text.counting import OUTCOMES, score_repetition
-from ihtox_eval.text.loops import analyze
 
 
 def _repetition(bench: Bench, documents: int = 16) -> list[Any]:
@@ -16,11 +15,14 @@ def _repetition(bench: Bench, documents: int = 16) -> list[Any]:
 
 
 def _against_hf(
-    bench: Bench, requests: list[Any], batches: list[int], target: float, **options: Any
+    bench: Bench,
+    requests: list[Any],
+    batches: list[int],
+    target: float,
+    agreement: Any = same_items,
 ) -> Race:
     peers = {f"hf, batch {size}": timed(bench.stock(requests, size)) for size in batches}
-    ours = timed(bench.ours(requests, max(batches), options.get("schedule", "none")))
-    return Race(ours, peers, target, options.get("agreement", same_items))
+    return Race(timed(bench.ours(requests, max(batches))), peers, target, agreement)
 
 
 def default_batch(bench: Bench) -> Race:
@@ -73,28 +75,6 @@ def descaled(bench: Bench) -> dict[str, Any]:
     run = measure(bench.ours(_repetition(bench), 16, "log"))
     tokens = sum(len(bench.lm.tok_encode(text)) for text in run.result)
     return {"our_seconds": round(run.seconds, 1), "tokens": tokens}
-
-
-def _prose(bench: Bench, documents: int, batch: int) -> Race:
-    requests = bench.generations("loops_open_tune", documents, budget=64, chat=True)
-
-    def agreement(ours: list[str], theirs: list[str]) -> tuple[bool, str]:
-        # `hf` doesn't descale, so compare with transformers' generate under our hooks.
-        plain = bench.ours(with_settings(requests, min_new_tokens=0), batch, "log")()
-        agrees, detail = same_items(ours, plain)
-        looping = sum(analyze(text).kind != "none" for text in ours)
-        tokens = [sum(len(bench.lm.tok_encode(t)) for t in texts) for texts in (ours, theirs)]
-        return agrees, f"{detail} to generate's; {looping} loop; tokens, ours and hf's: {tokens}"
-
-    return _against_hf(bench, requests, [batch], 1 / 1.05, schedule="log", agreement=agreement)
-
-
-def prose_1(bench: Bench) -> Race:
-    return _prose(bench, 4, 1)
-
-
-def prose_16(bench: Bench) -> Race:
-    return _prose(bench, 16, 16)
 
 
 def arc(bench: Bench) -> Race:

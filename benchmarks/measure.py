@@ -43,7 +43,7 @@ class Race:
     ours: Contender
     peers: Mapping[str, Contender]  # the peer at each setting, the usual winner first
     target: float  # the least ratio of the peer's time to ours
-    agreement: Callable[[Any, Any], tuple[bool, str]]  # of our result and the peer's
+    agreement: Callable[[Any, Any], tuple[bool, str]] | None  # of our result and the peer's
 
 
 def run_race(race: Race, repeats: int, sweep: bool) -> dict[str, Any]:
@@ -57,7 +57,8 @@ def run_race(race: Race, repeats: int, sweep: bool) -> dict[str, Any]:
         ours.append(race.ours())
         peer.append(race.peers[best]())
     ratio = statistics.median(p.seconds / o.seconds for o, p in zip(ours, peer, strict=True))
-    agrees, detail = race.agreement(ours[-1].result, peer[-1].result)
+    compare = race.agreement or (lambda *_: (None, "not compared"))
+    agrees, detail = compare(ours[-1].result, peer[-1].result)
     return {
         "peer": best,
         "ratio": round(ratio, 2),

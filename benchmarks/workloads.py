@@ -30,10 +30,13 @@ class Bench:
     documents: int | None  # these three replace a row's own sizes
     budget: int | None
     trials: int
+    model: str = MODEL
+    llama_bench: str | None = None
+    gguf: str | None = None
 
     @functools.cached_property
     def lm(self) -> DescaledLM:
-        lm = DescaledLM(MODEL, dtype=self.dtype, schedule="none")
+        lm = DescaledLM(self.model, dtype=self.dtype, schedule="none")
         lm.generate_until([Instance("generate_until", {}, ("Warm up", {"max_gen_toks": 4}), 0)])
         return lm
 

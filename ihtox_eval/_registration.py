@@ -32,20 +32,31 @@ def _add_tasks(module: "ModuleType") -> None:
     import functools
     import importlib.resources
 
+    from ihtox_eval import _indexing
+
     stock_init = module.TaskManager.__init__
     if hasattr(stock_init, "adds_ihtox_tasks"):
         return
 
     @functools.wraps(stock_init)
     def init(
-        self: "Any", verbosity: "Any" = None, include_path: "Any" = None, *args: "Any", **kw: "Any"
+        self: "Any",
+        verbosity: "Any" = None,
+        include_path: "Any" = None,
+        include_defaults: bool = True,
+        metadata: "Any" = None,
     ) -> None:
         ours = str(importlib.resources.files("ihtox_eval.tasks"))
         given = include_path if isinstance(include_path, list | tuple) else [include_path]
         # Ours go first, so that a user's task of the same name wins.
         paths = [ours, *(path for path in given if path and str(path) != ours)]
-        stock_init(self, verbosity, paths, *args, **kw)
+        # A user's folder may replace stock tasks, which lm-eval warns of as it indexes them.
+        waits = include_defaults and paths == [ours]
+        stock_init(self, verbosity, paths, include_defaults and not waits, metadata)
+        if waits:
+            _indexing.put_off(self, functools.partial(stock_init, include_path=paths))
 
+    _indexing.teach(module.TaskManager)
     vars(init)["adds_ihtox_tasks"] = True
     module.TaskManager.__init__ = init
 

@@ -1,5 +1,8 @@
 """Shortcuts for driving lm-eval models in tests."""
 
+import socket
+import sys
+
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 
@@ -35,6 +38,24 @@ def stock(path, **arguments):
 def generate(lm, prompts=PROMPTS, **settings):
     settings = {"until": [], "max_gen_toks": 40} | settings
     return lm.generate_until([Instance("generate_until", {}, (p, settings), 0) for p in prompts])
+
+
+def count_passes(lm):
+    """The list to which each forward pass adds its number of tokens."""
+    sizes = []
+    embeddings = lm.model.get_input_embeddings()
+    embeddings.register_forward_pre_hook(lambda _, args: sizes.append(args[0].numel()))
+    return sizes
+
+
+def launch():
+    """The start of a command that runs in two processes."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    return [
+        *(sys.executable, "-m", "accelerate.commands.launch"),
+        *("--multi_gpu", "--num_processes", "2", "--main_process_port", str(port)),
+    ]
 
 
 def likelihoods(lm, pairs=PAIRS):

@@ -3,8 +3,11 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+import lm_eval.tasks
 from lm_eval.tasks import TaskManager
+from lm_eval.tasks._index import TaskIndex
 
 LOOK = """
 from lm_eval.api.registry import model_registry
@@ -34,6 +37,28 @@ def test_the_hook_imports_nothing_heavy(tmp_path):
     modules = python("import sys; print(*sys.modules)", tmp_path).split()
     assert "ihtox_eval._registration" in modules
     assert not {"lm_eval", "torch", "pydantic", "logging"} & set(modules)
+
+
+def test_stock_tasks_are_indexed_only_once_one_is_needed(monkeypatch):
+    stock, files, read = Path(lm_eval.tasks.__file__).parent, TaskIndex._iter_yaml_files, []
+
+    def fewer(root):
+        read.append(root)
+        return files(root / "arc" if root == stock else root)
+
+    monkeypatch.setattr(TaskIndex, "_iter_yaml_files", fewer)
+    manager = TaskManager()
+    assert manager.match_tasks(["repetition_4"]) == ["repetition_4"]
+    assert "loops_open" in manager.load("loops_open")["tasks"] and stock not in read
+    for use in (
+        lambda m: "arc_easy" in m.all_subtasks,
+        lambda m: m.match_tasks(["arc_eas*", "loops_open"]) == ["arc_easy", "loops_open"],
+        lambda m: m.task_index["arc_easy"].yaml_path.is_relative_to(stock),
+        lambda m: {"ai2_arc", "loops_open"} < set(m.task_index),
+    ):
+        read.clear()
+        assert use(manager := TaskManager()) and use(manager) and read.count(stock) == 1
+        assert type(manager.task_index) is dict
 
 
 def test_a_users_include_path_is_kept_and_wins(tmp_path):

@@ -27,6 +27,14 @@ MaxTokens = Annotated[
     int | None,
     typer.Option(help="For each reply.", show_default="the task's", rich_help_panel=_SAMPLING),
 ]
+StopStuck = Annotated[
+    bool | None,
+    typer.Option(
+        help="Save time by ending a reply once it is stuck.",
+        show_default="above 1,024 tokens",
+        rich_help_panel=_SAMPLING,
+    ),
+]
 
 
 def split_names(names: str) -> list[str]:

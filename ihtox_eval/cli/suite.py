@@ -12,7 +12,7 @@ from ihtox_eval.cli._output import JsonFlag, print_json
 from ihtox_eval.loading import parse_model_args
 from ihtox_eval.messages import say
 
-_FOR_OWN_CASE = "baseline,repetition_penalty,frequency_penalty,dry"
+_FOR_OWN_CASE = "baseline,repetition_penalty,frequency_penalty,dry,guard"
 
 
 def command(
@@ -24,7 +24,7 @@ def command(
         str | None,
         typer.Option(
             help="Comma-separated: built-in names such as baseline, log, loop and dry, or files.",
-            show_default="baseline,log; with --prompts or --base-url, three penalties",
+            show_default="baseline,log; with --prompts or --base-url, penalties and the guard",
         ),
     ] = None,
     preset: Annotated[str, typer.Option(help="quick, small, standard or full.")] = "standard",
@@ -49,6 +49,7 @@ def command(
     min_p: options.MinP = None,
     samples: options.Samples = 1,
     max_tokens: options.MaxTokens = None,
+    stop_stuck: options.StopStuck = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run variants of one model over the tasks, then report. Exits 1 if anything failed."""
@@ -60,6 +61,7 @@ def command(
     named = read_variants(split_names(default if variants is None else variants))
     arguments = parse_model_args(model_args)
 
+    from ihtox_eval.suite.processes import is_helper
     from ihtox_eval.suite.run import run_suite
 
     result = run_suite(
@@ -81,7 +83,10 @@ def command(
         min_p=min_p,
         samples=samples,
         max_tokens=max_tokens,
+        stop_stuck=stop_stuck,
     )
+    if is_helper():
+        return
     board = result.leaderboard
     if as_json:
         print_json(vars(result) | {"leaderboard": board.to_dict() if board else None})

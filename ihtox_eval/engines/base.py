@@ -10,6 +10,7 @@ from lm_eval.api.instance import Instance
 from ihtox_eval.engines.templates import Messages, templated
 from ihtox_eval.errors import InputError
 from ihtox_eval.remedies.base import Ability
+from ihtox_eval.remedies.supervising import STOP_STUCK, Stopping, Supervisor
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.prompts.prompt import Prompt
 from ihtox_eval.text.replies import Ending, Reply
@@ -107,6 +108,29 @@ class Engine(ABC):
     def switch(self, variant: Variant) -> None:
         """Run under `variant` from now on. Its needs must be met."""
         self.variant = variant
+
+    def share_starts(self) -> None:  # noqa: B027
+        """A promise that the weights stay as they are, so variants may share their first tokens."""
+
+    def settled_variant(self) -> Variant:
+        """The variant, with nothing left for another process to choose."""
+        return self.variant
+
+    def notes(self) -> Any:
+        """What it has noted for the results since `switch`, for another process's `add_notes`."""
+        return None
+
+    def add_notes(self, notes: Any) -> None:  # noqa: B027
+        """Take in another process's `notes`."""
+
+    def supervisor(
+        self, prompt: str, settings: Mapping[str, Any], budget: int | None
+    ) -> Supervisor | None:
+        """What follows the reply to a request with these settings as it is written."""
+        if own := self.variant.supervise(prompt, budget):
+            return own
+        stops = settings.get(STOP_STUCK) and not self.variant.edits_text
+        return Stopping(prompt, budget) if stops else None
 
     def finished(self, reply: Reply) -> Reply:
         """`reply` as the variant's remedies leave it. One that they cut did not end by itself."""

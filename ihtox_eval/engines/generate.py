@@ -15,7 +15,7 @@ from transformers import LogitsProcessorList
 from ihtox_eval.engines.base import NO_HOOKS, Answer, Engine
 from ihtox_eval.engines.generation import PLAIN_GREEDY, effective_settings, split_sampling
 from ihtox_eval.engines.jobs import Decoded, Work, decoded, make_job, stops
-from ihtox_eval.engines.supervising import supervised
+from ihtox_eval.engines.supervising import Supervised
 from ihtox_eval.engines.templates import Messages, templated
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.decoding import Job
@@ -96,12 +96,10 @@ class GenerateEngine(Engine):
             if hasattr(request, "fitted_to"):  # the repetition tasks' requests
                 waiting[index] = request.fitted_to(lm.tokenizer, lm.max_length)
         while waiting:
-            work = {i: (r, make_job(lm, r, self._penalties)) for i, r in waiting.items()}
-            waiting = {}
-            for index, answer in self.progress(
-                self._answers(work), len(work), "generate_until", quiet
-            ):
-                request = work[index][0]
+            running, waiting = waiting, {}
+            answers = self.answer_once(running)
+            for index, answer in self.progress(answers, len(running), "generate_until", quiet):
+                request = running[index]
                 # Only greedy or seeded decoding is sure to give the same text with more room.
                 is_cut = answer.reply.ending is Ending.LENGTH and hasattr(request, "extended_for")
                 extends = is_cut and effective_settings(request) == PLAIN_GREEDY
@@ -111,20 +109,33 @@ class GenerateEngine(Engine):
                 else:
                     yield index, answer
 
-    def _answers(self, work: Work) -> Iterator[tuple[int, Decoded]]:
-        if Ability.CONTINUING in self.variant.needs:
-            made = {i: self.variant.supervise(r.args[0], j.budget) for i, (r, j) in work.items()}
-            supervisors = {index: found for index, found in made.items() if found}
-            yield from supervised(self.lm, work, supervisors, self._attempt)
-            return
-        for index, tokens in self._attempt(work, True):
+    def answer_once(self, requests: Mapping[int, Instance]) -> Iterator[tuple[int, Decoded]]:
+        """With the budgets as they stand."""
+        work = {i: (r, make_job(self.lm, r, self._penalties)) for i, r in requests.items()}
+        supervised, first = {}, dict(work)
+        for index, (request, job) in work.items():
+            if supervisor := self.supervisor(request.args[0], request.args[1], job.budget):
+                supervised[index] = own = Supervised(self.lm, request, job, supervisor)
+                first[index] = request, own.watched(is_undescaled=self.variant.descales_repairs)
+        for index, tokens in self._decode(first, self.rows_at_once()):
             request, job = work[index]
-            yield index, decoded(self.lm, job, tokens, request.args[1])
-
-    def _attempt(self, work: Work, is_first: bool) -> Iterator[tuple[int, list[int]]]:
-        return self._decode(work, self.rows_at_once())
+            if index in supervised:
+                yield index, supervised.pop(index).answer(tokens)
+            else:
+                yield index, decoded(self.lm, job, tokens, request.args[1])
 
     def _decode(self, work: Work, batch_size: int) -> Iterator[tuple[int, list[int]]]:
+        """Each index with its last attempt's tokens: one round for each attempt."""
+        while work:
+            running, work = work, {}
+            for index, new in self._round(running, batch_size):
+                request, job = running[index]
+                if again := job.follow and job.follow(new):
+                    work[index] = request, again
+                else:
+                    yield index, new
+
+    def _round(self, work: Work, batch_size: int) -> Iterator[tuple[int, list[int]]]:
         """Each index with its new tokens, in the batches that `hf` would form."""
         lm = self.lm
         batches = Collator(
@@ -145,7 +156,7 @@ class GenerateEngine(Engine):
                 options["logits_processor"] = LogitsProcessorList([edits])
             ids = [[lm.tokenizer.pad_token_id] * (width - len(j.prompt)) + j.prompt for j in jobs]
             mask = [[0] * (width - len(job.prompt)) + [1] * len(job.prompt) for job in jobs]
-            with self.generating():
+            with self.generating(jobs[0].is_undescaled):
                 rows = lm._model_generate(
                     torch.tensor(ids, device=lm.device),
                     attention_mask=torch.tensor(mask, device=lm.device),
@@ -157,7 +168,7 @@ class GenerateEngine(Engine):
                 yield index, row[: next(ends, len(row))][: job.budget]
 
     @contextlib.contextmanager
-    def generating(self) -> Iterator[None]:
+    def generating(self, is_undescaled: bool = False) -> Iterator[None]:
         """Around each call of the model's `generate`."""
         with self.loaded.without_checkpoint_settings():
             yield

@@ -9,6 +9,7 @@ from lm_eval.models.utils import normalize_gen_kwargs
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.sampling import Sampler
+from ihtox_eval.remedies.supervising import STOP_STUCK
 
 # With these values a setting leaves greedy decoding as it is.
 PLAIN_GREEDY = {
@@ -29,6 +30,7 @@ def split_sampling(request: Instance) -> tuple[Sampler | None, dict[str, Any]]:
     """
     settings = dict(normalize_gen_kwargs(request.args[1]))
     del settings["until"], settings["max_gen_toks"]
+    settings.pop(STOP_STUCK, None)
     if (seed := settings.pop("seed", None)) is None or not settings["do_sample"]:
         return None, settings
     own = {name: settings.pop(name) for name in _SEEDED if name in settings}

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -9,9 +10,11 @@ from typing import Any
 import torch
 from lm_eval.api.instance import Instance
 
+from ihtox_eval.engines.evaluating import key_of
 from ihtox_eval.engines.generate import GenerateEngine
 from ihtox_eval.engines.generation import PLAIN_GREEDY, effective_settings, split_sampling
 from ihtox_eval.engines.jobs import Decoded, Work, cut_left
+from ihtox_eval.engines.starts import Start
 from ihtox_eval.engines.tally import LoopTally
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward import decoding, own_scoring, scoring
@@ -19,9 +22,9 @@ from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.forward.checking import why_not_packed
 from ihtox_eval.forward.following import following_generate
 from ihtox_eval.forward.hooks import Descaled, descale, uncompiled
+from ihtox_eval.forward.weights import layers_to_pack
 from ihtox_eval.head_names import Head
 from ihtox_eval.heads.selection import select_heads
-from ihtox_eval.patching import replaced
 from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.penalties import Penalties
 from ihtox_eval.remedies.variant import Variant
@@ -33,6 +36,7 @@ class PackedEngine(GenerateEngine):
     loaded: Any  # an Anatomy, unless there is a reason `why_no_heads`
     why_no_heads: str | None = None
     why_not_packed: str | None  # why the model runs by its own forward pass
+    _starts: defaultdict[str, Start] | None = None  # by request
 
     def __init__(self, lm: Any) -> None:
         super().__init__(lm)
@@ -44,6 +48,9 @@ class PackedEngine(GenerateEngine):
                 self.why_no_heads, self.why_not_packed = str(error), "its heads cannot be located"
         if self.why_not_packed:
             logger.info("Using the model's own, slower forward pass: %s.", self.why_not_packed)
+        packs = not self.why_not_packed and lm.mixed_precision_dtype is None
+        with uncompiled(), torch.no_grad():
+            self._to_pack = layers_to_pack(self.loaded) if packs else []
 
     @property
     def lacks(self) -> Mapping[Ability, str]:
@@ -87,7 +94,7 @@ class PackedEngine(GenerateEngine):
             "fingerprint": self.loaded.fingerprint,
             "variant": self.variant.model_dump(),
             "heads": [str(head) for head in self.heads],
-            "device": str(lm.device),
+            "device": str(lm.device).replace("cpu:0", "cpu"),  # as accelerate names it
             "dtype": self.loaded.dtype_name,
             "forward": "own" if self.why_not_packed else "packed",
             "why_not_packed": self.why_not_packed,
@@ -104,10 +111,11 @@ class PackedEngine(GenerateEngine):
             yield model
 
     @contextlib.contextmanager
-    def generating(self) -> Iterator[None]:
+    def generating(self, is_undescaled: bool = False) -> Iterator[None]:
+        heads = [] if is_undescaled else self.heads
         with (
             super().generating(),
-            following_generate(self.loaded, self.lm.tokenizer, self.variant, self.heads),
+            following_generate(self.loaded, self.lm.tokenizer, self.variant, heads),
         ):
             yield
 
@@ -116,19 +124,40 @@ class PackedEngine(GenerateEngine):
             self.tally.add(requests[index].task_name, answer.prompt, answer.new)
             yield index, answer
 
-    def _attempt(self, work: Work, is_first: bool) -> Iterator[tuple[int, list[int]]]:
-        with replaced(
-            self, "heads", [] if is_first and self.variant.descales_repairs else self.heads
-        ):
-            yield from super()._attempt(work, is_first)
+    def settled_variant(self) -> Variant:
+        heads = {"heads": "+".join(map(str, self.heads))} if self.heads else {}
+        settled: Variant = self.variant.model_copy(update=heads)
+        return settled
+
+    def notes(self) -> Any:
+        return self._paths, self.tally.unshared
+
+    def add_notes(self, notes: Any) -> None:
+        self._paths += [path for path in notes[0] if path not in self._paths]
+        self.tally.unshared += notes[1]
+
+    def share_starts(self) -> None:
+        self._starts = defaultdict(Start)
 
     def _decode(self, work: Work, batch_size: int) -> Iterator[tuple[int, list[int]]]:
-        if fast := [index for index in work if self._takes_fast_path(*work[index])]:
+        fast = {i: job for i, (request, job) in work.items() if self._takes_fast_path(request, job)}
+        slow = {index: pair for index, pair in work.items() if index not in fast}
+        if self._starts is not None:
+            for index, job in list(fast.items()):
+                start = self._starts[key_of(*work[index][0].args)]
+                if not (new := start.replay(job, self.variant)):
+                    fast[index] = start.noting(job, self.variant)
+                elif again := job.follow and job.follow(new):
+                    fast[index] = again
+                else:
+                    del fast[index]
+                    yield index, new
+        if fast:
+            indices, jobs = list(fast), list(fast.values())
             with self.descaled() as model:
-                jobs = [work[index][1] for index in fast]
-                found = decoding.decode(model, jobs, batch_size, self.lm.speculate)
-                yield from ((fast[place], tokens) for place, tokens in found)
-        yield from super()._decode({i: work[i] for i in sorted(work.keys() - fast)}, batch_size)
+                found = decoding.decode(model, jobs, batch_size, self.lm.speculate, self._to_pack)
+                yield from ((indices[place], tokens) for place, tokens in found)
+        yield from super()._decode(slow, batch_size)
 
     def _takes_fast_path(self, request: Instance, job: decoding.Job) -> bool:
         """Also notes the request's path for the results."""

@@ -1,12 +1,14 @@
 """The guard and the retry on a server: the calls of the proxy, made from a thread."""
 
+import functools
 from contextlib import closing
 
 from ihtox_eval.io.server import Server, ServerError
 from ihtox_eval.relay.calls import REFUSALS, Call, Json
 from ihtox_eval.relay.dialects import Dialect
-from ihtox_eval.relay.exchange import Exchange
-from ihtox_eval.relay.requests import why_unguarded
+from ihtox_eval.relay.exchange import Exchange, feed
+from ihtox_eval.relay.requests import budget_of, why_unguarded
+from ihtox_eval.remedies.supervising import Supervisor
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.replies import Reply
 
@@ -20,6 +22,19 @@ def supervised_reply(server: Server, request: Json, variant: Variant, dialect: D
     if exchange.failed:
         raise ServerError(server.without_secrets(exchange.failed.cause), exchange.failed.status)
     return exchange.reply
+
+
+def stopped_reply(
+    server: Server, request: Json, stopping: Supervisor, dialect: Dialect
+) -> Reply | None:
+    """Streamed, and cancelled once it is stuck. None if it cannot be streamed."""
+    if why_unguarded(request):
+        return None
+    _make(server, call := Call(dialect.streamed(request), functools.partial(feed, stopping)))
+    if call.error:
+        return None
+    stopping.after(call.reply(budget_of(request)))
+    return stopping.reply
 
 
 def why_not_continuing(server: Server, model: str, dialect: Dialect) -> str | None:

@@ -10,13 +10,15 @@ from typing import Any
 from lm_eval.models.utils import normalize_gen_kwargs
 
 from ihtox_eval.engines.probing import Probes
-from ihtox_eval.engines.relaying import supervised_reply, why_not_continuing
+from ihtox_eval.engines.relaying import stopped_reply, supervised_reply, why_not_continuing
 from ihtox_eval.engines.server import ServerEngine
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.io.server import ServerError
 from ihtox_eval.relay.dialects import Dialect
+from ihtox_eval.relay.requests import budget_of, prompt_of
 from ihtox_eval.remedies.base import Ability, Remedy
+from ihtox_eval.remedies.supervising import STOP_STUCK
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.replies import Reply
 
@@ -139,7 +141,7 @@ class ServedEngine(ServerEngine):
         return {**said, "max_tokens": budget, **fields, **self._fields}
 
     def _check(self, name: str, value: Any) -> None:
-        if not (self._probes and (value or name == "seed")):
+        if name == STOP_STUCK or not (self._probes and (value or name == "seed")):
             return
         kind = value.get("type") if isinstance(value, dict) else value
         kind = kind if name in ("response_format", "tool_choice") else None
@@ -149,10 +151,13 @@ class ServedEngine(ServerEngine):
             self._warn("This run will not repeat exactly, since %s.", objection)
 
     def _send(self, payload: dict[str, Any], path: str = "") -> Reply:
-        if Ability.CONTINUING not in self.variant.needs:
-            return self._send_once(payload)
-        request = {"model": self.lm.model} | payload
-        return supervised_reply(self.server, request, self.variant, self._dialect)
+        sent = {name: value for name, value in payload.items() if name != STOP_STUCK}
+        request = {"model": self.lm.model} | sent
+        if Ability.CONTINUING in self.variant.needs:
+            return supervised_reply(self.server, request, self.variant, self._dialect)
+        stopping = self.supervisor(prompt_of(request), payload, budget_of(request))
+        reply = stopping and stopped_reply(self.server, request, stopping, self._dialect)
+        return reply or self._send_once(sent)
 
     def _send_once(self, payload: dict[str, Any]) -> Reply:
         path = "/chat/completions" if "messages" in payload else "/completions"

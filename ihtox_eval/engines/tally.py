@@ -28,24 +28,24 @@ class LoopTally:
     def __init__(self, variant: Variant) -> None:
         self._variant = variant
         self._total: Counter[tuple[str, bool]] = Counter()  # by task, and whether descaled
-        self._unshared: Counter[tuple[str, bool]] = Counter()
+        self.unshared: Counter[tuple[str, bool]] = Counter()
 
     def add(self, task: str | None, prompt: Sequence[int], new: Sequence[int]) -> None:
         """Note the generated or scored tokens `new`."""
         if self._variant.descaling.waits_for_loops:
             times = Clock(self._variant, prompt).times(new, 0, len(new))
-            self._unshared.update((task or "", t > 0) for t in times)
+            self.unshared.update((task or "", t > 0) for t in times)
 
     def share(self, processes: int) -> None:
         """Add up what all processes have noted. All must call this equally often."""
-        parts: list[Any] = [self._unshared] * processes
+        parts: list[Any] = [self.unshared] * processes
         if processes > 1 and self._variant.descaling.waits_for_loops:
-            torch.distributed.all_gather_object(parts, self._unshared)
-        self._total, self._unshared = sum(parts, self._total), Counter()
+            torch.distributed.all_gather_object(parts, self.unshared)
+        self._total, self.unshared = sum(parts, self._total), Counter()
 
     def describe(self) -> dict[str, dict[str, float]]:
         """By task: its tokens, and how many were descaled (the stored key is `gated`)."""
-        found, counts = {}, self._total + self._unshared
+        found, counts = {}, self._total + self.unshared
         for task in sorted({task for task, _ in counts}):
             descaled = counts[task, True]
             tokens = descaled + counts[task, False]

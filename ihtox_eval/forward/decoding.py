@@ -4,25 +4,30 @@ Rows advance at their own pace, a finished row's slot goes to the next prompt, a
 over the cached positions that it shares with another. None of this changes which tokens are chosen.
 """
 
+import contextlib
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ihtox_eval.forward.guessing import History
 from ihtox_eval.forward.hooks import Descaled
 from ihtox_eval.forward.packed import forward, logits_in_chunks
 from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
+from ihtox_eval.forward.weights import packed_weights
 from ihtox_eval.remedies.base import LogitEdit
 from ihtox_eval.remedies.clocks import Clock
+from ihtox_eval.remedies.variant import Variant
 
 # Rows share a pass's tokens equally. Short spans waste less on wrong guesses and masked attention.
 _PASS_TOKENS = 1024
 _MIN_SPAN, _MAX_SPAN = 64, 320
-_WORTH_WAITING = 64  # shared prompt tokens for which a row starts one pass later
+_WORTH_WAITING = 16  # shared prompt tokens for which a row starts one pass later
+# Packing the weights costs about as much as so many passes of up to so many tokens.
+_PASSES_TO_PACK, _SMALL_PASS = 8, 128
 
 
 class Job(NamedTuple):
@@ -32,18 +37,28 @@ class Job(NamedTuple):
     penalize: LogitEdit | None = None
     sample: LogitEdit | None = None  # after any penalty
     is_watched: bool = False  # whether it may be finished by more than an end or a stop string
+    is_undescaled: bool = False  # whatever the variant
+    follow: Callable[[list[int]], "Job | None"] | None = None  # from its tokens to the next attempt
+
+
+def _greatest(logits: Tensor) -> list[int]:
+    """On a CPU, NumPy's argmax is several times faster than torch's."""
+    found = logits.float().numpy() if logits.device.type == "cpu" else logits
+    return list(found.argmax(-1).tolist())
 
 
 class _Row:
-    def __init__(self, index: int, job: Job, cached: int, clock: Clock) -> None:
+    def __init__(self, index: int, job: Job, cached: int, variant: Variant) -> None:
         self.index = index
         self.job = job
-        self.clock = clock
+        is_descaled = variant.descaling.is_on and not job.is_undescaled
+        self.clock = Clock(variant, job.prompt) if is_descaled else None
         self.cached = cached  # positions whose keys and values are in the slot
         self.new: list[int] = []
         self.done = False
         self.history = History(job.prompt)
         self.reach = 1  # when sampling, the longest guess that is worth checking
+        self._clocked = 0  # new tokens that the clock has seen
 
     def next_tokens(self, room: int, speculate: bool) -> tuple[list[int], int]:
         """The tokens for the next pass, and how many of their last positions predict new ones."""
@@ -59,13 +74,19 @@ class _Row:
 
     def factors(self, fed: list[int]) -> list[float]:
         """For the tokens of the next pass, as if its guesses were right."""
-        new = self.new[:-1] + fed[max(len(self.job.prompt) - self.cached, 0) :]
-        return self.clock.factors(new, self.cached, self.cached + len(fed))
+        if not self.clock:
+            return [1.0] * len(fed)
+        count = len(self.new)
+        self.new += fed[len(self.job.prompt) + count - self.cached :]  # no copy of a long reply
+        factors = self.clock.factors(self.new, self.cached, self.cached + len(fed), self._clocked)
+        del self.new[count:]
+        self._clocked = count
+        return factors
 
     def choose(self, logits: Tensor) -> int:
         for edit in filter(None, (self.job.penalize, self.job.sample)):
             logits = edit(logits, self.job.prompt, self.new)
-        return int(logits.max(-1).indices)
+        return _greatest(logits[None])[0]
 
     def accept(self, fed: list[int], count: int, predicted: Iterator[int]) -> None:
         """Keep `count` predictions, or those up to the first that differs from its guess."""
@@ -87,8 +108,9 @@ class _Row:
 
     def shared_with(self, prompt: list[int]) -> int:
         """Leading positions that are the same here and in `prompt`, and before both clocks."""
-        pairs = list(zip(self.job.prompt[:-1], prompt[:-1], strict=False))
-        return next((i for i, (ours, theirs) in enumerate(pairs) if ours != theirs), len(pairs))
+        ours = self.job.prompt[:-1] if self.clock else [*self.job.prompt, *self.new[:-1]]
+        pairs = enumerate(zip(ours, prompt[:-1], strict=False))
+        return next((i for i, (a, b) in pairs if a != b), min(len(ours), len(prompt) - 1))
 
 
 def _admit(
@@ -105,12 +127,12 @@ def _admit(
         if max(shared.values(), default=0) >= length + _WORTH_WAITING:
             return
         cache.copy(source, slot, length)
-        rows[slot] = _Row(index, job, length, Clock(model.variant, job.prompt))
+        rows[slot] = _Row(index, job, length, model.variant)
         waiting.popleft()
 
 
-def _advance(model: Descaled, rows: dict[int, _Row], cache: SlotCache, speculate: bool) -> None:
-    """One forward pass for all `rows`."""
+def _advance(model: Descaled, rows: dict[int, _Row], cache: SlotCache, speculate: bool) -> int:
+    """One forward pass for all `rows`. Gives the number of its tokens."""
     tokens: list[int] = []
     factors: list[float] = []
     predictors: list[int] = []
@@ -128,29 +150,43 @@ def _advance(model: Descaled, rows: dict[int, _Row], cache: SlotCache, speculate
     hidden = forward(model.anatomy, tokens, SlotLayout(cache, spans))
     chunks = logits_in_chunks(model.anatomy, hidden[predictors])
     edits = any(row.job.penalize or row.job.sample for row in rows.values())
-    # max, since argmax is slow in bfloat16
-    parts = chunks if edits else (logits.max(-1).indices.tolist() for logits in chunks)
+    parts = chunks if edits else map(_greatest, chunks)
     positions: Iterator[Any] = itertools.chain.from_iterable(parts)
     for row, fed, predictions in plans:
         own = itertools.islice(positions, predictions)
         # Lazily: an edit depends on the tokens that were accepted before it.
         row.accept(fed, predictions, map(row.choose, own) if edits else own)
         deque(own, maxlen=0)
+    return len(tokens)
 
 
 @torch.inference_mode()
 def decode(
-    model: Descaled, jobs: Sequence[Job], batch_size: int, speculate: bool
+    model: Descaled,
+    jobs: Sequence[Job],
+    batch_size: int,
+    speculate: bool,
+    to_pack: Sequence[Sequence[nn.Linear]] = (),
 ) -> Iterator[tuple[int, list[int]]]:
-    """Decode `batch_size` rows at a time. Yields (index, new tokens) as rows finish."""
+    """Decode `batch_size` rows at a time. Yields (index, its last attempt's tokens) as rows end."""
     # Sorted prompts are next to those that they share the most with.
     waiting = deque(sorted(enumerate(jobs), key=lambda pair: pair[1].prompt))
     cache = SlotCache(min(batch_size, len(jobs)))
     rows: dict[int, _Row] = {}
-    while True:
-        _admit(model, waiting, rows, cache)
-        running = {slot: row for slot, row in rows.items() if not row.done}
-        if not running:
-            return
-        _advance(model, running, cache, speculate)
-        yield from ((row.index, row.new) for row in running.values() if row.done)
+    small_passes = 0
+    with contextlib.ExitStack() as stack:
+        while True:
+            _admit(model, waiting, rows, cache)
+            running = {slot: row for slot, row in rows.items() if not row.done}
+            if not running:
+                return
+            small_passes += _advance(model, running, cache, speculate) <= _SMALL_PASS
+            if to_pack and small_passes == _PASSES_TO_PACK:
+                stack.enter_context(packed_weights(model.anatomy, to_pack))
+                to_pack = ()
+            for slot, row in running.items():
+                if row.done and (job := row.job.follow and row.job.follow(row.new)):
+                    cache.copy(slot, slot, kept := row.shared_with(job.prompt))
+                    rows[slot] = _Row(row.index, job, kept, model.variant)
+                elif row.done:
+                    yield row.index, row.new

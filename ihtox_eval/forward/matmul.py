@@ -56,6 +56,18 @@ def _kernel(device: torch.device, dtype: torch.dtype) -> _Kernel | None:
     return None
 
 
+def is_native(dtype: torch.dtype) -> bool:
+    """Whether this CPU has arithmetic of that type."""
+    return _kernel(torch.device("cpu"), dtype) is not _widened
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """One product by the quickest kernel."""
+    is_wide = inputs.numel() >= _MIN_ROWS * weight.shape[1]
+    kernel = _kernel(weight.device, weight.dtype) if is_wide else None
+    return (kernel or functional.linear)(inputs, weight, bias)
+
+
 class _Linear(torch.autograd.Function):
     """A gradient for the inputs alone, which keeps no widened copy of the weight."""
 
@@ -93,7 +105,8 @@ class _Rerouted(TorchFunctionMode):
 
 def quick_matmul(model: Any, rows: int) -> contextlib.AbstractContextManager[Any]:
     """Reroute `model`'s products over `rows` tokens, where that is quicker."""
-    wanted = rows >= _MIN_ROWS and _kernel(model.device, model.dtype)
+    wanted = rows >= _MIN_ROWS and "ihtox_is_packed" not in vars(model)
+    wanted = wanted and _kernel(model.device, model.dtype) is not None
     if wanted and not torch.is_autocast_enabled("cpu"):
         return _Rerouted()
     return contextlib.nullcontext()

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
-import transformers
+from numpy.typing import NDArray
 from torch import Tensor
+
+_BLOCK = 256  # tokens
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """Adds Gumbel noise to the logits, after which the greedy choice is a fair draw.
+    """Draws by a race of exponential clocks, first among blocks of tokens and then within one.
 
-    The noise follows from the seed and the position. So two variants with one seed write the same
+    The clocks follow from the seed and the position. So two variants with one seed write the same
     text for as long as their logits allow, which makes their comparison sharper.
     """
 
@@ -25,21 +25,32 @@ class Sampler:
     top_p: float | None = None
     min_p: float | None = None
 
-    @cached_property
-    def _warpers(self) -> list[Any]:
-        """In the order in which transformers applies them."""
-        kinds = [
-            (transformers.TemperatureLogitsWarper, float(self.temperature)),
-            (transformers.TopKLogitsWarper, self.top_k),
-            (transformers.TopPLogitsWarper, self.top_p),
-            (transformers.MinPLogitsWarper, self.min_p),
-        ]
-        return [kind(value) for kind, value in kinds if value]
-
     def __call__(self, logits: Tensor, prompt: Sequence[int], new: Sequence[int]) -> Tensor:
-        scores = logits.float()[None]
-        for warper in self._warpers:
-            scores = warper(None, scores)
-        # In float32 a draw is exactly 0 often enough to force in a stray token.
-        draws = np.random.default_rng([self.seed, len(new)]).standard_exponential(len(logits))
-        return scores[0] - torch.from_numpy(draws).log().to(scores)
+        """Logits whose greedy choice is the draw."""
+        chances = self.chances(logits)
+        clocks = np.random.default_rng([self.seed, len(new)])
+        blocks = np.add.reduceat(chances, np.arange(0, len(chances), _BLOCK))
+        start = _BLOCK * int((blocks / clocks.standard_exponential(len(blocks))).argmax())
+        # Each block has clocks of its own, or every block's winner would have the same place.
+        clocks = np.random.default_rng([self.seed, len(new), start + 1])
+        within = chances[start : start + _BLOCK]
+        drawn = torch.full_like(logits, -torch.inf)
+        drawn[start + int((within / clocks.standard_exponential(len(within))).argmax())] = 0
+        return drawn
+
+    def chances(self, logits: Tensor) -> NDArray[np.float32]:
+        """Not normalized. The limits apply in transformers' order, and keep tied tokens."""
+        chances: NDArray[np.float32] = (logits.float() / self.temperature).softmax(-1).cpu().numpy()
+        if not (self.top_k or self.top_p or self.min_p):
+            return chances
+        floor = 0.0
+        if self.top_k and self.top_k < len(chances):
+            floor = np.partition(chances, -self.top_k)[-self.top_k]
+        if self.top_p and self.top_p < 1:
+            total = chances[chances >= floor].sum(dtype=np.float64) if floor else 1.0
+            # All tokens below this weigh less than top_p leaves out, so they need no sorting.
+            least = max(floor, (1 - self.top_p) * total / len(chances))
+            likely = np.sort(chances[chances >= np.float32(least)])[::-1]
+            last = np.searchsorted(likely.cumsum(dtype=np.float64), self.top_p * total)
+            floor = likely[min(int(last), len(likely) - 1)]
+        return chances * (chances >= max(floor, (self.min_p or 0) * chances.max()))

@@ -4,17 +4,19 @@ A slot has no length of its own. A pass says where each span starts, and whateve
 overwritten or masked, so rolling back costs nothing, also past a sliding window.
 """
 
-import itertools
+import contextlib
+import math
+import mmap
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ihtox_eval.forward.packed import Rule, attention, attention_bias
 
-_GROWTH = 256  # positions
+_LEAST_ROOM = 256  # positions
+_KEYS_PER_CALL = 512  # masked keys that cost as much as another call of attention
 
 
 class Span(NamedTuple):
@@ -25,26 +27,73 @@ class Span(NamedTuple):
     stop: int
 
 
+def _zeros(like: Tensor, *shape: int) -> Tensor:
+    """On a CPU they take memory only where they are written to."""
+    if like.device.type != "cpu":
+        return like.new_zeros(shape)
+    pages = mmap.mmap(-1, math.prod(shape) * like.element_size(), access=mmap.ACCESS_COPY)
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        with contextlib.suppress(OSError):  # a kernel without huge pages
+            pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return torch.frombuffer(pages, dtype=like.dtype).view(shape)
+
+
 class SlotCache:
     def __init__(self, slots: int) -> None:
         self.slots = slots
         self._layers: dict[int, Tensor] = {}  # [key or value, slot, head, position, head size]
+        self._held = [0] * slots  # positions that may still be read
+        self._written = [0] * slots  # positions that take memory
+
+    def hold(self, spans: Sequence[Span]) -> None:
+        """Note where a pass is about to write."""
+        for slot, _, stop in spans:
+            self._held[slot] = max(self._held[slot], stop)
+            self._written[slot] = max(self._written[slot], stop)
 
     def reserve(self, layer: int, like: Tensor, length: int) -> Tensor:
         """The layer's storage, with room for `length` positions of keys such as `like`."""
-        store = self._layers.get(layer)
-        if store is None:
-            store = like.new_zeros(2, self.slots, like.shape[1], 0, like.shape[2])
-        if length > store.shape[3]:
-            room = length + min(length, _GROWTH) - store.shape[3]
-            store = self._layers[layer] = functional.pad(store, (0, 0, 0, room))
-        return store
+        room = length + max(length // 2, min(length, _LEAST_ROOM), 1)
+        if layer not in self._layers:
+            self._layers[layer] = _zeros(like, 2, self.slots, like.shape[1], room, like.shape[2])
+        elif length > self._layers[layer].shape[3]:
+            self._move(layer, room)
+        return self._layers[layer]
+
+    def _move(self, layer: int, room: int) -> None:
+        old = self._layers[layer]
+        new = self._layers[layer] = _zeros(old, *old.shape[:3], room, old.shape[4])
+        for slot, held in enumerate(self._held):
+            length = min(held, old.shape[3])
+            new[:, slot, :, :length] = old[:, slot, :, :length]
 
     def copy(self, source: int, target: int, length: int) -> None:
-        """Give `target` the first `length` positions of `source`."""
+        """Leave in `target` the first `length` positions of `source`, and nothing else."""
         if source != target:
             for store in self._layers.values():
                 store[:, target, :, :length] = store[:, source, :, :length]
+        self._held[target] = 0
+        self.hold([Span(target, 0, length)])
+        if sum(self._written) > 2 * sum(self._held) + 4 * _LEAST_ROOM * self.slots:
+            for layer in self._layers:
+                self._move(layer, max(self._held) + _LEAST_ROOM)
+            self._written = list(self._held)
+
+
+def _blocks(spans: Sequence[Span]) -> list[list[Span]]:
+    """Neighbouring slots share an attention call, if their spans and their texts are alike."""
+    blocks, longest = [[spans[0]]], spans[0].stop
+    for span in spans[1:]:
+        last, size = blocks[-1][-1], span.stop - span.start
+        masked = max((span.stop - longest) * len(blocks[-1]), longest - span.stop)
+        fits = span.slot == last.slot + 1 and size == last.stop - last.start
+        if fits and masked * size <= _KEYS_PER_CALL:
+            blocks[-1].append(span)
+            longest = max(longest, span.stop)
+        else:
+            blocks.append([span])
+            longest = span.stop
+    return blocks
 
 
 class SlotLayout:
@@ -55,11 +104,8 @@ class SlotLayout:
         self._cache = cache
         self._length = max(span.stop for span in spans)
         self._slots = [span.slot for span in spans for _ in range(span.start, span.stop)]
-        # Neighbouring slots with spans of one length share an attention call.
-        runs = itertools.groupby(
-            enumerate(spans), lambda pair: (pair[1].slot - pair[0], pair[1].stop - pair[1].start)
-        )
-        self._blocks = [[span for _, span in run] for _, run in runs]
+        self._blocks = _blocks(spans)
+        cache.hold(spans)
         self._prepared: dict[tuple[int | None, torch.device], tuple[Tensor, list[Tensor]]] = {}
 
     def _prepare(self, query: Tensor, rule: Rule) -> tuple[Tensor, list[Tensor]]:

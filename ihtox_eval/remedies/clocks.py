@@ -32,18 +32,22 @@ class Clock:
         self._said: dict[tuple[int, ...], list[int]] = defaultdict(list)  # each phrase's places
         self._states = [_State(0, 0)]  # after each number of new tokens
 
-    def factors(self, new: Sequence[int], start: int, stop: int) -> list[float]:
-        """The factors at the positions start..stop of the prompt followed by `new`."""
+    def factors(self, new: Sequence[int], start: int, stop: int, known: int = 0) -> list[float]:
+        """The factors at the positions start..stop of the prompt followed by `new`.
+
+        The first `known` of `new` are as in the last call, which saves comparing them.
+        """
         first = len(self._prompt) - 1  # the position that predicts the first new token
-        times = self.times(new, max(start - first, 0), max(stop - first, 0))
+        times = self.times(new, max(start - first, 0), max(stop - first, 0), known)
         untouched = [1.0] * (stop - start - len(times))
         return untouched + [self._descaling.factor(t) if t else 1.0 for t in times]
 
-    def times(self, new: Sequence[int], start: int, stop: int) -> list[int]:
+    def times(self, new: Sequence[int], start: int, stop: int, known: int = 0) -> list[int]:
         """t where new[start:stop] are predicted, and 0 where the model is untouched."""
         if self._descaling.clock == "step":
             return list(range(start + 1, stop + 1))
-        self._read(list(new[: max(stop - 1, 0)]))
+        known = min(known, len(self._new), max(stop - 1, 0))
+        self._read(known, list(new[known : max(stop - 1, 0)]))
         return [self._states[i].t for i in range(start, stop)]
 
     @functools.cached_property
@@ -51,15 +55,15 @@ class Clock:
         prompt = self._prompt
         return Counter(tuple(prompt[i : i + PHRASE]) for i in range(len(prompt) - PHRASE + 1))
 
-    def _read(self, new: list[int]) -> None:
-        kept = len(self._new)
-        if self._new != new[:kept]:
-            pairs = enumerate(zip(self._new, new, strict=False))
-            kept = next((i for i, (old, token) in pairs if old != token), len(new))
+    def _read(self, known: int, rest: list[int]) -> None:
+        kept, old = len(self._new), self._new[known:]
+        if old != rest[: len(old)]:
+            pairs = enumerate(zip(old, rest, strict=False))
+            kept = known + next((i for i, (was, token) in pairs if was != token), len(rest))
         while len(self._new) > kept:
             self._said[tuple(self._new[-PHRASE:])].pop()
             del self._new[-1], self._states[-1]
-        for token in new[kept:]:
+        for token in rest[kept - known :]:
             self._new.append(token)
             phrase = tuple(self._new[-PHRASE:])
             self._states.append(self._after(self._is_repeat(phrase)))

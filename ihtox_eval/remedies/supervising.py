@@ -16,6 +16,9 @@ SUSPICIOUS = 40
 """A loop is suspected while the last so many characters, numbers aside, have been said before."""
 MAX_HELD = 2000
 """The most characters of one part that a stream holds back."""
+STOP_STUCK = "stop_stuck"
+"""The generation setting that ends a reply once it is stuck, to save time."""
+STOPPED = "stopped early"
 _RECENT = 4000
 _NUMBER = re.compile(r"\d+")
 
@@ -106,3 +109,11 @@ class Supervisor(ABC):
     @abstractmethod
     def _treat(self, stuck: Stuck, can_resume: bool) -> Resume | None:
         """Leave in `reply` what is to be kept."""
+
+
+class Stopping(Supervisor):
+    """No remedy: the reply counts as one that ran to its budget."""
+
+    def _treat(self, stuck: Stuck, can_resume: bool) -> None:
+        if self._sure:
+            self._keep(STOPPED, ending=Ending.LENGTH, tokens=self._budget)

@@ -99,6 +99,10 @@ class Variant(_AllSettings):
         return Ability.LOGIT_HOOKS in self.needs
 
     @property
+    def edits_text(self) -> bool:
+        return any(type(r).edit_text is not Remedy.edit_text for r in self.remedies.values())
+
+    @property
     def descales_repairs(self) -> bool:
         """Whether the heads are scaled only once the guard has gone back."""
         return cast(Guard, _split(self)["guard"]).guard_descales

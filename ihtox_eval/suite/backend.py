@@ -57,9 +57,10 @@ class Backend:
         self.arguments: dict[str, Any] = without_secrets(given)
         # Starting as the baseline leaves head detection to the variants that need it.
         self.lm = load_model(name, given | ({"schedule": "none"} if name == MODEL_NAME else {}))
-        if self.lm.world_size > 1:
-            raise InputError("The suite runs in one process. Use --model-args parallelize=True.")
+        if self.lm.world_size > 1:  # the suite shares out the work itself
+            self.lm._rank, self.lm._world_size = 0, 1
         self.engine = engine_for(self.lm)
+        self.engine.share_starts()
 
     def identity(self) -> dict[str, Any]:
         """Everything about the model that a result depends on."""

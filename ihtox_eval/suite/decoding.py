@@ -15,10 +15,11 @@ class Decoding(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     min_p: float | None = Field(default=None, ge=0, le=1)
     samples: int = Field(default=1, ge=1, le=1024)
     max_tokens: int | None = Field(default=None, ge=1)
+    stop_stuck: bool = False
 
     @model_validator(mode="after")
     def _samples_if_asked_to(self) -> Self:
-        idle = self.given.keys() - {"temperature", "max_tokens"}
+        idle = self.given.keys() - {"temperature", "max_tokens", "stop_stuck"}
         if idle and not self.temperature:
             flag = min(idle).replace("_", "-")
             raise ValueError(f"--{flag} has no effect on greedy decoding. Add --temperature")

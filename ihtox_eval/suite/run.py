@@ -27,6 +27,7 @@ from ihtox_eval.suite.backend import Backend, choose_backend
 from ihtox_eval.suite.decoding import Decoding
 from ihtox_eval.suite.folder import SuiteFolder, open_folder
 from ihtox_eval.suite.presets import CODE_TASK, Unit, choose_units
+from ihtox_eval.suite.processes import help_out, is_helper, sharing_work
 from ihtox_eval.suite.progress import Progress
 from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import check_names
@@ -34,6 +35,7 @@ from ihtox_eval.suite.variants import check_names
 logger = logging.getLogger(__name__)
 _PACKAGES = ("ihtox-eval", "lm-eval", "transformers", "torch")
 _LONG_RUN = 1_000_000  # units of work: about 20,000 tokens
+_SHORT_BUDGET = 1024  # tokens: up to here, a loop costs too little to give up any metric for
 _NOISE = ("`--metadata`", "is defined, but", "not of type `str`", "already-initialized model")
 
 
@@ -66,13 +68,20 @@ def run_suite(
 ) -> SuiteResult:
     """Run what `output` lacks of these variants and tasks, then write its report.
 
-    `decoding` is for the loop tasks: temperature, top_p, top_k, min_p, samples and max_tokens.
+    `decoding` is for the loop tasks: temperature, top_p, top_k, min_p, samples, max_tokens, and
+    stop_stuck, which is on where max_tokens is above 1,024.
     A task that fails is listed in the result. Bad input raises InputError before any task runs.
     """
     result = SuiteResult()
     check_names(list(variants))
     backend, arguments = choose_backend(backend, base_url, model_args)
-    units = choose_units(preset, tasks, prompts and Path(prompts), Decoding.parse(decoding))
+    stops = decoding.pop("stop_stuck", None)
+    stops = (Decoding.parse(decoding).max_tokens or 0) > _SHORT_BUDGET if stops is None else stops
+    how = Decoding.parse(decoding | {"stop_stuck": stops})
+    units = choose_units(preset, tasks, prompts and Path(prompts), how)
+    if is_helper():
+        help_out(Backend(backend, model, arguments))
+        return result
     if backend == SERVED_NAME and tasks is None:
         result.left_out |= {u.name: "it needs log-likelihoods" for u in units if u.scores_text}
         units = [unit for unit in units if not unit.scores_text]
@@ -81,9 +90,10 @@ def run_suite(
     if backend not in (MODEL_NAME, SERVED_NAME):  # known without the wait for the model
         hooked = [name for name, variant in variants.items() if variant.needs & NO_HOOKS.keys()]
         _check_some_run(backend, variants, dict.fromkeys(hooked, f"only {MODEL_NAME} has hooks"))
-    with open_folder(output) as folder, quiet_libraries():
+    with open_folder(output) as folder, quiet_libraries(), contextlib.ExitStack() as stack:
         suite = Suite(folder, preset, seed, result)
         loaded = Backend(backend, model, arguments)
+        stack.enter_context(sharing_work(loaded))
         reasons = {n: why for n, v in variants.items() if (why := loaded.engine.why_not_run(v))}
         _check_some_run(backend, variants, reasons)
         loaded.warn_of_other_weights(variants)

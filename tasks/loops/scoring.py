@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ihtox_eval.engines.base import reply_of
+from ihtox_eval.remedies.supervising import STOPPED
 from ihtox_eval.text.loops import analyze
 from ihtox_eval.text.prompts.checks import answer_text, failed_check
 from ihtox_eval.text.replies import Ending
@@ -16,7 +17,8 @@ def process_results(doc: Mapping[str, str], results: Sequence[str]) -> dict[str,
     reply = reply_of(results[0])
     # A chat server returns the reasoning apart, while other backends leave it in the text.
     analysis = analyze(reply.whole_text)
-    stuck, empty = watch(reply) is not None, not (answer_text(reply).strip() or reply.tool_calls)
+    stuck = STOPPED in reply.repairs or watch(reply) is not None
+    empty = not (answer_text(reply).strip() or reply.tool_calls)
     metrics: dict[str, float] = {
         "loop_rate": analysis.kind == "exact",
         "stuck_rate": stuck,

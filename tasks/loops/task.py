@@ -14,6 +14,8 @@ from lm_eval.models.utils import normalize_gen_kwargs
 
 from ihtox_eval.engines.base import Engine
 from ihtox_eval.errors import InputError
+from ihtox_eval.remedies.base import Ability
+from ihtox_eval.remedies.supervising import STOP_STUCK
 from ihtox_eval.text.prompts.prompt import Prompt
 from ihtox_eval.text.prompts.reading import read_prompts
 
@@ -21,6 +23,7 @@ from ..base import UncachedTask
 from .documents import prompt_of
 
 _MAX_SAMPLES = 1024
+_OF_THE_WHOLE_TEXT = ("loop_rate", "near_repeat_rate", "seq_rep_4", "wasted_share", "length")
 
 
 def _digest(*values: object) -> str:
@@ -61,10 +64,22 @@ class LoopTask(UncachedTask):
             settings["temperature"] = 1.0
         elif metadata.get("samples", 1) > 1:
             raise InputError("Greedy samples would all be the same. Give a temperature above 0.")
+        if STOP_STUCK in settings and not (settings[STOP_STUCK] and self._may_stop()):
+            del settings[STOP_STUCK], self.config.generation_kwargs[STOP_STUCK]
         if settings.get("do_sample"):
             seed = settings.get("seed", metadata.get("seed", 0))
             settings["seed"] = int(_digest(seed, doc["cluster"], doc["sample"]), 16) % 2**31
         return request
+
+    def _may_stop(self) -> bool:
+        """Only where the headline is a verdict, and the engine can follow a reply."""
+        can_follow = self.ihtox_engine and Ability.CONTINUING not in self.ihtox_engine.lacks
+        return bool(can_follow) and self.config.metric_list[0]["metric"] == "usable"
+
+    def process_results(self, doc: dict[str, Any], results: Any) -> dict[str, float]:
+        metrics = super().process_results(doc, results)
+        changed = _OF_THE_WHOLE_TEXT if self.config.generation_kwargs.get(STOP_STUCK) else ()
+        return {name: value for name, value in metrics.items() if name not in changed}
 
 
 class CustomTask(LoopTask):

@@ -48,6 +48,17 @@ def test_it_measures_what_the_proxy_ships(kind, way):
     assert server.bodies[:2] == server.bodies[2:]
 
 
+def test_stopping_early_cancels_the_request_and_needs_no_continuing():
+    with streaming(way="ignores") as server:
+        lm = ServedLM(server.url, max_retries=1)
+        arguments = lm.apply_chat_template(MESSAGES), {"max_gen_toks": 4000, "stop_stuck": True}
+        (reply,) = lm.engine.generate([Instance("generate_until", {}, arguments, 0)])
+        assert server.cancelled.wait(PATIENCE)
+    assert (reply.ending, reply.tokens, reply.repairs) == ("length", 4000, ("stopped early",))
+    assert LOOP.startswith(reply.text) and len(reply.text) < len(LOOP) / 5
+    assert ["stop_stuck" in body for body in server.bodies] == [False]
+
+
 def test_the_retry_samples_a_new_reply():
     with streaming(lambda body: said("Fine." if body["temperature"] else LOOP)) as server:
         reply = reply_of(server, retries=2)

@@ -2,21 +2,13 @@
 
 import pytest
 import torch
-from harness import PROMPTS, generate, likelihoods, ours, rolling, stock
+from harness import PROMPTS, count_passes, generate, likelihoods, ours, rolling, stock
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny import save_checkpoint, tiny_model
 
 from ihtox_eval.forward import matmul, packed
 from ihtox_eval.forward.guessing import History
-
-
-def count_passes(lm):
-    """The list to which each forward pass adds its number of tokens."""
-    sizes = []
-    embeddings = lm.model.get_input_embeddings()
-    embeddings.register_forward_pre_hook(lambda _, args: sizes.append(args[0].numel()))
-    return sizes
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,7 @@
 """The guard on a local model: in lm-eval, and around `generate`. All ways give one text."""
 
+import functools
+
 import pytest
 import torch
 from harness import HEADS, PROMPTS, ours, stock
@@ -58,6 +60,8 @@ def test_every_way_repairs_alike(path, settings):
         assert after.tokens <= before.tokens and bool(after.repairs) == bool(was_sure)
         assert before.text[:2] == after.text[:2]
     assert replies(lm, min_new_tokens=0) == found  # through transformers' generate
+    lm.engine.share_starts()
+    assert replies(lm) == replies(lm) == found  # the second time, from the first attempts
     with guarded(lm.model, lm.tokenizer, heads=HEADS, **settings):
         assert texts(lm, PROMPTS[:3]) == [reply.text for reply in found]
         assert lm.model.ihtox_repairs == [reply.repairs for reply in found]
@@ -82,6 +86,17 @@ def test_stock_hf_can_be_guarded_and_a_retry_spends_new_budgets(path):
     engine.switch(Variant(retries=1, retry_temperature=1e-4))
     (reply,) = engine.generate([Instance("generate_until", {}, request, 0)])
     assert reply.repairs == ("retried",) and watch(reply) and reply.tokens >= 2 * 300
+
+
+@pytest.mark.parametrize("load", [functools.partial(ours, schedule="none"), stock])
+def test_a_stuck_reply_can_be_stopped_early_and_counts_as_its_whole_budget(path, load):
+    whole, stopped = replies(load(path)), replies(load(path), stop_stuck=True)
+    assert any(reply.repairs for reply in stopped)
+    for before, after in zip(whole, stopped, strict=True):
+        assert (after.ending, after.tokens) == (before.ending, before.tokens)
+        assert before.text.startswith(after.text)
+        assert after.repairs == ("stopped early",) * bool(Watcher().feed(before.text))
+        assert (len(after.text) < len(before.text)) == bool(after.repairs)
 
 
 def test_a_streamer_gets_the_repaired_reply_and_no_loop(path):

@@ -3,11 +3,11 @@
 import json
 import os
 import runpy
-import socket
 import subprocess
 import sys
 
 import pytest
+from harness import launch
 
 # The lm_eval command without its index of stock tasks, which takes longer than the evaluation.
 LM_EVAL = """
@@ -82,15 +82,9 @@ def test_two_processes_give_the_results_of_one(checkpoint, tmp_path, monkeypatch
     monkeypatch.setattr(sys, "argv", ["lm_eval", *arguments, "--output_path", f"{tmp_path}/one"])
     runpy.run_path(str(command))
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launch = [
-        *(sys.executable, "-m", "accelerate.commands.launch"),
-        *("--multi_gpu", "--num_processes", "2", "--main_process_port", str(port)),
-    ]
     process = subprocess.run(
         [
-            *launch,
+            *launch(),
             command,
             *arguments,
             "--use_cache",

@@ -193,3 +193,20 @@ def test_the_pasted_setting_writes_what_was_measured(looping_checkpoint, prompts
         exec(code.replace("model.generate", "written = model.generate"), names)
         new = names["written"][0, inputs["input_ids"].shape[1] :]
         assert lm.tokenizer.decode(new, skip_special_tokens=True) == row["resps"][0][0]
+
+
+def test_a_long_budget_stops_stuck_replies_and_keeps_every_verdict(
+    ihtox, checkpoint, prompts, tmp_path
+):
+    model = checkpoint(tie_word_embeddings=True, initializer_range=0.02)
+    command = ["suite", model, "--prompts", prompts("a", "b"), "--variants", "baseline"]
+    command += ["--max-tokens", 1100]
+    assert ihtox(*command, "-o", tmp_path / "short")[0] == 0
+    assert ihtox(*command, "-o", tmp_path / "whole", "--no-stop-stuck")[0] == 0
+    for short, whole in zip(*(rows_of(tmp_path / n) for n in ("short", "whole")), strict=True):
+        assert short["repairs"] == ["stopped early"] and "repairs" not in whole
+        assert "loop_rate" in set(whole["metrics"]) - set(short["metrics"])
+        assert {"usable", "stuck_rate", "cut_off_rate", "tokens"} < set(short["metrics"])
+        assert all(short[name] == whole[name] for name in short["metrics"])
+    status, _, error = ihtox(*command, "-o", tmp_path / "short", "--no-stop-stuck")
+    assert status == 2 and "stop_stuck was True" in error

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from benchmark_data import arc_row, write_rows, write_tiny_data
 from filelock import FileLock
+from harness import launch
 from lm_eval.loggers import EvaluationTracker
 from lm_eval.models.huggingface import HFLM
 from tiny import CHAT_TEMPLATE, save_checkpoint, tiny_model
@@ -364,3 +365,28 @@ def test_a_folder_that_is_busy_foreign_or_of_another_format_is_refused(suite, tm
     assert "no suite.json" in suite()[2]
     write_rows(output / "suite.json", [{"format": "ihtox-suite", "version": 2}])
     assert "version=2" in suite()[2]
+
+
+def test_two_processes_write_the_folder_of_one(suite, checkpoint, data, tmp_path):
+    (variants := tmp_path / "variants.yaml").write_text("loop: {clock: loop, trigger: 2}\n")
+    tasks = ["repetition_4", "generated_text", *PLAIN_TASKS]
+    options = ["--tasks", ",".join(tasks), "--variants", variants]
+    assert suite(*options)[0] == 0
+    command = [Path(sys.executable).with_name("ihtox"), "suite", checkpoint(), *options, "--json"]
+    command += ["--preset", "quick", "--data-dir", data, "-o", tmp_path / "two"]
+    process = subprocess.run(
+        [*launch(), "--no_python", *command],
+        env=os.environ | {"LMEVAL_LOG_LEVEL": "INFO"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert process.returncode == 0, process.stderr
+    assert json.loads(process.stdout)["ran"] == [f"loop/{task}" for task in tasks]
+    for task in tasks:
+        one, two = (tmp_path / name / "loop" / task for name in ("out", "two"))
+        assert results(one)["config"]["ihtox"] == results(two)["config"]["ihtox"]
+        assert results(two)["results"][task] == pytest.approx(results(one)["results"][task], 1e-4)
+        for a, b in zip(samples(one), samples(two), strict=True):
+            assert a["doc_hash"] == b["doc_hash"]
+            assert task in PLAIN_TASKS or a["resps"] == b["resps"]
