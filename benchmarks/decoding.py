@@ -20,7 +20,9 @@ from ihtox_eval.remedies.supervising import STOPPED
 _TOKENS = 128
 _OPENINGS = [
     f"Chapter {n}. The {subject} had"
-    for n, subject in enumerate(2 * "king ship war town storm doctor letter farm".split(), 1)
+    for n, subject in enumerate(
+        2 * ["king", "ship", "war", "town", "storm", "doctor", "letter", "farm"], 1
+    )
 ]
 
 
