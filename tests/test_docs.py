@@ -8,6 +8,7 @@ import pytest
 import typer
 from markdown_it import MarkdownIt
 
+import ihtox_eval
 from ihtox_eval.cli import _build_app
 
 ROOT = Path(__file__).parents[1]
@@ -63,6 +64,11 @@ def test_every_option_is_in_the_manual(name):
     options = [p.opts + p.secondary_opts for p in COMMANDS[name].params if p.opts[0][0] == "-"]
     assert options
     assert [names for names in options if not any(flag in text for flag in names)] == []
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"^\| `(\w+)", (ROOT / "docs/python.md").read_text("utf-8"), re.M)
+    assert sorted(listed) == sorted(ihtox_eval.__all__)
 
 
 def test_the_readme_lists_every_page():
