@@ -17,11 +17,12 @@ from torch.overrides import TorchFunctionMode
 _Kernel = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 _MIN_ROWS = 4  # with fewer, reading the weights takes all the time
+FEW_ROWS = 128  # up to here MKL spends much of a product on rearranging the weights
 _CHUNK = 1 << 21  # weights widened at a time; an output layer can be gigabytes
 
 
 def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """torch's float32 default, MKL, runs at about half speed on AMD's CPUs with AVX-512."""
+    """torch's float32 default, MKL, is slower with few rows, and on AMD's CPUs with AVX-512."""
     product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
     return product
 
@@ -40,13 +41,16 @@ def _widened(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 @functools.cache
-def _kernel(device: torch.device, dtype: torch.dtype) -> _Kernel | None:
+def _kernel(device: torch.device, dtype: torch.dtype, few_rows: bool = False) -> _Kernel | None:
     """A quicker kernel than torch's own, if we know one."""
     if device.type != "cpu":
         return None
     wide_vectors = torch.backends.cpu.get_cpu_capability() == "AVX512"
     if dtype == torch.float32:
-        return _onednn if wide_vectors and hasattr(torch.ops.mkldnn, "_linear_pointwise") else None
+        is_quicker = wide_vectors or (
+            few_rows and torch.backends.cpu.get_cpu_capability() == "AVX2"
+        )
+        return _onednn if is_quicker and hasattr(torch.ops.mkldnn, "_linear_pointwise") else None
     if dtype == torch.bfloat16 and wide_vectors:
         # oneDNN claims bfloat16 on every CPU with AVX-512, and emulates it on the older ones.
         return None if getattr(torch.cpu, "_is_avx512_bf16_supported", bool)() else _widened
@@ -63,8 +67,8 @@ def is_native(dtype: torch.dtype) -> bool:
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """One product by the quickest kernel."""
-    is_wide = inputs.numel() >= _MIN_ROWS * weight.shape[1]
-    kernel = _kernel(weight.device, weight.dtype) if is_wide else None
+    rows = inputs.numel() // weight.shape[1]
+    kernel = _kernel(weight.device, weight.dtype, rows <= FEW_ROWS) if rows >= _MIN_ROWS else None
     return (kernel or functional.linear)(inputs, weight, bias)
 
 
@@ -85,6 +89,9 @@ class _Linear(torch.autograd.Function):
 
 
 class _Rerouted(TorchFunctionMode):
+    def __init__(self, few_rows: bool) -> None:
+        self._few_rows = few_rows
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -95,7 +102,7 @@ class _Rerouted(TorchFunctionMode):
             )
             inputs, weight = operands[:2]
             plain = type(weight) in (Tensor, torch.nn.Parameter)  # not a quantized subclass
-            kernel = _kernel(weight.device, weight.dtype)
+            kernel = _kernel(weight.device, weight.dtype, self._few_rows)
             if kernel and plain and inputs.dtype == weight.dtype and inputs.numel():
                 if inputs.requires_grad:
                     return _Linear.apply(kernel, *operands)  # type: ignore[no-untyped-call]
@@ -106,7 +113,7 @@ class _Rerouted(TorchFunctionMode):
 def quick_matmul(model: Any, rows: int) -> contextlib.AbstractContextManager[Any]:
     """Reroute `model`'s products over `rows` tokens, where that is quicker."""
     wanted = rows >= _MIN_ROWS and "ihtox_is_packed" not in vars(model)
-    wanted = wanted and _kernel(model.device, model.dtype) is not None
+    wanted = wanted and _kernel(model.device, model.dtype, rows <= FEW_ROWS) is not None
     if wanted and not torch.is_autocast_enabled("cpu"):
-        return _Rerouted()
+        return _Rerouted(rows <= FEW_ROWS)
     return contextlib.nullcontext()

@@ -15,12 +15,11 @@ from torch import Tensor, nn
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy, has_matrix
-from ihtox_eval.forward.matmul import is_native, linear
+from ihtox_eval.forward.matmul import FEW_ROWS, is_native, linear
 from ihtox_eval.patching import replaced
 
 _LIMIT = "IHTOX_PACKED_GB"
 _USUAL_ROWS = 16
-_MANY_ROWS = 128  # from here on MKL's own arranging costs little, and its kernel may be the better
 _product: Any = getattr(getattr(torch.ops.mkldnn, "_linear_pointwise", None), "default", None)
 _split: Any = torch.split_with_sizes_copy
 
@@ -45,7 +44,7 @@ class _Fused:
             return output
         layer, dtype = self._layers[place], self._weight.dtype
         rows = inputs.numel() // layer.in_features
-        if place or not rows or (rows > _MANY_ROWS and inputs.dtype == torch.float32):
+        if place or not rows or (rows > FEW_ROWS and inputs.dtype == torch.float32):
             return linear(inputs, layer.weight, layer.bias)
         wide = inputs if inputs.dtype == dtype else inputs.to(dtype)
         product: Tensor = _product(wide, self._weight, self._bias, "none", [], "")

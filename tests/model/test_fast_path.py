@@ -136,6 +136,23 @@ def test_bfloat16_that_onednn_would_emulate_is_widened(monkeypatch, native, kern
     assert matmul._kernel.__wrapped__(torch.device("cpu"), torch.bfloat16) is kernel
 
 
+@pytest.mark.parametrize(
+    ("cpu", "few_rows", "by_onednn"),
+    [
+        ("AVX2", True, True),
+        ("AVX2", False, False),
+        ("AVX512", False, True),
+        ("SVE256", True, False),
+    ],
+)
+def test_float32_products_go_to_onednn_where_it_measured_quicker(
+    monkeypatch, cpu, few_rows, by_onednn
+):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: cpu)
+    kernel = matmul._kernel.__wrapped__(torch.device("cpu"), torch.float32, few_rows)
+    assert kernel is (matmul._onednn if by_onednn else None)
+
+
 def test_mixed_precision_and_automatic_batches_run(checkpoint):
     lm = ours(checkpoint(), mixed_precision_dtype="bfloat16", batch_size="auto")
     assert len(generate(lm, max_gen_toks=4)) == len(PROMPTS)

@@ -386,7 +386,10 @@ def test_two_processes_write_the_folder_of_one(suite, checkpoint, data, tmp_path
     for task in tasks:
         one, two = (tmp_path / name / "loop" / task for name in ("out", "two"))
         assert results(one)["config"]["ihtox"] == results(two)["config"]["ihtox"]
-        assert results(two)["results"][task] == pytest.approx(results(one)["results"][task], 1e-4)
+        assert results(two)["results"][task] == {
+            name: value if isinstance(value, str) else pytest.approx(value, 1e-4)
+            for name, value in results(one)["results"][task].items()
+        }
         for a, b in zip(samples(one), samples(two), strict=True):
             assert a["doc_hash"] == b["doc_hash"]
             assert task in PLAIN_TASKS or a["resps"] == b["resps"]
