@@ -105,6 +105,14 @@ class _Guarding(Supervisor):
             self._keep("ended", reasoning=reply.reasoning[:cut], ending=Ending.LENGTH)
         else:
             text = reply.text[: stuck.end]
-            mended = not self._open_tag(cut) and closed(text, cut, self._sent["text"], True)
-            fence = "\n```" if mended and mended.count("```") % 2 else ""
-            self._keep("ended", text=mended + fence if mended else text[:cut], ending=Ending.LENGTH)
+            self._keep("ended", text=self._whole(text, cut) or text[:cut], ending=Ending.LENGTH)
+
+    def _run_out(self) -> None:
+        text = self.reply.text
+        if not self.reply.tool_calls and (whole := self._whole(text, len(text))):
+            self._keep("ended", text=whole)
+
+    def _whole(self, text: str, cut: int) -> str | None:
+        """`text` with all its JSON closed, and the fence around that."""
+        mended = None if self._open_tag(cut) else closed(text, cut, self._sent["text"], True)
+        return mended and mended + "\n```" * (mended.count("```") % 2)

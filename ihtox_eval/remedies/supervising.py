@@ -95,6 +95,8 @@ class Supervisor(ABC):
             stuck = watch(self.reply)
             stuck = None if stuck and self._quotes(stuck) else stuck
         resume = self._treat(stuck, can_resume) if stuck and not attempt.failed else None
+        if not stuck and kept.repairs and attempt.ending is Ending.LENGTH:
+            self._run_out()
         self._begin()
         return resume
 
@@ -105,6 +107,9 @@ class Supervisor(ABC):
     def _keep(self, repair: str, **changes: object) -> None:
         repairs = (*self.reply.repairs, repair)
         self.reply = replace(self.reply, repairs=repairs, **changes)  # type: ignore[arg-type]
+
+    def _run_out(self) -> None:  # noqa: B027
+        """A later attempt has used up the budget without being stuck."""
 
     @abstractmethod
     def _treat(self, stuck: Stuck, can_resume: bool) -> Resume | None:

@@ -17,7 +17,7 @@ class _Place(NamedTuple):
     """Where JSON may be closed: after an opening bracket, or after a whole element."""
 
     at: int
-    stack: tuple[int, ...]  # where each open list or object starts
+    stack: tuple[int, ...]  # where each open list or object starts; empty once the JSON has ended
 
 
 def _walk(text: str) -> Iterator[tuple[_Place, bool]]:
@@ -33,6 +33,7 @@ def _walk(text: str) -> Iterator[tuple[_Place, bool]]:
                 stack = stack[:-1]
             if token[0] == "```" or not stack:
                 at = token.end()
+                yield _Place(at, ()), False
                 break
             if len(stack) > _MAX_DEPTH:
                 return
@@ -60,7 +61,7 @@ def closed(text: str, cut: int, floor: int = 0, everything: bool = False) -> str
     # What loops is the innermost list or object that stays open from the cut to the end.
     depth = min(len(place.stack) for place in ends[len(before) - 1 :])
     looping = before[-1].stack[:depth]
-    if ends[-1].stack[:depth] != looping or not _JSON_START.match(text, looping[-1]):
+    if not looping or ends[-1].stack[:depth] != looping or not _JSON_START.match(text, looping[-1]):
         return None
     own = [place.at for place in ends if place.stack == looping and place.at >= floor]
     # One whole element is worth more than an empty list.

@@ -118,6 +118,35 @@ def test_closed_json_parses_and_keeps_what_was_sent(first, again, indent, short,
     assert parsed["list"] and all(item == again for item in parsed["list"])
 
 
+@given(VALUES, st.sampled_from([None, 2]), st.sampled_from(["{}\n", "```json\n{}\n```\n"]))
+def test_json_that_ended_before_the_loop_is_kept_whole(value, indent, around):
+    before = around.format(json.dumps({"x": value, "last": [1, 2]}, indent=indent))
+    for everything in (False, True):
+        assert closed(before + LOOP[:460], len(before) + 23, everything=everything) is None
+
+
+@pytest.mark.parametrize("before", ['{"a": 1, "b": 2}\n', "Sort [3, 1, 2] first. "])
+def test_a_loop_after_json_loses_only_its_copies(before):
+    reply, _ = drive([before + LOOP, " Done."])
+    assert reply.text == before + "I am sorry about that. Done."
+    reply, _ = drive([before + LOOP], guard=True, guard_rewinds=0)
+    assert reply.text.strip() == before + "I am sorry about that."
+
+
+def test_repaired_json_that_runs_out_of_tokens_is_closed_and_stays_cut_off():
+    points = dict(enumerate(HEALTHY.split(". ")))
+    reply, _ = drive([STUCK_JSON, ", " + json.dumps(points)[1:]], budget=300)
+    parsed = json.loads(reply.text)
+    assert len(parsed["people"]) == 2 and parsed["0"] == points[0] and "39" not in parsed
+    assert (reply.ending, reply.repairs[-1], reply.tokens) == ("length", "ended", 300)
+
+
+def test_json_that_runs_out_without_a_loop_is_left_as_it_is():
+    text = json.dumps(HEALTHY.split(". "))
+    reply, _ = drive([text], budget=50)
+    assert (reply.text, reply.repairs) == (text[:200], ())
+
+
 def test_what_is_not_json_is_not_closed():
     assert closed("See [1] and {this: " + LOOP, 60) is None
 
