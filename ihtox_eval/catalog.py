@@ -18,6 +18,8 @@ class Metric(NamedTuple):
     higher_is_better: bool | None
     """None for a descriptive metric, which is never gated or ranked."""
     summary: str
+    is_graded: bool = False
+    """Between 0 and 1, and no yes-or-no metric even where a run holds only those two."""
 
 
 _REPEAT = "Asks for an exact number of copies of"
@@ -51,7 +53,9 @@ TASKS = {
 """In the order of a report's columns. A repetition task of one N goes by its group's name."""
 
 METRICS = {
-    "control": Metric(True, "How near the number of copies is to the one asked for, from 0 to 1."),
+    "control": Metric(
+        True, "How near the number of copies is to the one asked for, from 0 to 1.", is_graded=True
+    ),
     "exact": Metric(True, "The share of answers with just as many copies as asked for."),
     "under": Metric(False, "The share with too few copies."),
     "over": Metric(False, "The share with too many copies, which still stopped."),
@@ -66,8 +70,12 @@ METRICS = {
     "stuck_rate": Metric(False, "The share of answers that end inside a loop of any kind."),
     "near_repeat_rate": Metric(False, "The share that repeat themselves with small changes."),
     "empty_rate": Metric(False, "The share of answers with nothing but white space."),
-    "seq_rep_4": Metric(False, "The share of an answer's runs of four words that it has had."),
-    "wasted_share": Metric(False, "The share of an answer's characters that loops waste."),
+    "seq_rep_4": Metric(
+        False, "The share of an answer's runs of four words that it has had.", is_graded=True
+    ),
+    "wasted_share": Metric(
+        False, "The share of an answer's characters that loops waste.", is_graded=True
+    ),
     "length": Metric(None, "Characters in an answer."),
     "failed": Metric(None, "The share of requests that failed, which count in no other figure."),
     "generated_perplexity": Metric(None, "How unlikely the untouched model finds the answers."),

@@ -29,6 +29,15 @@ def gate(ihtox, tmp_path):
     return run
 
 
+@pytest.mark.parametrize(("size", "harmed"), [(4, 4), (12, 5), (32, 5)])
+@pytest.mark.parametrize("count", [16, 200])
+def test_running_away_is_judged_no_milder_than_stopping_short(gate, size, harmed, count):
+    before = {"repetition_32": repetition(32, [32] * size)}
+    after = {"repetition_32": repetition(32, [count] * harmed + [32] * (size - harmed))}
+    status, result, _ = gate(before, after)
+    assert (status, result["verdict"]) == (1, "regression")
+
+
 def test_a_rerun_passes(gate):
     status, result, _ = gate(passes(120, 200), passes(120, 200), "--strict")
     assert (status, result["verdict"], result["warnings"]) == (0, "pass", [])

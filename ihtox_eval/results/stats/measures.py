@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from ihtox_eval.catalog import METRICS
 from ihtox_eval.results.runs.entries import Entry, Metric
 from ihtox_eval.results.runs.samples import Document
 from ihtox_eval.results.stats import jackknife
@@ -212,7 +213,9 @@ def compare(baseline: Measure, candidate: Measure) -> Change:
     before, after = baseline.series, candidate.series
     if not (before and after and _are_paired(before, after)):
         return Change(baseline, candidate, "unpaired", _unpaired(baseline, candidate))
-    if before.is_pass_fail and after.is_pass_fail:
+    # Were a graded metric's test to follow its values, a total collapse would get the weaker one.
+    known = METRICS.get(baseline.metric.name)
+    if before.is_pass_fail and after.is_pass_fail and not (known and known.is_graded):
         moves = after.scores - before.scores
         return Change(baseline, candidate, "exact", _flips(moves))
     clustered = before.clusters.max() + 1 < len(before.documents)
