@@ -55,3 +55,9 @@ def test_reports_and_verdicts_repeat_no_secret_of_a_stock_run(ihtox, tmp_path):
     assert ihtox("report", tmp_path / "a", tmp_path / "b", "-o", tmp_path / "out")[0] == 0
     texts = [verdict, *(file.read_text() for file in (tmp_path / "out").iterdir())]
     assert [text for text in texts if "made-up" in text] == []
+
+
+@pytest.mark.parametrize("name", ["accessToken", "authToken", "api_keys", "secrets"])
+def test_an_address_loses_its_secret_and_keeps_the_rest(name):
+    assert without_secrets(f"http://h/v1?{name}=made-up&x=1&y=2") == "http://h/v1?x=1&y=2"
+    assert without_secrets({name: "made-up", "eosToken": "</s>"}) == {"eosToken": "</s>"}

@@ -6,17 +6,20 @@ from typing import Any
 
 _SECRET = re.compile(
     r"(.*[_-])?(token|auth|authorization|bearer|cookies?|credentials?|sig|signature|passwd|pwd)"
-    r"|.*(key|secret|password|headers?)",
+    r"|.*(key|secrets?|password|headers?|api_?keys)",
     re.IGNORECASE,
 )
 # Tokens of a vocabulary, which change what a model writes.
 _VOCABULARY = re.compile(r"(.*_)?(bos|eos|eot|pad|unk|sep|prefix|start|end|stop|per)_token")
+_CAMEL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
+_QUERY_START = re.compile(r"(://[^?&\s]*)&")
 _IN_ADDRESS = re.compile(r"(?<=://)([^/?#\s]*)@|[?&]([\w-]+)=([^&#\s]*)")
 _SHORTEST = 6  # replacing a shorter secret would garble a message, and give the secret away
 
 
 def is_secret(name: str) -> bool:
     """Whether an argument of this name holds a credential."""
+    name = _CAMEL.sub("_", name).lower()
     return bool(_SECRET.fullmatch(name)) and not _VOCABULARY.fullmatch(name)
 
 
@@ -27,7 +30,8 @@ def without_secrets(value: Any) -> Any:
     if isinstance(value, list):
         return [without_secrets(item) for item in value]
     if isinstance(value, str) and "://" in value:
-        return _IN_ADDRESS.sub(lambda m: m[0] if m[2] and not is_secret(m[2]) else "", value)
+        rest = _IN_ADDRESS.sub(lambda m: m[0] if m[2] and not is_secret(m[2]) else "", value)
+        return value if rest == value else _QUERY_START.sub(r"\1?", rest)
     return value
 
 
