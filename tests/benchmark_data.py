@@ -24,8 +24,8 @@ ADD = {
 
 
 def real_data():
-    folder = os.environ.get("IHTOX_DATA_DIR") or Path(__file__).resolve().parents[2] / "shared/data"
-    if not Path(folder).is_dir():
+    folder = os.environ.get("IHTOX_DATA_DIR")
+    if not folder:
         pytest.skip("needs the real benchmark data: set IHTOX_DATA_DIR")
     return Path(folder)
 

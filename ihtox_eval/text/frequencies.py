@@ -24,7 +24,9 @@ _NUMBER_LIKE = re.compile(r"[-+]?\.?\d[\d,.' \u00a0\u202f’]*([eE][-+]?\d+)?")
 _TOTALS = {"total", "totals", "sum", "grand total"}
 _WORD_COLUMNS = {"word", "item", "phrase", "token", "term"}
 _COUNT_COLUMNS = {"count", "counts", "frequency", "freq", "occurrences", "n"}
-_RANK_COLUMN = re.compile(r"(.*[ _])?(rank(ing)?|index|idx|id|position|no|nr|row|line)\.?|#", re.I)
+_RANK_COLUMN = re.compile(
+    r".*rank.*|(.*[ _])?(rango?|index|idx|id|position|no|nr|row|line|length|year)\.?|#", re.I
+)
 
 
 def wordfreq_frequencies(language: str) -> dict[str, float]:
@@ -130,8 +132,8 @@ def _check_names(table: Table, count: int, name: str, has_header: bool) -> None:
     for line, cells in table.above:
         if len(cells) > max(count, 1) and _RANK_COLUMN.fullmatch(cells[count]):
             raise InputError(
-                f"{name}, line {line}: {cells[count]!r} names a rank or an id, not a count. Give "
-                "a table with the columns 'word' and 'count'."
+                f"{name}, line {line}: {cells[count]!r} names a rank or an id or the like, not "
+                "a count. Give a table with the columns 'word' and 'count'."
             )
 
 

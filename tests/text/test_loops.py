@@ -11,8 +11,6 @@ from hypothesis import strategies as st
 
 from ihtox_eval.text.loops import MAX_PERIOD, analyze
 
-DATA = Path(os.environ.get("IHTOX_DATA_DIR") or Path(__file__).resolve().parents[3] / "shared/data")
-
 
 def prose(length, seed=0):
     """Word-like text in which no phrase recurs."""
@@ -169,9 +167,10 @@ def test_any_text_gives_a_consistent_analysis(pieces):
 
 
 def rows(name):
-    if not (DATA / name).exists():
+    folder = os.environ.get("IHTOX_DATA_DIR")
+    if not (folder and Path(folder, name).exists()):
         pytest.skip(f"needs {name} under IHTOX_DATA_DIR")
-    with gzip.open(DATA / name, "rt", encoding="utf-8") as file:
+    with gzip.open(Path(folder, name), "rt", encoding="utf-8") as file:
         return [json.loads(line) for line in file]
 
 
