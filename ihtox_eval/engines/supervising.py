@@ -12,6 +12,8 @@ from ihtox_eval.forward.attempts import Attempts, edit_for
 from ihtox_eval.forward.decoding import Job
 from ihtox_eval.remedies.supervising import Supervisor
 
+_STOP_REACH = 64  # tokens
+
 
 class Supervised:
     def __init__(self, lm: Any, request: Instance, job: Job, supervisor: Supervisor) -> None:
@@ -26,7 +28,9 @@ class Supervised:
         return self._job._replace(**own, **changes)  # type: ignore[arg-type]
 
     def _is_finished(self, new: list[int]) -> bool:
-        return self._attempts.is_stuck(new) or self._job.is_finished(new)
+        # A stop string may begin in the text that was kept.
+        written = new if len(new) > _STOP_REACH else self._attempts.kept[-_STOP_REACH:] + new
+        return self._attempts.is_stuck(new) or self._job.is_finished(written)
 
     def _follow(self, new: list[int]) -> Job | None:
         job, attempts = self._job, self._attempts

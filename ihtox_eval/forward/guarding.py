@@ -17,7 +17,7 @@ from ihtox_eval.remedies.variant import Variant
 
 _GENERATE = inspect.signature(GenerationMixin.generate)
 _FOR_EACH_STEP = ("output_scores", "output_logits", "output_attentions", "output_hidden_states")
-_OF_FIRST_ATTEMPT = ("input_ids", "attention_mask", "max_length", "past_key_values", "cache")
+_OF_FIRST_ATTEMPT = ("position_ids", "token_type_ids", "max_length", "past_key_values", "cache")
 _DEFAULT_BUDGET = 20  # transformers' own
 
 Generate = Callable[..., Any]
@@ -82,9 +82,9 @@ class _Call:
             self._streamer.put(self._options["input_ids"].cpu())
         try:
             output, resumes = self._attempt(first, self.rows, self._options, self._budget)
-            for row, prompt, resume in zip(self.rows, self._prompts, resumes, strict=True):
+            for index, resume in enumerate(resumes):
                 while resume:
-                    resume = self._go_on(later, row, prompt, resume)
+                    resume = self._go_on(later, index, resume)
             if self._stream:
                 self._stream.send(self.rows[0].kept[: self._budget])
         finally:
@@ -132,13 +132,18 @@ class _Call:
             tokens = tokens[:-1]
         return tokens if last is None else tokens[: last + 1]
 
-    def _go_on(self, generate: Generate, row: Attempts, prompt: Tensor, resume: Resume) -> Any:
+    def _go_on(self, generate: Generate, index: int, resume: Resume) -> Any:
+        row, prompt = self.rows[index], self._prompts[index]
         if (budget := min(resume.budget or self._budget, self._budget - len(row.kept))) <= 0:
             return row.supervisor.give_up()
         ids = torch.cat([prompt, prompt.new_tensor(row.kept)])[None]
         options = {k: v for k, v in self._options.items() if k not in _OF_FIRST_ATTEMPT}
         options |= {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         options |= {"max_new_tokens": budget, "num_return_sequences": 1}
+        if least := self._setting("min_new_tokens"):
+            options["min_new_tokens"] = max(least - len(row.kept), 0)
+        if allowed := options.get("prefix_allowed_tokens_fn"):
+            options["prefix_allowed_tokens_fn"] = lambda _, so_far: allowed(index, so_far)
         if edit := edit_for(resume, None, is_greedy=not self._setting("do_sample")):
 
             def processor(so_far: Tensor, scores: Tensor) -> Tensor:

@@ -41,12 +41,12 @@ class Sampler:
     def chances(self, logits: Tensor) -> NDArray[np.float32]:
         """Not normalized. The limits apply in transformers' order, and keep tied tokens."""
         chances: NDArray[np.float32] = (logits.float() / self.temperature).softmax(-1).cpu().numpy()
-        if not (self.top_k or self.top_p or self.min_p):
+        if self.top_p is None and not (self.top_k or self.min_p):
             return chances
         floor = 0.0
         if self.top_k and self.top_k < len(chances):
             floor = np.partition(chances, -self.top_k)[-self.top_k]
-        if self.top_p and self.top_p < 1:
+        if self.top_p is not None and self.top_p < 1:
             total = chances[chances >= floor].sum(dtype=np.float64) if floor else 1.0
             # All tokens below this weigh less than top_p leaves out, so they need no sorting.
             least = max(floor, (1 - self.top_p) * total / len(chances))

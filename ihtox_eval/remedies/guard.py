@@ -16,7 +16,12 @@ _STEPS = [
     ladder("guard_penalty", 1.05, 1.1, 1.15, 1.2, 1.3, 1.5),
     ladder("guard_closes", 4, 2, 1, 0),
 ]
-_TAG = re.compile(r"<(/?)(think|thinking|tool_call)>")
+# Not a tag that is only mentioned: reasoning opens a reply, and a call has its place or form.
+_TAG = re.compile(
+    r"(?:\A\s*(?=<think)|(?=</)|^(?=<tool)|(?=<tool_call>\s*[{<\[]))<(/?)(think|thinking|tool_call)>",
+    re.M,
+)
+_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
 
 
 class Guard(Remedy, frozen=True):
@@ -115,4 +120,4 @@ class _Guarding(Supervisor):
     def _whole(self, text: str, cut: int) -> str | None:
         """`text` with all its JSON closed, and the fence around that."""
         mended = None if self._open_tag(cut) else closed(text, cut, self._sent["text"], True)
-        return mended and mended + "\n```" * (mended.count("```") % 2)
+        return mended and mended + "\n```" * (_STRING.sub("", mended).count("```") % 2)

@@ -1,16 +1,27 @@
 """Closing the JSON in which a reply is stuck, after the last element that it had finished."""
 
+import bisect
+import itertools
 import json
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 _OPENING = re.compile(r"[\[{]")
-_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.?)*+(?P<closed>")?|[\[\]{},]|```')
+_TOKEN = re.compile(
+    r"""\s*+(?:
+        (?P<value>"(?:[^"\\\n]|\\.)*+"|true|false|null|-?\d[\d.eE+-]*+(?!\Z))
+        |(?P<mark>[\[\]{},:])
+        |(?P<string>"(?:[^"\\\n]|\\.?)*+\Z)
+        |[\w.+-]{0,4}\Z|-?\d[\d.eE+-]*+\Z  # the text ends, perhaps within a number or a word
+    )""",
+    re.X,
+)
 _JSON_START = re.compile(r'\{\s*("|$)|\[\s*([-\d"\[{]|true|false|null|$)')
 _CLOSER = {"[": "]", "{": "}"}
 _HALF_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{0,3})?$")
 _MAX_DEPTH = 200
+_BETWEEN = ", \t\r\n"
 
 
 class _Place(NamedTuple):
@@ -21,26 +32,33 @@ class _Place(NamedTuple):
 
 
 def _walk(text: str) -> Iterator[tuple[_Place, bool]]:
-    """Each place, and whether it is the start of a string that never ends."""
+    """Each place, and whether it is the start of a string that never ends.
+
+    JSON ends at its last bracket, or at anything that is not JSON, as in code or in "[0, 1)".
+    """
     at = 0
     while opening := _OPENING.search(text, at):
         stack: tuple[int, ...] = ()
-        at = len(text)
-        for token in _TOKEN.finditer(text, opening.start()):
-            if token[0] in "[{":
-                stack = (*stack, token.start())
-            elif token[0] in "]}":
-                stack = stack[:-1]
-            if token[0] == "```" or not stack:
-                at = token.end()
-                yield _Place(at, ()), False
-                break
-            if len(stack) > _MAX_DEPTH:
+        at, mark = opening.start(), None
+        while token := _TOKEN.match(text, at):
+            is_key = bool(stack) and text[stack[-1]] == "{" and mark != ":"
+            at, mark = token.end(), token["mark"]
+            if token["string"]:
+                yield _Place(token.start("string"), stack), True
+            if not (mark or token["value"]):
                 return
-            if token[0][0] != '"':
-                yield _Place(token.start() if token[0] == "," else token.end(), stack), False
-            elif not token["closed"] and token.end() == len(text):
-                yield _Place(token.start(), stack), True
+            if mark in ("[", "{"):
+                stack = (*stack, at - 1)
+            elif mark in ("]", "}"):
+                stack = stack[:-1]
+            if len(stack) > _MAX_DEPTH:
+                yield _Place(at, ()), False
+                return
+            if not stack:
+                break
+            if mark not in (",", ":") and (mark or not is_key):
+                yield _Place(at, stack), False
+        yield _Place(at, ()), False
 
 
 def closed(text: str, cut: int, floor: int = 0, everything: bool = False) -> str | None:
@@ -63,12 +81,16 @@ def closed(text: str, cut: int, floor: int = 0, everything: bool = False) -> str
     looping = before[-1].stack[:depth]
     if not looping or ends[-1].stack[:depth] != looping or not _JSON_START.match(text, looping[-1]):
         return None
-    own = [place.at for place in ends if place.stack == looping and place.at >= floor]
+    own = [place.at for place in ends if place.stack == looping]
     # One whole element is worth more than an empty list.
-    whole = [at for at in own if at > looping[-1] + 1] or own
-    earlier = [at for at in whole if at <= cut]
-    for at in earlier[-1:] or whole[:1]:
-        return _mended(text[:at], looping, len(looping) if everything else 1)
+    last = max(bisect.bisect(own, cut) - 1, min(1, len(own) - 1))
+    elements = [text[a:b].lstrip(_BETWEEN) for a, b in itertools.pairwise(own[: last + 2])]
+    # A copy may start within the element before, and then ends within the first one that loops.
+    if text[own[last] : cut].strip(_BETWEEN) and elements[last:]:
+        last += elements[last] not in elements[:last]
+    for at in own[last:]:
+        if at >= floor:
+            return _mended(text[:at], looping, len(looping) if everything else 1)
     return None
 
 

@@ -11,6 +11,8 @@ from transformers import TextIteratorStreamer
 
 from ihtox_eval import Variant, guarded, watch
 from ihtox_eval.engines import engine_for
+from ihtox_eval.engines.jobs import make_job
+from ihtox_eval.engines.supervising import Supervised
 from ihtox_eval.errors import InputError
 from ihtox_eval.text.watching import Watcher
 
@@ -113,3 +115,35 @@ def test_what_cannot_be_repaired_is_refused(path, option):
     lm = stock(path)
     with guarded(lm.model, lm.tokenizer), pytest.raises(InputError):
         texts(lm, ["a"], **option)
+
+
+def test_a_continuation_keeps_the_meaning_of_generates_options():
+    model, tokenizer = tiny_model(num_hidden_layers=1), byte_tokenizer()
+    loops = ['["Lyon", ' + '"Paris", ' * 200, '["Oslo", ' + '"Nice", ' * 200]
+
+    def allowed(row, so_far):
+        said = tokenizer.decode(so_far[2:])
+        if loops[row].startswith(said):
+            return tokenizer.encode(loops[row][len(said)])
+        return [0] if said.endswith("!") else tokenizer.encode("!?"[row])
+
+    inputs = tokenizer(["P:", "Q:"], return_tensors="pt")
+    options = {"position_ids": torch.arange(2).repeat(2, 1), "prefix_allowed_tokens_fn": allowed}
+    with guarded(model, tokenizer, guard_rewinds=2):
+        output = model.generate(**inputs, **options, min_new_tokens=10, max_new_tokens=700)
+    first, second = tokenizer.batch_decode(output[:, 2:], skip_special_tokens=True)
+    assert first == '["Lyon", "Paris"]!' and second.startswith('["Oslo", "Nice"]?')
+
+
+def test_a_stop_string_that_spans_a_rewind_ends_the_reply(path):
+    lm = stock(path)
+    request = Instance("generate_until", {}, ("Q", {"until": ["\n\n"], "max_gen_toks": 900}), 0)
+    supervisor = Variant(guard=True).supervise("Q", 900)
+    supervised = Supervised(lm, request, make_job(lm, request, None), supervisor)
+    job = supervised.watched()
+    for script in ("The answer is 4.\n" * 100, "\nAnd more."):
+        tokens = lm.tokenizer.encode(script)
+        new = next(tokens[:n] for n in range(1, 900) if job.is_finished(tokens[:n]))
+        job = job.follow(new)
+    reply = supervised.answer(new).reply
+    assert (job, reply.text, reply.ending) == (None, "The answer is 4.", "stop")

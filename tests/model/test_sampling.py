@@ -21,6 +21,7 @@ CHANCES = np.array([0.4, 0.25, 0.15, 0.1, 0.06, 0.04])
         ({"temperature": 0.5}, CHANCES**2),
         ({"top_k": 2}, CHANCES * [1, 1, 0, 0, 0, 0]),
         ({"top_p": 0.7}, CHANCES * [1, 1, 1, 0, 0, 0]),
+        ({"top_p": 0.0}, CHANCES * [1, 0, 0, 0, 0, 0]),
         ({"min_p": 0.2}, CHANCES * [1, 1, 1, 1, 0, 0]),
         ({"temperature": 0.5, "min_p": 0.2}, CHANCES**2 * [1, 1, 0, 0, 0, 0]),
     ],

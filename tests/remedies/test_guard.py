@@ -147,6 +147,51 @@ def test_json_that_runs_out_without_a_loop_is_left_as_it_is():
     assert (reply.text, reply.repairs) == (text[:200], ())
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    "elements",
+    [
+        [{"name": "Ada", "city": "Lima"}, {"name": "Bob", "city": "Lima"}],
+        [{"name": "Ada", "age": 3}, {"name": "Bob", "age": 41}, {"name": "Cy", "age": 5}],
+        ["Sweet Treats Bakery", "Golden Crust Bakery"],
+    ],
+)
+def test_the_element_that_loops_is_kept_once(elements, indent):
+    text = json.dumps(elements + elements[-1:] * 400, indent=indent)
+    reply, _ = drive([text], guard=True, guard_rewinds=0)
+    assert json.loads(reply.text) == elements
+
+
+@pytest.mark.parametrize("value", ["Paris", 42, True, [1], {"a": None}])
+@pytest.mark.parametrize("space", ["\n", "\n  ", " "])
+def test_a_loop_of_white_space_keeps_the_last_value(value, space):
+    whole = {"name": "Ada", "answer": value}
+    reply, _ = drive([json.dumps(whole)[:-1] + space * 4000], guard=True, guard_rewinds=0)
+    assert json.loads(reply.text) == whole
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "The domain of f is [0, ∞). The answer is 49. ",
+        'function main() {\n  "use strict";\n  const total = load();\n  // ',
+        'row = {"total": compute(prices) * rate  # ',
+        '{"poem": "Roses are red,\nviolets are blue.\n',
+        "Qwen starts a call with `<tool_call>`. Then come its arguments. ",
+        "Its reasoning follows a `<think>` tag. ",
+    ],
+)
+def test_text_that_only_looks_like_a_structure_loses_nothing(before):
+    reply, _ = drive([before + LOOP, " Done."])
+    assert (reply.text, reply.repairs) == (before + LOOP[:23] + "Done.", ("went back",))
+
+
+def test_a_fence_within_a_string_is_not_closed_outside_it():
+    text = json.dumps({"answer": "Run this:\n```python\n" + "print(1)\n" * 400})
+    reply, _ = drive([text], guard=True, guard_rewinds=0)
+    assert json.loads(reply.text)["answer"].startswith("Run this:\n```python\nprint(1)")
+
+
 def test_what_is_not_json_is_not_closed():
     assert closed("See [1] and {this: " + LOOP, 60) is None
 
