@@ -21,7 +21,6 @@ CHANCES = np.array([0.4, 0.25, 0.15, 0.1, 0.06, 0.04])
         ({"temperature": 0.5}, CHANCES**2),
         ({"top_k": 2}, CHANCES * [1, 1, 0, 0, 0, 0]),
         ({"top_p": 0.7}, CHANCES * [1, 1, 1, 0, 0, 0]),
-        ({"top_p": 0.0}, CHANCES * [1, 0, 0, 0, 0, 0]),
         ({"min_p": 0.2}, CHANCES * [1, 1, 1, 1, 0, 0]),
         ({"temperature": 0.5, "min_p": 0.2}, CHANCES**2 * [1, 1, 0, 0, 0, 0]),
     ],
@@ -34,6 +33,11 @@ def test_draws_follow_the_distribution_over_seeds_and_positions(settings, weight
     assert not counts[~possible].any()
     expected = weights[possible] / weights.sum() * len(draws)
     assert stats.chisquare(counts[possible], expected).pvalue > 0.001
+
+
+def test_top_p_of_zero_keeps_the_likeliest_token():
+    logits = torch.tensor(CHANCES).log()
+    assert {int(Sampler(seed, top_p=0.0)(logits, (), []).argmax()) for seed in range(40)} == {0}
 
 
 def sampled(lm, first_seed=0, **settings):
