@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: run test lint bench
+.PHONY: run test test-all lint bench
 
 run: $(READY)
 	$(BIN)/lm_eval --model ihtox-descaled --tasks repetition_512 --apply_chat_template --limit 8
 
 # Most models here are tiny, so two processes with one thread each beat one with two.
 test: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m "not thorough"
+
+test-all: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(READY)

@@ -2,7 +2,7 @@ import functools
 
 import pytest
 from hypothesis import settings
-from tiny import ARCHITECTURES, save_adapter, save_checkpoint, tiny_model
+from tiny import KINDS, save_adapter, save_checkpoint, tiny_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -36,7 +36,7 @@ def looping_checkpoint(checkpoint):
     return checkpoint(initializer_range=0.07)
 
 
-@pytest.fixture(scope="session", params=[*ARCHITECTURES, "llama+lora", "gpt2+lora"])
+@pytest.fixture(scope="session", params=KINDS)
 def any_model(request, checkpoint, tmp_path_factory):
     """The arguments that load a tiny model of each supported kind."""
     model_type, _, adapted = request.param.partition("+")

@@ -3,8 +3,10 @@
 import socket
 import sys
 
+import pytest
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
+from tiny import KINDS
 
 from ihtox_eval.model_wrappers.descaled import DescaledLM
 
@@ -25,6 +27,13 @@ PAIRS = [
     ("Question: which?\nAnswer: this", " one"),  # the first text, with a later clock
     ("", "No context"),
 ]
+# For tests that decode a lot: `make test` takes three unlike kinds, and `make test-all` each.
+_SAMPLE = ("gpt2", "gemma3_text", "llama+lora")
+sampled_models = pytest.mark.parametrize(
+    "any_model",
+    [pytest.param(kind, marks=() if kind in _SAMPLE else pytest.mark.thorough) for kind in KINDS],
+    indirect=True,
+)
 
 
 def ours(path, **arguments):

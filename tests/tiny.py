@@ -35,6 +35,7 @@ ARCHITECTURES = {
     "gemma3_text": _GROUPED | _MIXED_WINDOWS | {"head_dim": 16, "tie_word_embeddings": False},
     "phi3": _GROUPED | {"sliding_window": WINDOW},
 }
+KINDS = [*ARCHITECTURES, "llama+lora", "gpt2+lora"]
 
 
 def byte_tokenizer():

@@ -2,7 +2,17 @@
 
 import pytest
 import torch
-from harness import HEADS, PAIRS, PROMPTS, generate, likelihoods, ours, rolling, stock
+from harness import (
+    HEADS,
+    PAIRS,
+    PROMPTS,
+    generate,
+    likelihoods,
+    ours,
+    rolling,
+    sampled_models,
+    stock,
+)
 from reference import SCHEDULES, ScaledWeights
 
 from ihtox_eval.remedies.variant import Variant
@@ -21,6 +31,7 @@ def plain_likelihoods(lm, pairs=PAIRS):
     return likelihoods(lm, pairs)
 
 
+@sampled_models
 def test_schedule_none_is_the_stock_model(any_model):
     baseline, lm = stock(**any_model), ours(**any_model, schedule=None, batch_size=4)
     assert generate(lm) == generate(baseline)
@@ -60,6 +71,7 @@ def generate_with_logits(lm, prompts, **settings):
 
 
 @pytest.mark.parametrize("sampling", [{}, {"do_sample": True, "temperature": 1.0}])
+@sampled_models
 def test_generate_sees_the_logits_of_scaled_weights_and_scoring_agrees(any_model, sampling):
     lm = ours(**any_model)
     reference = ScaledWeights(lm.model, HEADS, SCHEDULES["log"])
@@ -80,6 +92,7 @@ def test_beam_search_ranks_by_the_descaled_likelihood(any_model):
     assert output.sequences_scores.tolist() == close(list(map(reference.likelihood, prompts, new)))
 
 
+@sampled_models
 def test_every_greedy_path_and_batch_size_gives_the_same_text(any_model):
     lm = ours(**any_model)
     # A setting that the fast path doesn't know, and that changes nothing, forces `generate`.
@@ -96,6 +109,7 @@ def test_every_greedy_path_and_batch_size_gives_the_same_text(any_model):
     assert generate(lm) != expected
 
 
+@sampled_models
 def test_wrong_guesses_are_rolled_back(any_model, monkeypatch):
     """Random weights seldom loop, so guess the true text and spoil it at varying places."""
     from ihtox_eval.descaling import decoding

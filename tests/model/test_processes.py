@@ -61,6 +61,7 @@ def descaled_tokens(folder):
     return {task: count["tokens"] for task, count in counts.items()}
 
 
+@pytest.mark.thorough
 def test_two_processes_give_the_results_of_one(checkpoint, tmp_path, monkeypatch):
     # Three documents of very different length: the ranks' shares are uneven.
     data = tmp_path / "texts.jsonl"

@@ -58,6 +58,7 @@ def answers(lm, arguments, task, chat, **settings):
     return [(s["doc_hash"], s["resps"][0][0], [s[name] for name in s["metrics"]]) for s in samples]
 
 
+@pytest.mark.thorough
 def test_a_served_model_gives_the_texts_and_scores_of_hf(served, caplog):
     folder, address = served
     local = stock(folder)

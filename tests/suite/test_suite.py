@@ -184,6 +184,7 @@ def test_a_killed_run_resumes_and_ends_like_an_unbroken_one(
 
 
 @pytest.mark.usefixtures("_no_report")
+@pytest.mark.thorough
 def test_a_template_that_reads_the_clock_gives_a_resumed_run_the_same_prompts(
     suite, data, tmp_path
 ):

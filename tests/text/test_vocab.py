@@ -141,6 +141,7 @@ def test_the_shipped_lists_are_whole_words_far_apart_in_frequency():
 
 
 @pytest.mark.real_weights
+@pytest.mark.thorough
 def test_the_recorded_command_makes_the_shipped_lists(ihtox, tmp_path, monkeypatch):
     command = (WORDS / "README.md").read_text().split("```")[1].replace("\\\n", "").split()
     if not Path(command[command.index("--dictionary") + 1]).exists():

@@ -145,6 +145,7 @@ def test_a_change_of_perplexity_is_pooled_over_tokens_and_agrees_with_a_bootstra
     assert found.interval == pytest.approx(resampled, abs=0.1 * np.ptp(resampled))
 
 
+@pytest.mark.thorough
 def test_measuring_keeps_no_text_and_resumes(script, checkpoint, tmp_path):
     measure = script("measure")
     plan = [
@@ -168,6 +169,7 @@ def test_measuring_keeps_no_text_and_resumes(script, checkpoint, tmp_path):
 
 
 @pytest.mark.real_weights
+@pytest.mark.thorough
 def test_stopping_once_the_outcome_is_settled_gives_lm_evals_scores(script):
     measure = script("measure")
     backend = Backend(MODEL_NAME, "openai-community/gpt2", {})
