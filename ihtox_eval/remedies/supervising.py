@@ -58,8 +58,11 @@ class Supervisor(ABC):
             self._said[part] += piece
         if not self._sure and (stuck := self._watcher.feed(piece, part, call, name)):
             is_new = stuck.part != "text" or stuck.end > len(self.reply.text)
-            self._sure = stuck if is_new and not self._quotes(stuck) else None
+            self._sure = stuck if is_new and self._acts_on(stuck) else None
         return self._sure is not None
+
+    def _acts_on(self, stuck: Stuck) -> bool:
+        return not self._quotes(stuck)
 
     def _quotes(self, stuck: Stuck) -> bool:
         """Copying a prompt that repeats itself is no loop, as far as the prompt goes."""
@@ -118,6 +121,15 @@ class Supervisor(ABC):
 
 class Stopping(Supervisor):
     """No remedy: the reply counts as one that ran to its budget."""
+
+    _weighed: Stuck | None = None
+
+    def _acts_on(self, stuck: Stuck) -> bool:
+        """A list of 25 that repeats one item still ends at 25, and is then not counted as stuck."""
+        if stuck is self._weighed or self._quotes(stuck):
+            return False
+        self._weighed = stuck
+        return stuck.kind == "exact loop" or self._watcher.finish(Ending.STOP) is not None
 
     def _treat(self, stuck: Stuck, can_resume: bool) -> None:
         if self._sure:
