@@ -111,16 +111,19 @@ def samplers(bench: Bench) -> dict[str, Any]:
     return {name: round(g / s, 2) for name, g, s in zip(kinds, around, own, strict=True)}
 
 
+def _is_stuck(answer: Any) -> bool:
+    return STOPPED in answer.reply.repairs or watch(answer.reply) is not None
+
+
 def stuck(bench: Bench) -> Race:
-    """The first prompts of the tuning split on which the watcher stops the reply."""
+    """The first prompts of the tuning split whose reply is stuck after 512 tokens."""
     asked = bench.generations("loops_open_tune", 32, 512, chat=True)
     answers = bench.ours(with_settings(asked, stop_stuck=True), 16)()
-    requests = [r for r, a in zip(asked, answers, strict=True) if STOPPED in a.reply.repairs][:8]
+    requests = [r for r, a in zip(asked, answers, strict=True) if _is_stuck(a)][:8]
     requests = with_settings(requests, max_gen_toks=4096)
 
     def agreement(ours: list[Any], whole: list[Any]) -> tuple[bool, str]:
-        stopped = [STOPPED in a.reply.repairs or bool(watch(a.reply)) for a in ours]
-        return same_items(stopped, [bool(watch(answer.reply)) for answer in whole])
+        return same_items([*map(_is_stuck, ours)], [*map(_is_stuck, whole)])
 
     ours = timed(bench.ours(with_settings(requests, stop_stuck=True), 16))
     return Race(ours, {"ours, to the budget": timed(bench.ours(requests, 16))}, 5, agreement)
