@@ -1,0 +1,164 @@
+"""Make tables.md and picks.yaml from replies.csv, which has one row for each reply.
+
+python reports/guard/compare.py        from the committed rows
+python reports/guard/compare.py OUT    first replace the rows of the runs that runs.py left in OUT
+"""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from ihtox_eval.results.stats.intervals import Flips, paired_ratio_interval
+from ihtox_eval.shares import wilson_interval
+from ihtox_eval.text.prompts import blocks, prose
+from ihtox_eval.text.prompts.prompt import Prompt
+
+HERE = Path(__file__).parent
+RUN = ["model", "stage", "variant", "task"]
+COSTS = {"repetition": "exact", "copy_fidelity": "exact_match", "humaneval": "pass_plus"}
+
+Table = Iterator[dict[str, Any]]
+
+
+def parses(text: str) -> bool:
+    try:
+        return bool(blocks.json_in(text))
+    except ValueError:
+        return False
+
+
+def held(prompt: Prompt, text: str) -> float | None:
+    """The share that a reply holds of the words, items, phrases and names that were asked for."""
+    defined = set(blocks.defined_names(blocks.python_in(text)))
+    spellings = ([group] if isinstance(group, str) else group for group in prompt.expected)
+    parts: list[float] = [name in defined for name in prompt.defines or ()]
+    parts += [any(prose.mentions(text, wanted) for wanted in group) for group in spellings]
+    counts = {prose.count_words: prompt.min_words, prose.count_items: prompt.min_items}
+    parts += [min(count(text) / least, 1) for count, least in counts.items() if least]
+    return round(sum(parts) / len(parts), 3) if parts else None
+
+
+def read_samples(path: Path) -> list[dict[str, Any]]:
+    rows = map(json.loads, path.read_text("utf-8").rstrip("\n").split("\n"))
+    return sorted(rows, key=lambda row: row["doc_id"])
+
+
+def records(out: Path) -> Table:
+    for path in sorted(out.glob("*/*/[!.]*/*/samples_*.jsonl")):
+        model, stage, variant, task, _ = path.relative_to(out).parts
+        (untouched,) = (out / model / stage / "baseline" / task).glob(path.name[:-32] + "*.jsonl")
+        for row, before in zip(read_samples(path), read_samples(untouched), strict=True):
+            text = row["resps"][0][0]
+            record: dict[str, Any] = dict(zip(RUN, (model, stage, variant, task), strict=True))
+            record |= {"doc": row["doc_id"], "same": int(text == before["resps"][0][0])}
+            record["repairs"] = "; ".join(row.get("repairs", ()))
+            if stage == "costs":
+                yield record | {"usable": int(row[next(COSTS[k] for k in COSTS if k in task)])}
+                continue
+            prompt = Prompt.model_validate_json(row["doc"]["row"])
+            record |= {k: int(row[k]) for k in ("usable", "stuck_rate", "cut_off_rate", "tokens")}
+            record["parses"] = None if prompt.json_schema is None else int(parses(text))
+            yield record | {"held": held(prompt, text)}
+
+
+def share(values: Any) -> str:
+    if not len(values):
+        return "none"
+    low, high = wilson_interval(values.sum(), len(values))
+    return f"{values.sum():.0f} of {len(values)} ({100 * low:.0f}–{high:.0%})"
+
+
+def change(before: Any, after: Any) -> str:
+    flips = Flips((after > before).sum(), (after < before).sum(), len(before))
+    low, high = (100 * bound for bound in flips.bounds())
+    return f"{100 * flips.estimate:+.0f} ({low:+.0f} to {high:+.0f})"
+
+
+def runs(replies: Any, *stages: str) -> Iterator[tuple[dict[str, Any], Any, dict[str, Any]]]:
+    """Each variant's name and replies, and those of all variants on the same prompts."""
+    chosen = replies[replies.stage.isin(stages)]
+    for (model, stage, task), rows in chosen.groupby(["model", "stage", "task"], sort=False):
+        groups = rows.groupby("variant", sort=False)
+        variants = {name: own.reset_index(drop=True) for name, own in groups}
+        place = {"Task": task} if stage == "costs" else {"Decoding": stage}
+        for name, own in variants.items():
+            yield {"Model": model, **place, "Variant": f"`{name}`"}, own, variants
+
+
+def outcomes(replies: Any, *stages: str) -> Table:
+    for name, own, variants in runs(replies, *stages):
+        before = variants["baseline"]
+        healthy = (before.stuck_rate == 0) & (before.cut_off_rate == 0)
+        row = name | {"Usable": share(own.usable)}
+        if "guard" in variants:
+            lead = change(own.usable, variants["guard"].usable)
+            row["The guard's lead, points"] = "" if own is variants["guard"] else lead
+        row |= {"Stuck": int(own.stuck_rate.sum()), "Cut off": int(own.cut_off_rate.sum())}
+        row["Healthy replies identical"] = "" if own is before else share(own.same[healthy])
+        yield row | {"Tokens a reply": round(own.tokens.mean())}
+
+
+def repaired(replies: Any) -> Table:
+    for name, own, variants in runs(replies, "greedy", "sampled"):
+        stuck, still = variants["baseline"].stuck_rate == 1, own.stuck_rate == 1
+        if own is variants["baseline"] or not stuck.any():
+            continue
+        counts = still.sum(), stuck.sum(), (stuck & still).sum()
+        low, high = paired_ratio_interval(*counts, total=len(own))
+        fewer = f"{1 - counts[0] / counts[1]:.0%} ({100 - 100 * high:.0f} to {1 - low:.0%})"
+        yield name | {
+            "Fewer stuck, of all": fewer,
+            "Finished": share((~still & (own.cut_off_rate == 0))[stuck]),
+            "Usable": share(own.usable[stuck]),
+            "JSON parses": share(own.parses[stuck].dropna()),
+            "Holds of what was asked": f"{own.held[stuck].mean():.0%}",
+        }
+
+
+def costs(replies: Any) -> Table:
+    for name, own, variants in runs(replies, "costs"):
+        row = name | {"Right": share(own.usable), "Answers changed": int((own.same == 0).sum())}
+        before = variants["baseline"]
+        yield row | {"Change, points": "" if own is before else change(before.usable, own.usable)}
+
+
+def picks(replies: Any) -> dict[str, Any]:
+    """The penalty and the retry with the most usable replies in tuning, then the fewest tokens."""
+    trials = yaml.safe_load((HERE / "trials.yaml").read_text("utf-8"))
+    means = replies[replies.stage == "tune"].groupby("variant")[["usable", "tokens"]].mean()
+    ranked = means.loc[list(trials)].sort_values(["usable", "tokens"], ascending=[False, True])
+    best = (next(n for n in ranked.index if n.startswith(kind)) for kind in ("penalty", "retry"))
+    return {name: trials[name] for name in best}
+
+
+def markdown(rows: Table) -> str:
+    return str(pd.DataFrame(rows).to_markdown(index=False, disable_numparse=True))
+
+
+def main(out: Path | None) -> None:
+    stored = HERE / "replies.csv"
+    replies = pd.read_csv(stored) if stored.exists() else pd.DataFrame(columns=RUN)
+    if out:
+        new = pd.DataFrame(records(out))
+        again = replies.set_index(RUN).index.isin(new.set_index(RUN).index)
+        pd.concat([replies[~again], new]).to_csv(stored, index=False, float_format="%g")
+        replies = pd.read_csv(stored)
+    tables = {
+        "All test prompts": outcomes(replies, "greedy", "sampled"),
+        "The prompts on which the untouched model got stuck": repaired(replies),
+        "Costs": costs(replies),
+        "Tuning": outcomes(replies, "tune"),
+    }
+    parts = [f"## {title}\n\n{markdown(rows)}\n" for title, rows in tables.items()]
+    heading = "# The guard and its rivals\n\nMade by `compare.py`. [The method](README.md).\n"
+    (HERE / "tables.md").write_text("\n".join([heading, *parts]), "utf-8")
+    (HERE / "picks.yaml").write_text(yaml.safe_dump(picks(replies)), "utf-8")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]) if sys.argv[1:] else None)

@@ -1,0 +1,55 @@
+"""The runs behind the guard's comparison. Run a stage again to resume it.
+
+python reports/guard/runs.py OUT MODEL tune       each trial of trials.yaml, on the tuning prompts
+python reports/guard/runs.py OUT MODEL greedy     the guard and picks.yaml, on the test prompts
+python reports/guard/runs.py OUT MODEL sampled    the same at temperature 0.7
+python reports/guard/runs.py OUT MODEL costs      HumanEval+, which runs code, and asked-for repeats
+"""
+
+import sys
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from ihtox_eval import read_variants, run_suite
+
+HERE = Path(__file__).parent
+# Each model's name on the hub, and how many prompts it gets from the start of each built-in file.
+MODELS = {
+    "SmolLM2-135M": ("HuggingFaceTB/SmolLM2-135M-Instruct", 64),
+    "Granite-350M": ("ibm-granite/granite-4.0-350m", 48),
+    "OLMo-2-1B": ("allenai/OLMo-2-0425-1B-Instruct", 24),
+}
+TUNING_PROMPTS = 32
+BUDGET = 768
+
+
+def write_prompts(path: Path, split: str, each: int) -> Path:
+    own = files("ihtox_eval.tasks.loops")
+    texts = [own.joinpath(f"{k}_{split}.jsonl").read_text("utf-8") for k in ("open", "checked")]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{r}\n" for text in texts for r in text.splitlines()[:each]), "utf-8")
+    return path
+
+
+def main(out: Path, model: str, stage: str) -> None:
+    name, each = MODELS[model]
+    variants = ["baseline", "guard", str(HERE / "picks.yaml")]
+    options: dict[str, Any] = {"max_tokens": BUDGET}
+    if stage == "tune":
+        variants = ["baseline", str(HERE / "trials.yaml")]
+        options["prompts"] = write_prompts(out / "tune.jsonl", "tune", TUNING_PROMPTS)
+        options["stop_stuck"] = True
+    elif stage == "costs":
+        tasks = ["repetition", "copy_fidelity", "humaneval_plus_evalplus"]
+        options = {"preset": "small", "tasks": tasks, "confirm_run_unsafe_code": True}
+    else:
+        options["prompts"] = write_prompts(out / model / "test.jsonl", "test", each)
+        options["temperature"] = {"greedy": 0.0, "sampled": 0.7}[stage]
+    options["model_args"] = {"batch_size": 64, "dtype": "float32"}
+    result = run_suite(name, out / model / stage, read_variants(variants), **options)
+    sys.exit(bool(result.failed))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), *sys.argv[2:])
