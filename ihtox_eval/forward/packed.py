@@ -36,7 +36,12 @@ class Layout(Protocol):
         """Attention for this pass. All tensors are [tokens, heads, head size]."""
 
 
-_layout: ContextVar[Layout] = ContextVar("layout")  # of the running pass
+_layout: ContextVar[Layout] = ContextVar("layout")
+
+
+def running_layout() -> Layout | None:
+    """None outside a packed pass."""
+    return _layout.get(None)
 
 
 def attention_bias(visible: Tensor, distance: Tensor, rule: Rule, query: Tensor) -> Tensor:
@@ -55,10 +60,13 @@ def _for_each_query_head(shared: Tensor, query: Tensor) -> Tensor:
 def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rule: Rule) -> Tensor:
     """Grouped-query attention over [texts, heads, tokens, head size]; causal without a bias."""
     shape = query.shape
-    if bias is not None and shape[2] == 1:
-        # A group's heads as the queries of one head: the keys are read once and never copied.
-        query = query.reshape(*key.shape[:2], -1, shape[3])
-    key, value = _for_each_query_head(key, query), _for_each_query_head(value, query)
+    _, shared, _, size = key.shape
+    if bias is not None and shape[2] <= 2 * shared * size:
+        # A group's heads as the queries of one head: it copies the mask, and not the larger keys.
+        query = query.reshape(shape[0], shared, -1, size)
+        bias = bias if shape[2] == 1 else bias.repeat(1, 1, shape[1] // shared, 1)
+    else:
+        key, value = _for_each_query_head(key, query), _for_each_query_head(value, query)
     if rule.softcap is not None:
         scores = query @ key.mT * (rule.scaling or key.shape[-1] ** -0.5)
         scores = torch.tanh(scores / rule.softcap) * rule.softcap

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy, has_matrix
+from ihtox_eval.forward.lean import Rotation, lean_forward
 from ihtox_eval.forward.matmul import FEW_ROWS, is_native, linear
 from ihtox_eval.patching import replaced
 
@@ -28,7 +29,7 @@ class _Fused:
     """Layers with one input. The first to be called computes the outputs of all."""
 
     def __init__(self, layers: Sequence[Any], dtype: torch.dtype) -> None:
-        self._layers = layers
+        self._layers, self._dtype = layers, dtype
         self._widths = [layer.out_features for layer in layers]
         weight = torch.cat([layer.weight for layer in layers]).to(dtype)
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
@@ -37,18 +38,23 @@ class _Fused:
         self._input: Tensor | None = None
         self._outputs: dict[int, Tensor] = {}
 
+    def product(self, inputs: Tensor) -> Tensor:
+        """All outputs, side by side."""
+        dtype = inputs.dtype
+        wide = inputs if dtype == self._dtype else inputs.to(self._dtype)
+        product: Tensor = _product(wide, self._weight, self._bias, "none", [], "")
+        return product if wide is inputs else product.to(dtype)
+
     def output(self, place: int, inputs: Tensor) -> Tensor:
         if inputs is self._input and place in self._outputs:
             output = self._outputs.pop(place)
             self._input = inputs if self._outputs else None
             return output
-        layer, dtype = self._layers[place], self._weight.dtype
+        layer = self._layers[place]
         rows = inputs.numel() // layer.in_features
         if place or not rows or (rows > FEW_ROWS and inputs.dtype == torch.float32):
             return linear(inputs, layer.weight, layer.bias)
-        wide = inputs if inputs.dtype == dtype else inputs.to(dtype)
-        product: Tensor = _product(wide, self._weight, self._bias, "none", [], "")
-        product = product if wide is inputs else product.to(inputs.dtype)
+        product = self.product(inputs)
         if len(self._widths) == 1:
             return product
         # Copies, since a model may view its layer's output in any shape.
@@ -116,8 +122,12 @@ def packed_weights(anatomy: Anatomy, groups: Sequence[Sequence[nn.Linear]]) -> I
     """While this is open, these layers use the copy. It is dropped after, so never goes stale."""
     with contextlib.ExitStack() as stack:
         groups = [g for g in groups if all(_is_plain(layer, anatomy.model.dtype) for layer in g)]
-        for group in groups:
-            fused = _Fused(group, _dtype(anatomy))
+        packed = {tuple(group): _Fused(group, _dtype(anatomy)) for group in groups}
+        products, rotate = {group: fused.product for group, fused in packed.items()}, Rotation()
+        for block in anatomy.layers:
+            if lean := lean_forward(block, products, rotate):
+                stack.enter_context(replaced(block, "forward", lean))
+        for group, fused in packed.items():
             for place, layer in enumerate(group):
                 output = functools.partial(fused.output, place)
                 stack.enter_context(replaced(layer, "forward", output))

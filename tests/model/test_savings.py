@@ -10,11 +10,14 @@ from harness import PROMPTS, count_passes, generate, ours, stock
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from tiny import tiny_model
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.forward import matmul, slots, weights
+from ihtox_eval.forward.anatomy import Anatomy
+from ihtox_eval.forward.packed import forward, logits_of
 from ihtox_eval.forward.sampling import Sampler
-from ihtox_eval.forward.slots import SlotCache, Span
+from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
 from ihtox_eval.remedies.clocks import Clock
 from ihtox_eval.remedies.variant import Variant
 
@@ -42,6 +45,52 @@ def test_packed_layers_give_the_models_logits(checkpoint, monkeypatch, dtype, wi
             error = anatomy.own_logits(ids).float() - expected
         assert error.norm() / expected.norm() < (1e-5 if dtype == "float32" else 0.03)
     assert not any("forward" in vars(module) for module in anatomy.model.modules())
+
+
+def _watch(layer):
+    layer.mlp.register_forward_hook(lambda *call: 2 * call[-1])
+
+
+def _wrap(layer):
+    layer.input_layernorm.forward = lambda x: 2 * x
+
+
+def _exchange(layer):
+    layer.mlp.act_fn = torch.nn.Tanh()
+
+
+@needs_onednn
+@pytest.mark.parametrize(
+    ("kind", "settings", "change", "lean"),
+    [
+        ("llama", {"attention_bias": True, "mlp_bias": True, "rms_norm_eps": 0.5}, None, 3),
+        ("llama", {"sliding_window": 2, "head_dim": 16}, None, 3),
+        ("mistral", {}, None, 3),
+        ("qwen2", {}, None, 3),
+        ("llama", {}, _watch, 2),
+        ("llama", {}, _wrap, 2),
+        ("llama", {}, _exchange, 2),
+        ("llama", {"hidden_act": "gelu"}, None, 0),
+        ("qwen3", {}, None, 0),
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@torch.no_grad()
+def test_lean_layers_give_the_models_logits(kind, settings, change, lean, dtype):
+    model = tiny_model(kind, **settings)
+    for weight in (weight for weight in model.parameters() if weight.ndim == 1):
+        weight += torch.randn_like(weight) / 3
+    anatomy = Anatomy(model.to(dtype))
+    if change:
+        change(anatomy.layers[1])
+    tokens, cache = anatomy.sample_tokens(40), SlotCache(1)
+    expected = anatomy.own_logits([tokens])[0].float()
+    with weights.packed_weights(anatomy, weights.layers_to_pack(anatomy)):
+        assert sum("forward" in vars(layer) for layer in anatomy.layers) == lean
+        spans = Span(0, 0, 30), Span(0, 30, 31), Span(0, 31, 40)
+        hidden = [forward(anatomy, tokens[s.start : s.stop], SlotLayout(cache, [s])) for s in spans]
+        error = logits_of(anatomy, torch.cat(hidden)).float() - expected
+    assert error.norm() / expected.norm() < (1e-5 if dtype == torch.float32 else 0.03)
 
 
 @needs_onednn
