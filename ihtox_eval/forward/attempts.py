@@ -3,15 +3,15 @@
 import bisect
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 from torch import Tensor
-from transformers import RepetitionPenaltyLogitsProcessor
 
 from ihtox_eval.forward.sampling import Sampler
-from ihtox_eval.remedies.base import LogitEdit, from_processor
+from ihtox_eval.remedies.base import LogitEdit
+from ihtox_eval.remedies.repetition_penalty import penalizing
 from ihtox_eval.remedies.supervising import Resume, Supervisor
+from ihtox_eval.text.periods import shared_length
 from ihtox_eval.text.replies import Ending, Reply
 
 _ANCHOR = "\n"  # before a piece of text, so that no tokenizer adds a space to it
@@ -81,8 +81,7 @@ class Attempts:
 
     def _spelling(self, text: str) -> list[int]:
         """The model's own tokens as far as they agree with `text`, and then the tokenizer's."""
-        pairs = zip(text, self._decode(self._tokens), strict=False)
-        own = self.tokens_within(sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs)))
+        own = self.tokens_within(shared_length(text, self._decode(self._tokens)))
         rest = text[len(self._decode(own)) :]
         if not rest:
             return own if text else []
@@ -101,7 +100,7 @@ def edit_for(resume: Resume, sampler: Sampler | None, is_greedy: bool) -> LogitE
     """What an attempt does to the logits, in place of its request's own `sampler`."""
     edits: list[LogitEdit] = []
     if resume.penalty != 1:
-        edits.append(from_processor(RepetitionPenaltyLogitsProcessor(resume.penalty)))
+        edits.append(penalizing(resume.penalty))
     if sampler:
         edits.append(replace(sampler, seed=sampler.seed + resume.number))
     elif is_greedy and resume.temperature:

@@ -21,6 +21,7 @@ from ihtox_eval.forward.weights import packed_weights
 from ihtox_eval.remedies.base import LogitEdit
 from ihtox_eval.remedies.clocks import Clock
 from ihtox_eval.remedies.variant import Variant
+from ihtox_eval.text.periods import shared_length
 
 # Rows share a pass's tokens equally. Short spans waste less on wrong guesses and masked attention.
 _PASS_TOKENS = 1024
@@ -109,8 +110,7 @@ class _Row:
     def shared_with(self, prompt: list[int]) -> int:
         """Leading positions that are the same here and in `prompt`, and before both clocks."""
         ours = self.job.prompt[:-1] if self.clock else [*self.job.prompt, *self.new[:-1]]
-        pairs = enumerate(zip(ours, prompt[:-1], strict=False))
-        return next((i for i, (a, b) in pairs if a != b), min(len(ours), len(prompt) - 1))
+        return shared_length(ours, prompt[:-1])
 
 
 def _admit(

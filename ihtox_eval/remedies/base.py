@@ -1,6 +1,6 @@
 """What a remedy declares, and what it may ask of an engine."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -109,9 +109,17 @@ class Remedy(BaseModel, frozen=True):
 
 def lowered(logits: "Tensor", amounts: Mapping[int, float]) -> "Tensor":
     """`logits`, with those of these tokens lowered by these amounts."""
-    edited = logits.clone()
-    edited[list(amounts)] -= logits.new_tensor(list(amounts.values()))
-    return edited
+    return logits.index_add(
+        0, indices(amounts, logits), logits.new_tensor([*amounts.values()]), alpha=-1
+    )
+
+
+def indices(tokens: Iterable[int], logits: "Tensor") -> "Tensor":
+    """Through NumPy, since torch reads a list of numbers slowly."""
+    import numpy as np
+    import torch
+
+    return torch.from_numpy(np.fromiter(tokens, np.int64)).to(logits.device)
 
 
 def from_processor(processor: Any) -> LogitEdit:

@@ -9,8 +9,10 @@ from pydantic import Field
 from ihtox_eval.remedies.base import Ability, Remedy, Search, ladder
 from ihtox_eval.remedies.supervising import Resume, Supervisor
 from ihtox_eval.text.closing import closed
-from ihtox_eval.text.replies import Ending
+from ihtox_eval.text.periods import shared_length
+from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.text.watching import Stuck
+from ihtox_eval.text.watching.verdict import Part
 
 _STEPS = [
     ladder("guard_penalty", 1.05, 1.1, 1.15, 1.2, 1.3, 1.5),
@@ -35,6 +37,7 @@ class Guard(Remedy, frozen=True):
 
     guard: bool = False
     guard_rewinds: int = Field(default=4, ge=0, le=16)
+    guard_refund: float = Field(default=0.0, ge=0, le=16)
     guard_penalty: float = Field(default=1.15, ge=1, le=2)
     guard_closes: int = Field(default=0, ge=0)
     guard_temperature: float = Field(default=0.0, ge=0)
@@ -45,20 +48,51 @@ class Guard(Remedy, frozen=True):
 
 
 class _Guarding(Supervisor):
-    """All attempts share the one budget, so no reply costs more than its loop would have."""
+    """All attempts share one budget. Without a refund no reply costs more than its loop would."""
 
     def __init__(self, guard: Guard, prompt: str, budget: int | None) -> None:
         super().__init__(prompt, budget)
         self._guard, self._rewinds, self._penalties = guard, 0, 0
+        self._pieces: list[tuple[Part, int]] = []  # where each that is still in the reply starts
+        self._freed = 0  # tokens that have surely left the reply, since a piece has at least one
+
+    def feed(self, piece: str, part: Part = "text", call: int = 0, name: str = "") -> bool:
+        if piece and self._guard.guard_refund:
+            self._pieces.append((part, len(self._said.get(part, ""))))
+        return super().feed(piece, part, call, name)
 
     def _treat(self, stuck: Stuck, can_resume: bool) -> Resume | None:
-        guard, reply = self._guard, self.reply
-        left = None if self._budget is None else self._budget - (reply.tokens or self._budget)
-        goes_on = can_resume and self._rewinds < guard.guard_rewinds and (left is None or left > 0)
+        guard, before = self._guard, self.reply
         self._rewinds += 1
-        if not goes_on:
+        left: int | None = 0
+        if can_resume and self._rewinds <= guard.guard_rewinds:
+            self._go_back(stuck)
+            left = self._left(before)
+        if left is not None and left <= 0:
+            self.reply = before
             self._end(stuck)
             return None
+        # What comes after a structure that was closed has not looped, so it starts untouched.
+        self._penalties += not self.reply.repairs[-1].startswith(("closed", "ended"))
+        penalty = round(1 + (guard.guard_penalty - 1) * self._penalties, 6)
+        kept = self.reply.reasoning, self.reply.text
+        return Resume(*kept, left, min(penalty, 2.0), guard.guard_temperature, self._rewinds)
+
+    def _left(self, before: Reply) -> int | None:
+        """The next attempt's budget, once the reply has gone back from `before`."""
+        if self._budget is None:
+            return None
+        text = shared_length(before.text, self.reply.text)
+        ends = {"text": text, "reasoning": len(self.reply.reasoning)}
+        kept = [(part, start) for part, start in self._pieces if start < ends.get(part, 0)]
+        # What closes a structure may take a token for each character.
+        self._freed += len(self._pieces) - len(kept) - len(self.reply.text[text:])
+        self._pieces = kept
+        refund = min(max(self._freed, 0), int(self._guard.guard_refund * self._budget))
+        return self._budget - before.tokens + refund if before.tokens else 0
+
+    def _go_back(self, stuck: Stuck) -> None:
+        reply = self.reply
         if stuck.part == "tool_arguments":
             self._keep("retried the tool calls", tool_calls=())
         elif stuck.part == "reasoning":
@@ -66,11 +100,6 @@ class _Guarding(Supervisor):
         else:
             repair, text = self._rewound(stuck)
             self._keep(repair, text=text, tool_calls=())
-        # What comes after a structure that was closed has not looped, so it starts untouched.
-        self._penalties += not self.reply.repairs[-1].startswith(("closed", "ended"))
-        penalty = round(1 + (guard.guard_penalty - 1) * self._penalties, 6)
-        kept = self.reply.reasoning, self.reply.text
-        return Resume(*kept, left, min(penalty, 2.0), guard.guard_temperature, self._rewinds)
 
     def _cut(self, stuck: Stuck) -> int:
         """The end of the first copy, or of the one that a stream has begun to send."""

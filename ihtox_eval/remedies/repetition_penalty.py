@@ -1,10 +1,14 @@
 """The penalty of Keskar et al. (arXiv:1909.05858), as transformers applies it."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from ihtox_eval.remedies.base import Ability, LogitEdit, Remedy, Search, from_processor, ladder
+from ihtox_eval.remedies.base import Ability, LogitEdit, Remedy, Search, indices, ladder
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _STEPS = ladder("repetition_penalty", 1.01, 1.02, 1.05, 1.1, 1.15, 1.2, 1.3, 1.5)
 
@@ -22,6 +26,16 @@ class RepetitionPenalty(Remedy, frozen=True):
     repetition_penalty: float = Field(default=1.0, gt=0)
 
     def logit_edit(self, tokenizer: Any) -> LogitEdit:
-        from transformers import RepetitionPenaltyLogitsProcessor
+        return penalizing(self.repetition_penalty)
 
-        return from_processor(RepetitionPenaltyLogitsProcessor(self.repetition_penalty))
+
+def penalizing(ratio: float) -> LogitEdit:
+    """transformers' own processor passes over the whole vocabulary several times for each row."""
+
+    def edit(logits: "Tensor", prompt: Sequence[int], new: Sequence[int]) -> "Tensor":
+        seen = indices({*prompt, *new}, logits)
+        seen = seen[seen < len(logits)]  # some models read tokens that they cannot write
+        own = logits[seen]
+        return logits.index_copy(0, seen, (own * ratio).where(own < 0, own / ratio))
+
+    return edit

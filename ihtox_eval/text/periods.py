@@ -1,6 +1,6 @@
 """Finding stretches of text that repeat character for character, in linear time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 
@@ -95,3 +95,9 @@ def _agreement(text: str, at: int, period: int, direction: int, room: int) -> in
         else:
             room, step = agreed + step - 1, step // 2
     return agreed
+
+
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """Of the start that two texts have in common."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))

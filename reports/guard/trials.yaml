@@ -1,6 +1,6 @@
 guard_close_then_penalty: {guard: true, guard_penalty: 1.15}
 guard_penalty_then_close: {guard: true, guard_penalty: 1.15, guard_closes: 2}
-guard_stronger_penalty: {guard: true, guard_penalty: 1.3}
+guard_gentler_penalty: {guard: true, guard_penalty: 1.05}
 guard_resampling: {guard: true, guard_penalty: 1, guard_temperature: 0.7}
 guard_descaling: {guard: true, guard_penalty: 1, guard_descales: true, schedule: log}
 guard_both: {guard: true, guard_penalty: 1.15, guard_descales: true, schedule: log}

@@ -19,6 +19,7 @@ from ihtox_eval.forward.packed import forward, logits_of
 from ihtox_eval.forward.sampling import Sampler
 from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
 from ihtox_eval.remedies.clocks import Clock
+from ihtox_eval.remedies.repetition_penalty import penalizing
 from ihtox_eval.remedies.variant import Variant
 
 needs_onednn = pytest.mark.skipif(not weights._product, reason="this torch has no oneDNN")
@@ -153,6 +154,14 @@ def test_sampling_from_a_large_vocabulary_is_transformers_own(limits):
     draws = [int(Sampler(seed, 1.5, **limits)(logits, (), ()).argmax()) for seed in range(4000)]
     counts = np.bincount(draws, minlength=1000)[chances > 0]
     assert stats.chisquare(counts, 4000 * chances[chances > 0]).pvalue > 0.001
+
+
+@given(*[st.lists(st.integers(0, 29), min_size=1)] * 2, st.floats(0.5, 2))
+def test_the_repetition_penalty_is_transformers_own(prompt, new, ratio):
+    logits = torch.randn(30, generator=torch.Generator().manual_seed(0))
+    theirs = transformers.RepetitionPenaltyLogitsProcessor(ratio)
+    expected = theirs(torch.tensor([prompt + new]), logits[None].clone())[0]
+    assert torch.equal(penalizing(ratio)(logits, [*prompt, 31], new), expected)
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,25 @@ def test_a_reply_that_keeps_looping_ends_as_cut_off_within_its_budget(budget):
     assert reply.tokens <= budget and len(resumes) <= 4 and reply.repairs[-1] == "ended"
 
 
+@pytest.mark.parametrize("start", [LOOP, STUCK_JSON, ("reasoning", LOOP), ("tool_arguments", LOOP)])
+@pytest.mark.parametrize("refund", [0, 0.1, 1])
+@pytest.mark.parametrize("budget", [80, 170])
+def test_a_refund_bounds_what_is_spent_and_never_lengthens_the_reply(start, refund, budget):
+    reply, resumes = drive([start, "\n" + HEALTHY], budget, guard=True, guard_refund=refund)
+    assert reply.ending == "length" and budget <= reply.tokens <= budget * (1 + refund)
+    assert (reply.tokens > budget) == (refund > 0)
+    for resume in resumes:
+        length = len(resume.reasoning + resume.text) / 4 + resume.budget
+        assert length <= budget and (refund < 1 or length >= budget - 5)
+
+
+def test_a_refund_lets_a_reply_finish_that_would_have_fitted_without_its_loop():
+    scripts, budget = [LOOP, " " + "No way. " * 200, " " + HEALTHY], len(HEALTHY) // 4 + 12
+    assert drive(scripts, budget)[0].ending == "length"
+    reply, _ = drive(scripts, budget, guard=True, guard_refund=1)
+    assert (reply.text, reply.ending) == (f"{LOOP[:23]}No way. {HEALTHY}", "stop")
+
+
 def test_the_looping_list_is_closed_and_the_model_goes_on():
     reply, (resume,) = drive([STUCK_JSON, ',\n  "count": 2\n}'])
     people = [{"name": "Bo", "city": "Oslo"}, {"name": "Ann", "city": "Lima"}]
