@@ -37,6 +37,9 @@ def command(
     causal_steps: Annotated[
         int, typer.Option(help="Steps of each document at which to remove every head in turn.")
     ] = 0,
+    patched_steps: Annotated[
+        int, typer.Option(help="Steps at which to patch every head in turn, as the paper does.")
+    ] = 0,
     heads: Annotated[
         str, typer.Option(help="The ratio's induction heads: auto, a head file, or L5H5+L6H9.")
     ] = "auto",
@@ -69,6 +72,7 @@ def command(
         steps=steps,
         gamma=gamma,
         causal_steps=causal_steps,
+        patched_steps=patched_steps,
         heads=heads,
         top_percent=top_percent,
         chat=chat,
@@ -88,9 +92,9 @@ def _tables(traced: "TraceFile") -> list[str]:
     ratios, entropies = [], []
     for series in traced.series:
         names, summary = [series.source, series.variant], series.summary
-        for estimator, found in (("direct", summary.direct), ("causal", summary.causal)):
-            if found:
-                toxic = f"{found.toxic} of {summary.documents}"
+        for estimator in ("direct", "causal", "patched"):
+            if found := getattr(summary, estimator):
+                toxic = f"{found.toxic} of {found.tau.n}"
                 toxic += f", from step {found.onset.value:g}" if found.onset else ""
                 ratios.append([*names, estimator, shown(found.tau), shown(found.control), toxic])
         stopped = f"{summary.stopped} of {summary.documents}"

@@ -46,10 +46,14 @@ def describe_tokenization(tokenizer: Any) -> Tokenization:
     )
 
 
+def ordinary_tokens(tokenizer: Any, vocabulary_size: int) -> list[int]:
+    reserved = _reserved(tokenizer)
+    return [i for i in range(min(len(tokenizer), vocabulary_size)) if i not in reserved]
+
+
 def make_trials(tokenizer: Any, vocabulary_size: int, settings: DetectionOptions) -> Trials:
     """Distinct ordinary tokens, after the tokenizer's start token if it has one."""
-    reserved = _reserved(tokenizer)
-    ordinary = [i for i in range(min(len(tokenizer), vocabulary_size)) if i not in reserved]
+    ordinary = ordinary_tokens(tokenizer, vocabulary_size)
     needed = max(settings.length, _REPEATED_LENGTH)
     if len(ordinary) < needed:
         raise InputError(

@@ -30,16 +30,18 @@ def binned(documents: Sequence[Sequence[float]]) -> tuple[list[float], list[floa
 
 def toxicity_plot(traced: TraceFile) -> bytes:
     """A PNG of τ by step, for the induction heads and the control."""
-    has_causal = traced.settings.causal_steps > 0
+    counts = {"causal": traced.settings.causal_steps, "patched": traced.settings.patched_steps}
+    sampled = [name for name, count in counts.items() if count]
 
     def draw(panels: Sequence[Axes], series: Series, colour: str) -> None:
         direct = [document.direct for document in series.documents]
         _line(panels[0], [ratios.tau for ratios in direct], colour)
         _line(panels[0], [ratios.control or [] for ratios in direct], colour, ":")
-        for ratios in filter(None, (document.causal for document in series.documents)):
-            panels[1].plot(ratios.steps, ratios.tau, "o", c=colour, ms=3.5, mew=0, alpha=0.8)
-            if ratios.control:
-                panels[1].plot(ratios.steps, ratios.control, "x", c=colour, ms=3, mew=0.6)
+        for name, axes in zip(sampled, panels[1:], strict=True):
+            for ratios in filter(None, (getattr(document, name) for document in series.documents)):
+                axes.plot(ratios.steps, ratios.tau, "o", c=colour, ms=3.5, mew=0, alpha=0.8)
+                if ratios.control:
+                    axes.plot(ratios.steps, ratios.control, "x", c=colour, ms=3, mew=0.6)
 
     def finish(_: int, axes: Axes) -> None:
         axes.axhline(traced.settings.gamma, color="black", ls="--", lw=1)
@@ -49,11 +51,11 @@ def toxicity_plot(traced: TraceFile) -> bytes:
         axes.set_yticks([0, 0.01, 0.05, 0.1, 0.2, 0.4, 0.7, 1])
 
     keys = [
-        Line2D([], [], c=GREY, marker="o" * has_causal, ms=4, label="induction heads"),
-        Line2D([], [], c=GREY, marker="x" * has_causal, ms=4, ls=":", label="random heads"),
+        Line2D([], [], c=GREY, marker="o" * bool(sampled), ms=4, label="induction heads"),
+        Line2D([], [], c=GREY, marker="x" * bool(sampled), ms=4, ls=":", label="random heads"),
         Line2D([], [], c="black", ls="--", lw=1, label=f"γ = {traced.settings.gamma:g}"),
     ]
-    labels = ["Direct τ (square-root scale)", "Causal τ at sampled steps"][: 1 + has_causal]
+    labels = ["Direct τ (square-root scale)", *(f"{n.title()} τ at sampled steps" for n in sampled)]
     return _plot(traced, labels, draw, finish, keys)
 
 

@@ -26,6 +26,7 @@ class TraceOptions(_Frozen):
     steps: int = Field(default=512, ge=1)
     gamma: float = Field(default=0.65, gt=0, le=1)
     causal_steps: int = Field(default=0, ge=0)
+    patched_steps: int = Field(default=0, ge=0)
     heads: str = Field(default="auto", min_length=1)
     top_percent: float = Field(default=2.0, gt=0, le=100)
     same_text: bool = False
@@ -58,6 +59,7 @@ class DocumentTrace(_Frozen):
     stop_probability: list[float]
     direct: Ratios
     causal: Ratios | None
+    patched: Ratios | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -102,6 +104,7 @@ class Summary(_Frozen):
     stopped: int
     direct: RatioSummary
     causal: RatioSummary | None
+    patched: RatioSummary | None = None
     initial_entropy: Estimate
     decay_rate: Estimate | None  # the median
 
@@ -118,12 +121,14 @@ class Series(_Frozen):
     def summary(self) -> Summary:
         documents = self.documents
         causal = [document.causal for document in documents if document.causal]
+        patched = [document.patched for document in documents if document.patched]
         rates = [decay["rate"] for document in documents if (decay := document.decay)]
         return Summary(
             documents=len(documents),
             stopped=sum(document.stopped for document in documents),
             direct=RatioSummary.of([document.direct for document in documents]),
             causal=RatioSummary.of(causal) if causal else None,
+            patched=RatioSummary.of(patched) if patched else None,
             initial_entropy=mean([document.entropy[0] for document in documents]).within(0),
             decay_rate=median(rates) if rates else None,
         )

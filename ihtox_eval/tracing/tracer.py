@@ -16,6 +16,7 @@ from ihtox_eval.forward.hooks import Descaled, descale
 from ihtox_eval.head_names import Head
 from ihtox_eval.heads.detection import identify
 from ihtox_eval.heads.selection import random_control, select_heads
+from ihtox_eval.heads.trials import ordinary_tokens
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.tracing.replay import replay
@@ -45,10 +46,10 @@ class Tracer:
         self._anatomy = anatomy = Anatomy(self._lm.model)
         if reason := self._lm.engine.why_not_packed:
             raise InputError(f"A trace needs the fast path, which this model can't take: {reason}.")
-        if settings.causal_steps and anatomy.model.dtype.itemsize < 4:
+        if (settings.causal_steps or settings.patched_steps) and anatomy.model.dtype.itemsize < 4:
             raise InputError(
                 f"In {anatomy.dtype_name}, rounding is larger than the effect of most heads. "
-                "For --causal-steps, add --model-args dtype=float32."
+                "For --causal-steps and --patched-steps, add --model-args dtype=float32."
             )
         self._induction = self._select(settings.heads, settings.top_percent)
         try:
@@ -121,7 +122,8 @@ class Tracer:
     ) -> DocumentTrace:
         settings, tokenizer = self._settings, self._lm.tokenizer
         sampled = sample_steps(len(new), settings.causal_steps, f"{settings.seed} {prompt}")
-        readings = replay(model, prompt, new, self._end_tokens, sampled)
+        corrupted = self._corruptions(prompt, new)
+        readings = replay(model, prompt, new, self._end_tokens, sampled, corrupted)
         if not (readings.entropy.isfinite().all() and readings.direct.isfinite().all()):
             raise InputError("The model's outputs are not finite. Try --model-args dtype=float32.")
         return DocumentTrace(
@@ -133,7 +135,21 @@ class Tracer:
             stop_probability=readings.stop_probability.tolist(),
             direct=self._ratios(readings.direct, list(range(1, len(new) + 1))),
             causal=self._ratios(torch.stack(readings.causal), sampled) if sampled else None,
+            patched=self._ratios(torch.stack(readings.patched), [*corrupted])
+            if corrupted
+            else None,
         )
+
+    def _corruptions(self, prompt: list[int], new: list[int]) -> dict[int, int]:
+        """Some of the steps whose token could be a copy, each with a random one to replace it."""
+        if not self._settings.patched_steps:
+            return {}
+        tokens, seed = [*prompt, *new], f"{self._settings.seed} {prompt}"
+        copies = [t for t, token in enumerate(new, 1) if tokens.index(token) < len(prompt) + t - 2]
+        places = sample_steps(len(copies), self._settings.patched_steps, seed)
+        ordinary = ordinary_tokens(self._lm.tokenizer, self._anatomy.text_config.vocab_size)
+        strangers, generator = sorted(set(ordinary) - set(tokens)), random.Random(seed)
+        return {copies[place - 1]: generator.choice(strangers) for place in places if strangers}
 
     def _ratios(self, effects: Tensor, steps: list[int]) -> Ratios:
         sizes = effects.double().abs()

@@ -46,6 +46,17 @@ def documents(traced):
     return [document for series in traced["series"] for document in series["documents"]]
 
 
+def test_only_steps_whose_token_came_before_are_patched(trace):
+    traced = trace("--prompt", PROMPT, "--no-chat", "--patched-steps", 99, "--steps", 40)
+    (document,) = documents(traced)
+    tokens, patched = document["tokens"], document["patched"]
+    known = [(t, token) for t, token in enumerate(tokens, 1) if token.isascii()]
+    copies = {t for t, token in known if token in [*PROMPT, *tokens[: t - 1]][:-1]}
+    assert copies == set(patched["steps"]) & dict(known).keys() and 0 < len(copies) < len(known)
+    assert all(0 < a <= b <= 1 for a, b in zip(patched["tau"], patched["ceiling"], strict=True))
+    assert document["causal"] is None and traced["series"][0]["summary"]["patched"]["tau"]["n"] == 1
+
+
 def test_ratios_are_equation_2_and_toxic_from_gamma_up(trace, checkpoint, no_plots):
     traced = trace("--prompt", PROMPT, "--no-chat", "--gamma", 0.2, "--causal-steps", 3)
     (document,), lm = documents(traced), ours(checkpoint())

@@ -156,6 +156,38 @@ def test_removal_equals_zeroing_the_heads_weight_columns_for_that_step(model):
     torch.testing.assert_close(found, torch.stack(expected), atol=1e-4, rtol=0)
 
 
+@torch.no_grad()
+def test_patching_equals_equation_1_by_plain_passes(model):
+    t, stranger = 8, ord("#")
+    clean = PROMPT + NEW[: t - 1]
+    corrupt = [stranger if token == NEW[t - 1] else token for token in clean[:-1]] + clean[-1:]
+    assert corrupt.count(stranger) == 2
+
+    def logit(text, module, hook):
+        with module.register_forward_pre_hook(lambda _, args: hook(args[0].clone())):
+            logits = model(torch.tensor([text])).logits[0, -1]
+        return logits[NEW[t - 1]] - logits.mean()
+
+    expected = []
+    for module in [
+        m for name, m in model.named_modules() if name.endswith(("o_proj", "attn.c_proj", ".dense"))
+    ]:
+        outputs = []
+        logit(clean, module, outputs.append)
+        before = logit(corrupt, module, lambda _: None)
+        for head in range(4):
+
+            def patch(x, head=head, outputs=outputs):
+                x[0, -1].view(4, -1)[head] = outputs[0][0, -1].view(4, -1)[head]
+                return x
+
+            expected.append(logit(corrupt, module, patch) - before)
+    with descale(Anatomy(model), Variant(schedule="none"), []) as plain:
+        (found,) = replay(plain, PROMPT, NEW, ENDS, corrupted={t: stranger}).patched
+    assert found.abs().mean() > 0.001
+    torch.testing.assert_close(found.flatten(), torch.stack(expected), atol=1e-4, rtol=0)
+
+
 def test_a_replay_leaves_no_hooks_and_no_gradients(checkpoint):
     model = ours(checkpoint()).model
     read(model, "log", [2])
