@@ -1,4 +1,6 @@
 import functools
+import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -58,3 +60,10 @@ def ihtox(capsys):
         return (exit_.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def published_runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("published")
+    shutil.unpack_archive(Path(__file__).parents[1] / "reports/leaderboard/runs.zip", folder)
+    return folder / "runs"

@@ -1,7 +1,7 @@
 """The runs behind the guard's comparison. Run a stage again to resume it.
 
 python reports/guard/runs.py OUT MODEL tune       each trial of trials.yaml, on the tuning prompts
-python reports/guard/runs.py OUT MODEL greedy     the guard and picks.yaml, on the test prompts
+python reports/guard/runs.py OUT MODEL greedy     guards.yaml and picks.yaml, on the test prompts
 python reports/guard/runs.py OUT MODEL sampled    the same at temperature 0.7
 python reports/guard/runs.py OUT MODEL costs      HumanEval+, which runs code, and asked-for repeats
 """
@@ -34,7 +34,7 @@ def write_prompts(path: Path, split: str, each: int) -> Path:
 
 def main(out: Path, model: str, stage: str) -> None:
     name, each = MODELS[model]
-    variants = ["baseline", "guard", str(HERE / "picks.yaml")]
+    variants = ["baseline", str(HERE / "guards.yaml"), str(HERE / "picks.yaml")]
     options: dict[str, Any] = {"max_tokens": BUDGET}
     if stage == "tune":
         variants = ["baseline", str(HERE / "trials.yaml")]

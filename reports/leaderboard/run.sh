@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Measures models, puts their scores in runs/, and makes the leaderboard from all that is there.
+# Measures models, puts their scores in runs.zip, and makes the leaderboard from all that is there.
 #
 #   reports/leaderboard/run.sh 135M 360M 1.7B    measure these; run it again to resume
 #   reports/leaderboard/run.sh                   only make the tables and figures again
@@ -10,6 +10,9 @@ set -euo pipefail
 
 here=$(dirname "$0")
 output=${OUTPUT:-out/leaderboard}
+stored=$(mktemp -d)
+trap 'rm -r "$stored"' EXIT
+python -m zipfile -e "$here/runs.zip" "$stored"
 
 # measure SIZE PRESET [options of `ihtox suite`]
 measure() {
@@ -18,8 +21,9 @@ measure() {
   ihtox suite "HuggingFaceTB/$model" -o "$output/$preset/$model" --preset "$preset" \
     --model-args dtype=float32,batch_size=64 "$@" >/dev/null
   for run in "$output/$preset/$model"/*/*/; do
-    python "$here/../scrub.py" "$run" "$here/runs/${run#"$output/$preset/"}" --scores-only
+    python "$here/../scrub.py" "$run" "$stored/runs/${run#"$output/$preset/"}" --scores-only
   done
+  python -m zipfile -c "$here/runs.zip" "$stored/runs"
 }
 
 with_remedies() {
@@ -42,5 +46,5 @@ for size in "$@"; do
   esac
 done
 
-ihtox report "$here/runs" -o "$here" --no-samples >/dev/null
+ihtox report "$stored/runs" -o "$here" --no-samples >/dev/null
 python "$here/overview.py"

@@ -1,7 +1,7 @@
 """Take the replication's measurements: python reports/replication/measure.py
 
-About an hour on one CPU core. What results/ already holds is kept, so run it again to resume, and
-delete a file to measure it anew. ARC and MMLU-Pro come from the hub or $IHTOX_DATA_DIR.
+About an hour on one CPU core. What results.zip already holds is kept, so run it again to resume,
+and delete it to measure anew. ARC and MMLU-Pro come from the hub or $IHTOX_DATA_DIR.
 """
 
 import functools
@@ -14,7 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from records import HEADS, HERE, LADDER, RESULTS, Scores, scores_file, trace_file
+from records import HEADS, HERE, LADDER, Scores, scores_file, trace_file, unpacked
 
 from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.forward.anatomy import Anatomy
@@ -198,4 +198,6 @@ def measure(models: Sequence[Model], plan: Sequence[Score | Trace], results: Pat
 
 
 if __name__ == "__main__":
-    measure(MODELS, PLAN, RESULTS)
+    for next_step in PLAN:
+        with unpacked(repack=True) as stored:
+            measure(MODELS, [next_step], stored)

@@ -1,12 +1,16 @@
 """The committed results: a folder for each model, and in it a file for each measurement."""
 
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 HERE = Path(__file__).resolve().parent
-RESULTS = HERE / "results"
+ARCHIVE = HERE / "results.zip"
 HEADS = "heads.json"
 LADDER = [2**power for power in range(1, 10)]
 
@@ -21,6 +25,20 @@ class Scores(BaseModel):
     run: dict[str, Any]  # what `ihtox-descaled` records: weights, data type, settings and heads
     packages: dict[str, str]
     documents: dict[str, dict[str, float]]  # by item, or by the document's hash
+
+
+@contextlib.contextmanager
+def unpacked(repack: bool = False) -> Iterator[Path]:
+    """A copy of the archive's folder. With `repack` it replaces the archive in any event."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if ARCHIVE.exists():
+            shutil.unpack_archive(ARCHIVE, scratch)
+        (results := Path(scratch, "results")).mkdir(exist_ok=True)
+        try:
+            yield results
+        finally:
+            if repack:
+                shutil.make_archive(str(ARCHIVE.with_suffix("")), "zip", scratch, results.name)
 
 
 def scores_file(variant: str, task: str) -> str:

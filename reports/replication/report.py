@@ -1,6 +1,6 @@
 """Write reports/replication.md and its figures: python reports/replication/report.py
 
-It reads criteria.toml and results/, and runs no model.
+It reads criteria.toml and results.zip, and runs no model.
 """
 
 from collections import Counter
@@ -12,7 +12,7 @@ import jinja2
 from criteria import Check, Claim, Criteria, Finding, verdict
 from pictures import pictures
 from quantities import quantity
-from records import HERE, RESULTS
+from records import HERE, unpacked
 from tables import Results
 
 from ihtox_eval.io.files import write_atomic
@@ -81,7 +81,8 @@ def markdown(models: Sequence[Results]) -> str:
 
 
 if __name__ == "__main__":
-    measured = read_results(RESULTS)
+    with unpacked() as stored:
+        measured = read_results(stored)
     write_atomic(HERE.with_suffix(".md"), markdown(measured))
     for name, picture in pictures(measured):
         write_atomic(HERE / "figures" / name, picture)

@@ -3,7 +3,6 @@ import math
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -122,9 +121,9 @@ def test_tenfold_perplexity_on_every_document_is_a_regression(gate, n):
 
 
 @pytest.mark.parametrize(("size", "interval"), [("135M", [0.057, 0.126]), ("360M", [0.044, 0.099])])
-def test_the_published_wikitext_runs_are_regressions(ihtox, size, interval):
+def test_the_published_wikitext_runs_are_regressions(ihtox, published_runs, size, interval):
     """The intervals are those of a t-test on the linearised ratio."""
-    runs = Path(__file__).parents[2] / f"reports/leaderboard/runs/SmolLM2-{size}-Instruct"
+    runs = published_runs / f"SmolLM2-{size}-Instruct"
     status, out, _ = ihtox("gate", runs / "baseline/wikitext", runs / "log/wikitext", "--json")
     (check,) = json.loads(out)["checks"]
     assert (status, check["method"]) == (1, "paired t")

@@ -71,7 +71,7 @@ def test_runs_that_would_collide_or_give_something_away_are_refused(tmp_path):
     assert not (tmp_path / "copy").exists()
 
 
-def test_the_committed_leaderboard_follows_from_the_committed_scores():
+def test_the_committed_leaderboard_follows_from_the_committed_scores(published_runs):
     def figures(board):
         return {
             (row["model"], row["variant"], cell["task"], cell["metric"], key): cell[key]
@@ -81,7 +81,7 @@ def test_the_committed_leaderboard_follows_from_the_committed_scores():
         }
 
     published = figures(json.loads((BOARD / "leaderboard.json").read_text()))
-    assert figures(build_leaderboard([BOARD / "runs"]).to_dict()) == pytest.approx(published)
+    assert figures(build_leaderboard([published_runs]).to_dict()) == pytest.approx(published)
     assert len({key[:2] for key in published}) >= 10
 
 
@@ -125,10 +125,9 @@ def test_the_readmes_figures_are_those_of_the_stored_results():
     assert [phrase for phrase in phrases if phrase not in readme] == []
 
 
-def test_the_committed_leaderboard_is_small_and_holds_no_texts_or_paths():
-    files = {
-        path: text for path, text in contents(BOARD).items() if "__pycache__" not in path.parts
-    }
+def test_the_committed_leaderboard_is_small_and_holds_no_texts_or_paths(published_runs):
+    files = contents(BOARD) | contents(published_runs)
+    files = {path: text for path, text in files.items() if path.suffix not in (".pyc", ".zip")}
     assert sum(path.stat().st_size for path in files) < 5_000_000
     assert not [path for path, text in files.items() if re.search(rb'["\s]/\w+/\w+/(?!env)', text)]
     assert b'id="samples"' not in files[BOARD / "index.html"]

@@ -41,22 +41,27 @@ def quantity(script):
     return compute
 
 
+@pytest.fixture
+def committed(script):
+    with script("records").unpacked() as results:
+        return script("report").read_results(results)
+
+
 def rate(passes, total):
     return [{"x": i < passes} for i in range(total)]
 
 
-def test_the_committed_report_is_what_the_committed_results_generate(script):
-    report = script("report")
-    page = report.markdown(report.read_results(FOLDER / "results"))
+def test_the_committed_report_is_what_the_committed_results_generate(script, committed):
+    page = script("report").markdown(committed)
     assert page == FOLDER.with_suffix(".md").read_text("utf-8")
     links = {link.partition("#")[0] for link in re.findall(r"\]\(([^)]+)\)", page)}
     assert links
     assert [link for link in links if not (FOLDER.parent / link).exists()] == []
 
 
-def test_every_column_that_the_criteria_name_exists(script):
+def test_every_column_that_the_criteria_name_exists(script, committed):
     """A misspelt one would read as "no such documents"."""
-    tables = script("report").read_results(FOLDER / "results")[0].tables
+    tables = committed[0].tables
     known = {column for table in tables.values() for row in table.rows.values() for column in row}
     claims = script("criteria").Criteria.read(FOLDER / "criteria.toml").claims
     named = {name for claim in claims for c in claim.checks for name in (c.of, c.minus) if name}

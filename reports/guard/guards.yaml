@@ -1,0 +1,2 @@
+guard: {guard: true}
+guard_refunded: {guard: true, guard_refund: 1}
