@@ -4,22 +4,29 @@ python reports/guard/compare.py        from the committed rows
 python reports/guard/compare.py OUT    first replace the rows of the runs that runs.py left in OUT
 """
 
+import hashlib
+import itertools
 import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import yaml
+from runs import MODELS
+from scipy import stats
 
 from ihtox_eval.results.stats.intervals import Flips, paired_ratio_interval
 from ihtox_eval.shares import wilson_interval
+from ihtox_eval.text.loops import analyze
 from ihtox_eval.text.prompts import blocks, prose
 from ihtox_eval.text.prompts.prompt import Prompt
 
 HERE = Path(__file__).parent
 RUN = ["model", "stage", "variant", "task"]
+TESTS = ("greedy", "sampled")
 COSTS = {"repetition": "exact", "copy_fidelity": "exact_match", "humaneval": "pass_plus"}
 
 Table = Iterator[dict[str, Any]]
@@ -61,16 +68,18 @@ def records(out: Path) -> Table:
                 yield record | {"usable": int(row[next(COSTS[k] for k in COSTS if k in task)])}
                 continue
             prompt = Prompt.model_validate_json(row["doc"]["row"])
+            record["prompt"] = "p" + hashlib.sha256(row["doc"]["row"].encode()).hexdigest()[:8]
             record |= {k: int(row[k]) for k in ("usable", "stuck_rate", "cut_off_rate", "tokens")}
+            record["repeats"] = int(analyze(text).kind != "none")
             record["parses"] = None if prompt.json_schema is None else int(parses(text))
             yield record | {"held": held(prompt, text)}
 
 
-def share(values: Any) -> str:
+def share(values: Any, interval: bool = True) -> str:
     if not len(values):
         return "none"
     low, high = wilson_interval(values.sum(), len(values))
-    return f"{values.sum():.0f} of {len(values)} ({100 * low:.0f}–{high:.0%})"
+    return f"{values.sum():.0f} of {len(values)}" + f" ({100 * low:.0f}–{high:.0%})" * interval
 
 
 def change(before: Any, after: Any) -> str:
@@ -79,52 +88,109 @@ def change(before: Any, after: Any) -> str:
     return f"{100 * flips.estimate:+.0f} ({low:+.0f} to {high:+.0f})"
 
 
-def runs(replies: Any, *stages: str) -> Iterator[tuple[dict[str, Any], Any, dict[str, Any]]]:
-    """Each variant's name and replies, and those of all variants on the same prompts."""
-    chosen = replies[replies.stage.isin(stages)]
-    for (model, stage, task), rows in chosen.groupby(["model", "stage", "task"], sort=False):
-        groups = rows.groupby("variant", sort=False)
-        variants = {name: own.reset_index(drop=True) for name, own in groups}
-        place = {"Task": task} if stage == "costs" else {"Decoding": stage}
-        for name, own in variants.items():
-            yield {"Model": model, **place, "Variant": f"`{name}`"}, own, variants
+def per_cent(moves: Any, whole: Any, prompts: Any) -> str:
+    """One sum over another, with an interval that resamples prompts, each with all its replies."""
+    sums = [values.groupby(prompts).sum().to_numpy(float) for values in (moves, whole)]
+
+    def ratio(above: Any, below: Any, axis: int = -1) -> Any:
+        return 100 * above.sum(axis) / below.sum(axis)
+
+    options = {"paired": True, "method": "percentile", "rng": np.random.default_rng(0)}
+    low, high = stats.bootstrap(sums, ratio, **options).confidence_interval
+    return f"{ratio(*sums):+.0f} ({low:+.0f} to {high:+.0f})"
 
 
-def outcomes(replies: Any, *stages: str) -> Table:
-    for name, own, variants in runs(replies, *stages):
-        before = variants["baseline"]
-        healthy = (before.stuck_rate == 0) & (before.cut_off_rate == 0)
-        row = name | {"Usable": share(own.usable)}
-        if "guard" in variants:
-            lead = change(own.usable, variants["guard"].usable)
-            row["The guard's lead, points"] = "" if own is variants["guard"] else lead
-        row |= {"Stuck": int(own.stuck_rate.sum()), "Cut off": int(own.cut_off_rate.sum())}
-        row["Healthy replies identical"] = "" if own is before else share(own.same[healthy])
-        yield row | {"Tokens a reply": round(own.tokens.mean())}
+def by_variant(rows: Any) -> dict[str, Any]:
+    """Each variant's replies, in the same order of prompts."""
+    ordered = rows.sort_values(["model", "stage", "doc"]).groupby("variant")
+    return {name: own.reset_index(drop=True) for name, own in ordered}
 
 
-def repaired(replies: Any) -> Table:
-    for name, own, variants in runs(replies, "greedy", "sampled"):
-        stuck, still = variants["baseline"].stuck_rate == 1, own.stuck_rate == 1
-        if own is variants["baseline"] or not stuck.any():
-            continue
-        counts = still.sum(), stuck.sum(), (stuck & still).sum()
-        low, high = paired_ratio_interval(*counts, total=len(own))
-        fewer = f"{1 - counts[0] / counts[1]:.0%} ({100 - 100 * high:.0f} to {1 - low:.0%})"
-        yield name | {
-            "Fewer stuck, of all": fewer,
-            "Finished": share((~still & (own.cut_off_rate == 0))[stuck]),
-            "Usable": share(own.usable[stuck]),
-            "JSON parses": share(own.parses[stuck].dropna()),
-            "Holds of what was asked": f"{own.held[stuck].mean():.0%}",
+def runs(replies: Any, *stages: str) -> Iterator[tuple[dict[str, str], dict[str, Any]]]:
+    for model, stage in itertools.product(MODELS, stages):
+        chosen = replies[(replies.model == model) & (replies.stage == stage)]
+        for task, rows in chosen.groupby("task"):
+            place = {"Task": f"`{task}`"} if stage == "costs" else {"Decoding": stage}
+            yield {"Model": model} | place, by_variant(rows)
+
+
+def pooled(replies: Any) -> Table:
+    """The replies to one prompt are not independent, so the counts here have no interval."""
+    variants = by_variant(replies[replies.stage.isin(TESTS)])
+    before = variants["baseline"]
+    stuck, each = before.stuck_rate == 1, before.usable * 0 + 1
+    for name, own in variants.items():
+        lead = per_cent(variants["guard"].usable - own.usable, each, own.prompt)
+        yield {
+            "Variant": f"`{name}`",
+            "Usable": share(own.usable, False),
+            "`guard` leads by, points": "" if name == "guard" else lead,
+            "Stuck": int(own.stuck_rate.sum()),
+            "Cut off": int(own.cut_off_rate.sum()),
+            "Healthy replies identical": share(own.same[healthy(before)], False),
+            "Finished replies identical": share(own.same[finished(before)], False),
+            "Usable replies identical": share(own.same[before.usable == 1], False),
+            "Stuck JSON parses": share(own.parses[stuck].dropna(), False),
+            "Tokens, %": token_change(before, own),
         }
 
 
-def costs(replies: Any) -> Table:
-    for name, own, variants in runs(replies, "costs"):
-        row = name | {"Right": share(own.usable), "Answers changed": int((own.same == 0).sum())}
+def finished(replies: Any) -> Any:
+    return (replies.stuck_rate == 0) & (replies.cut_off_rate == 0)
+
+
+def healthy(replies: Any) -> Any:
+    return finished(replies) & (replies.repeats == 0)
+
+
+def token_change(before: Any, own: Any) -> str:
+    return "" if own is before else per_cent(own.tokens - before.tokens, before.tokens, own.prompt)
+
+
+def outcomes(replies: Any, *stages: str) -> Table:
+    for place, variants in runs(replies, *stages):
         before = variants["baseline"]
-        yield row | {"Change, points": "" if own is before else change(before.usable, own.usable)}
+        for name, own in variants.items():
+            row: dict[str, Any] = place | {"Variant": f"`{name}`", "Usable": share(own.usable)}
+            if "guard" in variants:
+                lead = change(own.usable, variants["guard"].usable)
+                row["`guard` leads by, points"] = "" if name == "guard" else lead
+            row |= {"Stuck": int(own.stuck_rate.sum()), "Cut off": int(own.cut_off_rate.sum())}
+            for kind in (healthy, finished):
+                same = "" if own is before else share(own.same[kind(before)])
+                row[f"{kind.__name__.title()} replies identical"] = same
+            yield row | {"Tokens, %": token_change(before, own)}
+
+
+def repaired(replies: Any) -> Table:
+    for place, variants in runs(replies, *TESTS):
+        stuck = variants["baseline"].stuck_rate == 1
+        for name, own in variants.items() if stuck.any() else ():
+            still, parts = own.stuck_rate == 1, own.held[stuck].dropna()
+            counts = still.sum(), stuck.sum(), (stuck & still).sum()
+            low, high = paired_ratio_interval(*counts, total=len(own))
+            fewer = f"{1 - counts[0] / counts[1]:.0%} ({100 - 100 * high:.0f} to {1 - low:.0%})"
+            yield place | {
+                "Variant": f"`{name}`",
+                "Fewer stuck, of all": "" if name == "baseline" else fewer,
+                "Finished": share(finished(own)[stuck]),
+                "Usable": share(own.usable[stuck]),
+                "JSON parses": share(own.parses[stuck].dropna()),
+                "Holds of what was asked": f"{parts.mean():.0%}" if len(parts) else "none",
+            }
+
+
+def costs(replies: Any) -> Table:
+    for place, variants in runs(replies, "costs"):
+        before = variants["baseline"]
+        for name, own in variants.items():
+            yield place | {
+                "Variant": f"`{name}`",
+                "Right": share(own.usable),
+                "Change, points": "" if own is before else change(before.usable, own.usable),
+                "Answers changed": int((own.same == 0).sum()),
+                "Right answers spoiled": int((own.usable < before.usable).sum()),
+            }
 
 
 def picks(replies: Any) -> dict[str, Any]:
@@ -140,6 +206,21 @@ def markdown(rows: Table) -> str:
     return str(pd.DataFrame(rows).to_markdown(index=False, disable_numparse=True))
 
 
+def page(replies: Any) -> str:
+    tables = {
+        "All models and decodings together": pooled(replies),
+        "By model and decoding": outcomes(replies, *TESTS),
+        "The prompts on which the untouched model got stuck": repaired(replies),
+        "Costs": costs(replies),
+        "Tuning": outcomes(replies, "tune"),
+    }
+    parts = [f"## {title}\n\n{markdown(rows)}\n" for title, rows in tables.items()]
+    heading = (
+        "# The guard and its rivals\n\nMade by `compare.py`. [The method](README.md#method).\n"
+    )
+    return "\n".join([heading, *parts])
+
+
 def main(out: Path | None) -> None:
     stored = HERE / "replies.csv"
     replies = pd.read_csv(stored) if stored.exists() else pd.DataFrame(columns=RUN)
@@ -148,16 +229,9 @@ def main(out: Path | None) -> None:
         again = replies.set_index(RUN).index.isin(new.set_index(RUN).index)
         pd.concat([replies[~again], new]).to_csv(stored, index=False, float_format="%g")
         replies = pd.read_csv(stored)
-    tables = {
-        "All test prompts": outcomes(replies, "greedy", "sampled"),
-        "The prompts on which the untouched model got stuck": repaired(replies),
-        "Costs": costs(replies),
-        "Tuning": outcomes(replies, "tune"),
-    }
-    parts = [f"## {title}\n\n{markdown(rows)}\n" for title, rows in tables.items()]
-    heading = "# The guard and its rivals\n\nMade by `compare.py`. [The method](README.md).\n"
-    (HERE / "tables.md").write_text("\n".join([heading, *parts]), "utf-8")
     (HERE / "picks.yaml").write_text(yaml.safe_dump(picks(replies)), "utf-8")
+    if (replies.variant == "guard").any():
+        (HERE / "tables.md").write_text(page(replies), "utf-8")
 
 
 if __name__ == "__main__":

@@ -16,9 +16,9 @@ from ihtox_eval import read_variants, run_suite
 HERE = Path(__file__).parent
 # Each model's name on the hub, and how many prompts it gets from the start of each built-in file.
 MODELS = {
-    "SmolLM2-135M": ("HuggingFaceTB/SmolLM2-135M-Instruct", 64),
-    "Granite-350M": ("ibm-granite/granite-4.0-350m", 48),
-    "OLMo-2-1B": ("allenai/OLMo-2-0425-1B-Instruct", 24),
+    "SmolLM2-135M": ("HuggingFaceTB/SmolLM2-135M-Instruct", 48),
+    "Granite-350M": ("ibm-granite/granite-4.0-350m", 32),
+    "OLMo-2-1B": ("allenai/OLMo-2-0425-1B-Instruct", 16),
 }
 TUNING_PROMPTS = 32
 BUDGET = 768
