@@ -60,6 +60,15 @@ def test_a_loop_is_cancelled_and_continued(start, stream, kind, way):
 
 
 @both_ways
+def test_a_refund_leaves_the_continuation_the_room_that_the_reply_has(start, stream):
+    pair = start(settings=["guard_refund=1"])
+    answer = pair.ask(stream, max_tokens=2000)
+    second = pair.server.bodies[1]
+    assert 0 <= 2000 - len(list(said(prefill_of(second)))) - second["max_tokens"] <= 1
+    assert answer.usage.completion_tokens > 2000 - second["max_tokens"] + 3
+
+
+@both_ways
 @pytest.mark.filterwarnings("ignore:deprecated")
 def test_a_text_completion_goes_on_from_its_prompt(start, stream):
     pair = start()
