@@ -8,7 +8,7 @@ from pydantic import Field
 
 from ihtox_eval.remedies.base import Ability, Remedy, Search, ladder
 from ihtox_eval.remedies.supervising import Resume, Supervisor
-from ihtox_eval.text.closing import closed
+from ihtox_eval.text.closing import breaks, closed
 from ihtox_eval.text.periods import shared_length
 from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.text.watching import Stuck
@@ -55,6 +55,17 @@ class _Guarding(Supervisor):
         self._guard, self._rewinds, self._penalties = guard, 0, 0
         self._pieces: list[tuple[Part, int]] = []  # where each that is still in the reply starts
         self._freed = 0  # tokens that have surely left the reply, since a piece has at least one
+        self._parsing: str | None = None  # the reply at its last closing, with all JSON closed
+
+    def after(self, attempt: Reply, can_resume: bool = True) -> Resume | None:
+        resume = super().after(attempt, can_resume)
+        reply, whole = self.reply, self._parsing
+        if resume or not whole or reply.failed or reply.tool_calls:
+            return resume
+        if whole.startswith(reply.text[: self._sent["text"]]) and breaks(reply.text, whole):
+            self._keep("ended", text=whole, ending=Ending.LENGTH)
+            self._begin()
+        return None
 
     def feed(self, piece: str, part: Part = "text", call: int = 0, name: str = "") -> bool:
         if piece and self._guard.guard_refund:
@@ -124,6 +135,7 @@ class _Guarding(Supervisor):
         if not tag and self._rewinds > guard.guard_closes:
             is_last = self._rewinds == guard.guard_rewinds
             if mended := closed(text, cut, sent, everything=is_last):
+                self._parsing = self._whole(text, cut)
                 return "closed the JSON" if is_last else "closed a part of the JSON", mended
         # A space at the end belongs to the next token.
         return "went back", text[:sent] + text[sent:cut].rstrip(" ")

@@ -94,6 +94,16 @@ def closed(text: str, cut: int, floor: int = 0, everything: bool = False) -> str
     return None
 
 
+def breaks(text: str, whole: str) -> bool:
+    """Whether `text` fails to finish the JSON that it shares with `whole`, which ends in it."""
+    *_, start = (place.stack[0] for place, _ in _walk(whole) if place.stack)
+    try:
+        json.JSONDecoder().raw_decode(text, start)
+    except (ValueError, RecursionError):
+        return True
+    return False
+
+
 def _mended(text: str, stack: tuple[int, ...], count: int) -> str | None:
     """`text` with its `count` innermost brackets closed, if closing all would make it parse."""
     closers = []

@@ -10,6 +10,7 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from ihtox_eval.shares import wilson_interval
 from ihtox_eval.text.loops import analyze
 from ihtox_eval.text.prompts import blocks, prose
 from ihtox_eval.text.prompts.prompt import Prompt
+from ihtox_eval.text.prompts.schemas import misfit
 
 HERE = Path(__file__).parent
 RUN = ["model", "stage", "variant", "task"]
@@ -32,22 +34,37 @@ COSTS = {"repetition": "exact", "copy_fidelity": "exact_match", "humaneval": "pa
 Table = Iterator[dict[str, Any]]
 
 
-def parses(text: str) -> bool:
+def json_in(text: str) -> list[Any]:
     try:
-        return bool(blocks.json_in(text))
+        return blocks.json_in(text)
     except ValueError:
-        return False
+        return []
+
+
+def filled(value: Any, schema: dict[str, Any]) -> float:
+    """The share that `value` has of a schema's required keys, and of its distinct items."""
+    if isinstance(value, dict) and (keys := schema.get("required")):
+        own = schema.get("properties", {})
+        return fmean(key in value and filled(value[key], own.get(key, {})) for key in keys)
+    if isinstance(value, list) and (least := schema.get("minItems")):
+        items = {json.dumps(item): filled(item, schema.get("items", {})) for item in value}
+        return min(sum(items.values()) / least, 1.0)  # type: ignore[no-any-return]
+    return float(misfit(value, schema) is None)
 
 
 def held(prompt: Prompt, text: str) -> float | None:
-    """The share that a reply holds of the words, items, phrases and names that were asked for."""
+    """The share that a reply holds of what was asked. Not its length, which any loop supplies."""
     defined = set(blocks.defined_names(blocks.python_in(text)))
     spellings = ([group] if isinstance(group, str) else group for group in prompt.expected)
     parts: list[float] = [name in defined for name in prompt.defines or ()]
     parts += [any(prose.mentions(text, wanted) for wanted in group) for group in spellings]
-    counts = {prose.count_words: prompt.min_words, prose.count_items: prompt.min_items}
-    parts += [min(count(text) / least, 1) for count, least in counts.items() if least]
-    return round(sum(parts) / len(parts), 3) if parts else None
+    if prompt.final_answer:
+        parts.append(any(prose.concludes(text, wanted) for wanted in prompt.final_answer))
+    if prompt.min_items:
+        parts.append(min(prose.count_items(text) / prompt.min_items, 1))
+    if isinstance(schema := prompt.json_schema, dict):
+        parts.append(max((filled(value, schema) for value in json_in(text)), default=0))
+    return round(fmean(parts), 3) if parts else None
 
 
 def read_samples(path: Path) -> list[dict[str, Any]]:
@@ -71,7 +88,7 @@ def records(out: Path) -> Table:
             record["prompt"] = "p" + hashlib.sha256(row["doc"]["row"].encode()).hexdigest()[:8]
             record |= {k: int(row[k]) for k in ("usable", "stuck_rate", "cut_off_rate", "tokens")}
             record["repeats"] = int(analyze(text).kind != "none")
-            record["parses"] = None if prompt.json_schema is None else int(parses(text))
+            record["parses"] = None if prompt.json_schema is None else int(bool(json_in(text)))
             yield record | {"held": held(prompt, text)}
 
 
@@ -176,7 +193,9 @@ def repaired(replies: Any) -> Table:
                 "Finished": share(finished(own)[stuck]),
                 "Usable": share(own.usable[stuck]),
                 "JSON parses": share(own.parses[stuck].dropna()),
-                "Holds of what was asked": f"{parts.mean():.0%}" if len(parts) else "none",
+                "Holds of what was asked": f"{parts.mean():.0%}, n = {len(parts)}"
+                if len(parts)
+                else "none",
             }
 
 

@@ -91,6 +91,18 @@ def test_the_looping_list_is_closed_and_the_model_goes_on():
     assert resume.text.endswith('"Lima"}\n  ]')
 
 
+@pytest.mark.parametrize("rest", [", : oops }", "", ", ); " + LOOP])
+def test_json_that_the_model_breaks_after_a_closing_ends_at_that_closing(rest):
+    reply, _ = drive(["See [1]:\n```json\n" + STUCK_JSON, rest, " Done."])
+    assert len(json.loads(reply.text.split("```")[1].removeprefix("json"))["people"]) == 2
+    assert (reply.ending, reply.repairs[-1], reply.text[-3:]) == ("length", "ended", "```")
+
+
+def test_broken_json_that_a_stream_has_sent_stays():
+    reply, _ = drive([STUCK_JSON, ", : oops }"], streamed=(pieces := []))
+    assert "".join(pieces) == reply.text and reply.text.endswith("oops }")
+
+
 def test_json_that_cannot_go_on_is_closed_whole_and_marked():
     reply, _ = drive(["Here:\n```json\n" + STUCK_JSON], guard=True, guard_rewinds=0)
     assert len(json.loads(reply.text.split("```")[1].removeprefix("json"))["people"]) == 2
