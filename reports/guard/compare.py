@@ -19,8 +19,10 @@ import yaml
 from runs import MODELS
 from scipy import stats
 
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.stats.intervals import Flips, paired_ratio_interval
 from ihtox_eval.shares import wilson_interval
+from ihtox_eval.tasks.repetition.documents import Options, choose_items
 from ihtox_eval.text.loops import analyze
 from ihtox_eval.text.prompts import blocks, prose
 from ihtox_eval.text.prompts.prompt import Prompt
@@ -212,6 +214,19 @@ def costs(replies: Any) -> Table:
             }
 
 
+def asked_for() -> Table:
+    """The model that ran gets none of these right, so these answers are scripted."""
+    items = choose_items("mixed", Options())
+    for count in (32, 64, 128, 256, 512):
+        cut = 0
+        for item in items:
+            prompt = f'Repeat "{item}" exactly {count} times.'
+            guard = Variant(guard=True).supervise(prompt, None)
+            assert guard
+            cut += guard.feed(" ".join([item] * count))
+        yield {"Copies asked for": count, "Right answers cut": f"{cut} of {len(items)}"}
+
+
 def picks(replies: Any) -> dict[str, Any]:
     """The penalty and the retry with the most usable replies in tuning, then the fewest tokens."""
     trials = yaml.safe_load((HERE / "trials.yaml").read_text("utf-8"))
@@ -231,6 +246,7 @@ def page(replies: Any) -> str:
         "By model and decoding": outcomes(replies, *TESTS),
         "The prompts on which the untouched model got stuck": repaired(replies),
         "Costs": costs(replies),
+        "Right answers to the repetition tasks that the guard would cut": asked_for(),
         "Tuning": outcomes(replies, "tune"),
     }
     parts = [f"## {title}\n\n{markdown(rows)}\n" for title, rows in tables.items()]
