@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 MODELS = {
     "SmolLM2-135M": ("HuggingFaceTB/SmolLM2-135M-Instruct", 48),
     "Granite-350M": ("ibm-granite/granite-4.0-350m", 32),
-    "OLMo-2-1B": ("allenai/OLMo-2-0425-1B-Instruct", 16),
+    "OLMo-2-1B": ("allenai/OLMo-2-0425-1B-Instruct", 32),
 }
 TUNING_PROMPTS = 32
 BUDGET = 768
