@@ -60,7 +60,7 @@ MODELS = [
     Model("HuggingFaceTB/SmolLM2-360M-Instruct", "bfloat16"),
 ]
 ITEMS = 16
-CAUSAL_STEPS = 2
+CAUSAL_STEPS, PATCHED_STEPS = 2, 4
 _LOOPS_AT_ONCE = 4  # few rows share a pass, so each checks a long guess
 # The most important first.
 PLAN: list[Score | Trace] = [
@@ -163,6 +163,7 @@ def _trace(model: Model, step: Trace, variants: dict[str, Variant]) -> bytes:
     settings = TraceOptions(
         steps=step.steps,
         causal_steps=CAUSAL_STEPS,
+        patched_steps=PATCHED_STEPS,
         heads=variants["log"].descaling.heads,
         same_text=True,
         limit=step.documents,

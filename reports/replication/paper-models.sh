@@ -23,6 +23,6 @@ for model in \
   ihtox heads "$model" -o "$folder/heads.json"
   [ -f "$folder/trace/entropy.png" ] || ihtox trace "$model" -o "$folder/trace" \
     --tasks repetition_512,arc_challenge,mmlu_pro --variants baseline,log --same-text \
-    --limit 64 --causal-steps 8 --model-args dtype=float32,batch_size=4
+    --limit 64 --patched-steps 8 --model-args dtype=float32,batch_size=4
   ihtox suite "$model" -o "$folder/suite" --variants "$variants" --preset full "$@"
 done

@@ -14,7 +14,9 @@ from ihtox_eval.tracing.tracefile import DocumentTrace, TraceFile
 
 Row = dict[str, float]  # a bool marks a column of passes and fails
 # No interval reaches past these.
-LIMITS = dict.fromkeys(("tau", "causal_tau", "peak", "ceiling", "depth"), (0.0, 1.0))
+_ESTIMATORS = {"": "direct", "causal_": "causal", "patched_": "patched"}  # by their columns' prefix
+_RATIOS = [prefix + name for prefix in _ESTIMATORS for name in ("tau", "peak", "ceiling")]
+LIMITS = dict.fromkeys((*_RATIOS, "depth"), (0.0, 1.0))
 LIMITS |= dict.fromkeys(("entropy", "initial_entropy", "log_perplexity"), (0.0, math.inf))
 _BENCHMARKS = ("arc_challenge", "mmlu_pro")
 _EARLY_STEPS, _LONG_RESPONSE = 16, 64
@@ -81,23 +83,34 @@ def _trace_row(document: DocumentTrace) -> Row:
     """A column is left out where the document has nothing to say."""
     tau, entropy = document.direct.tau, document.entropy
     row: Row = {
-        "peak": max(tau),
         "entropy": fmean(entropy),
         "initial_entropy": entropy[0],
         "unfinished": not document.stopped,
     }
-    for prefix, ratios in (("", document.direct), ("causal_", document.causal)):
-        if ratios:
+    for prefix, estimator in _ESTIMATORS.items():
+        if ratios := getattr(document, estimator):
             series = {"tau": ratios.tau, "control": ratios.control, "ceiling": ratios.ceiling}
             row |= {prefix + name: fmean(values) for name, values in series.items() if values}
-            row[f"{prefix}toxic"] = bool(ratios.toxic_steps)
+            row |= {f"{prefix}toxic": bool(ratios.toxic_steps), f"{prefix}peak": max(ratios.tau)}
     if len(tau) >= _LONG_RESPONSE:
         for name, values in (("tau", tau), ("entropy", entropy)):
             row[f"early_{name}"] = fmean(values[:_EARLY_STEPS])
             row[f"late_{name}"] = fmean(values[len(values) // 2 :])
     if decay := document.decay:
         row |= {"decay_rate": decay["rate"], "decay_r2": decay["r2"]}
-    if toxic := [t - 1 for t in document.direct.toxic_steps if t < len(tau)]:
-        row["change_after_toxic"] = fmean(tau[i + 1] - tau[i] for i in toxic)
-        row["gradient_when_toxic"] = fmean(entropy[i] - entropy[i + 1] for i in toxic)
+    return row | _patched_course(document)
+
+
+def _patched_course(document: DocumentTrace) -> Row:
+    """What the paper's estimator says of change. It has only the sampled steps."""
+    if not (ratios := document.patched):
+        return {}
+    row: Row = {}
+    tau, entropy, toxic = ratios.tau, document.entropy, ratios.toxic_steps
+    if len(entropy) >= _LONG_RESPONSE and len(tau) > 1:
+        row |= {"patched_first": tau[0], "patched_last": tau[-1]}
+    if changes := [tau[i + 1] - tau[i] for i, t in enumerate(ratios.steps[:-1]) if t in toxic]:
+        row["change_after_toxic"] = fmean(changes)
+    if falls := [entropy[t - 1] - entropy[t] for t in toxic if t < len(entropy)]:
+        row["gradient_when_toxic"] = fmean(falls)
     return row

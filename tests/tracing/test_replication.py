@@ -74,9 +74,17 @@ def test_a_documents_steps_become_one_row(script):
     steps = list(range(1, 65))
     direct = Ratios(steps=steps, tau=tau, control=None, ceiling=tau, toxic_steps=[31, 32, 64])
     text = {"prompt": "", "response": "", "tokens": [], "stop_probability": []}
-    document = DocumentTrace(**text, stopped=False, entropy=entropy, direct=direct, causal=None)
+    some = [0.7, 0.9, 0.2, 0.8]
+    patched = Ratios(
+        steps=[31, 32, 50, 64], tau=some, control=None, ceiling=some, toxic_steps=[31, 32, 64]
+    )
+    ratios = {"direct": direct, "causal": None, "patched": patched}
+    document = DocumentTrace(**text, **ratios, stopped=False, entropy=entropy)
     expected = {
-        "change_after_toxic": (0.2 - 0.4) / 2,
+        "change_after_toxic": (0.2 - 0.7) / 2,
+        "patched_tau": 0.65,
+        "patched_first": 0.7,
+        "patched_last": 0.8,
         "gradient_when_toxic": (3 + 0) / 2,
         "early_tau": 0.1,
         "late_tau": (31 * 0.5 + 0.8) / 32,
@@ -111,7 +119,7 @@ def test_a_check_needs_its_whole_interval_on_one_side(script, interval, n, findi
         (["supports", None], "holds"),
         (["supports", "open"], "partly"),
         (["supports", "contradicts"], "partly"),
-        (["open", "contradicts"], "doesn't hold"),
+        (["open", "contradicts"], "not seen at this size"),
         (["open", None], "not testable at this size"),
     ],
 )
