@@ -17,7 +17,7 @@ PATIENCE = 20  # seconds; only a failing test waits so long
 
 def prefill_of(body):
     if "prompt" in body:
-        return body["prompt"].partition("|")[2]
+        return str(body["prompt"]).partition("|")[2]
     return body["messages"][-1]["content"] if body["messages"][-1]["role"] == "assistant" else ""
 
 

@@ -77,7 +77,8 @@ def _commands(scan: Scan) -> list[tuple[str, str]]:
     return [
         (
             f"See what two remedies gain and cost{hint}",
-            f"ihtox suite {name} -o out --preset quick --variants baseline,repetition_penalty,dry",
+            f"ihtox suite {name} -o out --preset small --tasks loops_checked "
+            "--variants baseline,repetition_penalty,guard",
         ),
         ("Or search all remedies for the best settings", f"ihtox tune {name} --methods all"),
     ]
