@@ -116,7 +116,7 @@ def per_cent(moves: Any, whole: Any, prompts: Any) -> str:
 
     options = {"paired": True, "method": "percentile", "rng": np.random.default_rng(0)}
     low, high = stats.bootstrap(sums, ratio, **options).confidence_interval
-    return f"{ratio(*sums):+.0f} ({low:+.0f} to {high:+.0f})"
+    return f"{ratio(*sums):+z.1f} ({low:+z.1f} to {high:+z.1f})"
 
 
 def by_variant(rows: Any) -> dict[str, Any]:
