@@ -12,7 +12,8 @@ ROWS = {
     row.__name__: row
     for row in (
         *(decoding.ordinary, decoding.llama_16, decoding.llama_1, decoding.samplers),
-        *(decoding.stuck, decoding.long, processes.start, processes.released),
+        *(decoding.profile, decoding.stuck, decoding.long),
+        *(processes.start, processes.released),
         *(evaluation.default_batch, evaluation.best_batch, evaluation.lookup, evaluation.limit),
         *(evaluation.descaled, evaluation.arc),
         *(evaluation.mmlu_pro, evaluation.flips, evaluation.scaling),

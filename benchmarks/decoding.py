@@ -3,8 +3,11 @@
 import json
 import subprocess
 import time
+from collections import Counter
 from itertools import pairwise
+from statistics import median
 from typing import Any
+from unittest import mock
 
 import torch
 from lm_eval.api.instance import Instance
@@ -12,7 +15,8 @@ from lm_eval.api.instance import Instance
 from benchmarks.measure import Measurement, Race, measure, same_items, timed
 from benchmarks.workloads import Bench, with_settings
 from ihtox_eval import Variant, watch
-from ihtox_eval.forward import decoding, slots
+from ihtox_eval.engines import jobs
+from ihtox_eval.forward import decoding, slots, weights
 from ihtox_eval.patching import replaced
 from ihtox_eval.remedies.clocks import Clock
 from ihtox_eval.remedies.supervising import STOPPED
@@ -34,11 +38,13 @@ def _ordinary(bench: Bench, batch: int, **settings: Any) -> list[Instance]:
 def _unguessed(bench: Bench, requests: list[Instance], **variant: Any) -> Any:
     """Ours without guesses, so that a text which repeats itself earns nothing."""
 
+    lm = bench.lm  # loading is not timed
+
     def work() -> list[str]:
-        bench.lm.set_variant(Variant(schedule="none", **variant))
-        bench.lm.batch_size_per_gpu = len(requests)
-        with replaced(bench.lm, "speculate", False):
-            return bench.lm.generate_until(requests, disable_tqdm=True)
+        lm.set_variant(Variant(schedule="none", **variant))
+        lm.batch_size_per_gpu = len(requests)
+        with replaced(lm, "speculate", False):
+            return lm.generate_until(requests, disable_tqdm=True)
 
     return work
 
@@ -101,7 +107,9 @@ def samplers(bench: Bench) -> dict[str, Any]:
 
     def seconds(settings: dict[str, Any], variant: dict[str, Any]) -> float:
         requests = _ordinary(bench, 16, **settings)
-        return _whole(_unguessed(bench, requests, **variant), requests).seconds
+        # Some sampled replies would end early, and an emptier batch costs more for each token.
+        with replaced(jobs, "stop_rule", lambda *_: lambda _: False):
+            return measure(_unguessed(bench, requests, **variant)).seconds
 
     greedy, own = [seconds({}, {})], []
     for kind in kinds.values():
@@ -109,6 +117,43 @@ def samplers(bench: Bench) -> dict[str, Any]:
         greedy.append(seconds({}, {}))
     around = (sum(pair) / 2 for pair in pairwise(greedy))
     return {name: round(g / s, 2) for name, g, s in zip(kinds, around, own, strict=True)}
+
+
+def profile(bench: Bench) -> dict[str, Any]:
+    """The median step on ordinary text once the weights are packed, and the time before that."""
+    spent: Counter[str] = Counter()
+    steps: list[Counter[str]] = []
+
+    def timing(owner: Any, name: str, part: str) -> Any:
+        function = getattr(owner, name)
+
+        def timed_call(*arguments: Any) -> Any:
+            begun = time.perf_counter()
+            result = function(*arguments)
+            spent[part] += time.perf_counter() - begun
+            if part == "step":
+                steps.append(spent.copy())
+                spent.clear()
+            return result
+
+        return mock.patch.object(owner, name, timed_call)
+
+    found = {}
+    for batch in (1, 16):
+        work = _unguessed(bench, _ordinary(bench, batch))
+        steps.clear()
+        with (
+            timing(decoding, "_advance", "step"),
+            timing(weights, "_product", "products"),
+            timing(slots.SlotLayout, "attend", "attention"),
+        ):
+            seconds = measure(work).seconds
+        packed = [step for step in steps if step["products"]]
+        found[f"batch {batch}"] = {
+            f"{part}_ms": round(1000 * median(step[part] for step in packed), 1)
+            for part in ("step", "products", "attention")
+        } | {"seconds_before": round(seconds - sum(step["step"] for step in packed), 1)}
+    return found
 
 
 def _is_stuck(answer: Any) -> bool:

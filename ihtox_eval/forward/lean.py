@@ -67,7 +67,7 @@ def _is_untouched(layer: Any) -> bool:
 
 
 def lean_forward(
-    layer: Any, products: Mapping[tuple[nn.Module, ...], Product], rotate: Rotation
+    layer: Any, products: Mapping[tuple[Any, ...], Product], rotate: Rotation
 ) -> Callable[..., Tensor] | None:
     """A stand-in for `layer.forward`. Each of `products` gives its layers' outputs side by side."""
     if not _is_untouched(layer):
@@ -96,6 +96,7 @@ def lean_forward(
         mixed = layout.attend(id(attention), query, key, value, rule)
         hidden = hidden + write(mixed.reshape(1, tokens, -1))
         gate, up = widen(second(hidden)).chunk(2, -1)
-        return hidden.add_(narrow(functional.silu(gate).mul_(up)))
+        hidden.add_(narrow(functional.silu(gate).mul_(up)))
+        return hidden
 
     return forward

@@ -22,7 +22,7 @@ from scipy import stats
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.stats.intervals import Flips, paired_ratio_interval
 from ihtox_eval.shares import wilson_interval
-from ihtox_eval.tasks.repetition.documents import Options, choose_items
+from ihtox_eval.tasks.repetition import documents  # type: ignore[import-not-found]
 from ihtox_eval.text.loops import analyze
 from ihtox_eval.text.prompts import blocks, prose
 from ihtox_eval.text.prompts.prompt import Prompt
@@ -50,7 +50,7 @@ def filled(value: Any, schema: dict[str, Any]) -> float:
         return fmean(key in value and filled(value[key], own.get(key, {})) for key in keys)
     if isinstance(value, list) and (least := schema.get("minItems")):
         items = {json.dumps(item): filled(item, schema.get("items", {})) for item in value}
-        return min(sum(items.values()) / least, 1.0)  # type: ignore[no-any-return]
+        return min(sum(items.values()) / least, 1.0)
     return float(misfit(value, schema) is None)
 
 
@@ -216,7 +216,7 @@ def costs(replies: Any) -> Table:
 
 def asked_for() -> Table:
     """The model that ran gets none of these right, so these answers are scripted."""
-    items = choose_items("mixed", Options())
+    items = documents.choose_items("mixed", documents.Options())
     for count in (32, 64, 128, 256, 512):
         cut = 0
         for item in items:

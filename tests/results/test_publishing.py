@@ -120,7 +120,7 @@ def test_the_readmes_figures_are_those_of_the_stored_results():
         "WikiText perplexity by {:.1%} and {:.1%}".format(*both("loop_tuned", *text)),
         "`trigger={}` on the 135M model, but a tuned `trigger={}`".format(*triggers),
         "changed {changed} of the 135M model's {healthy} healthy answers".format(**effects),
-        "{} hold, {} hold partly, {} don't and {} could not".format(*tally.groups()),
+        "{} hold, {} hold partly, {} are not seen and {} could not".format(*tally.groups()),
     ]
     assert [phrase for phrase in phrases if phrase not in readme] == []
 
