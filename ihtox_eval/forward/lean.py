@@ -96,7 +96,7 @@ def lean_forward(
         mixed = layout.attend(id(attention), query, key, value, rule)
         hidden = hidden + write(mixed.reshape(1, tokens, -1))
         gate, up = widen(second(hidden)).chunk(2, -1)
-        hidden.add_(narrow(functional.silu(gate).mul_(up)))
-        return hidden
+        output: Tensor = hidden.add_(narrow(functional.silu(gate).mul_(up)))
+        return output
 
     return forward
