@@ -60,6 +60,7 @@ MOVED = {
     "text.logs.scan": "scanning.scan",
     "text.reading": "io.reading",
     "text.tables": "io.tables",
+    "tracing.removal": "tracing.exchanging",
 }
 """Old name: new name, both below `ihtox_eval`. A package that is gone has "" as its new name."""
 

@@ -47,9 +47,11 @@ class Step(NamedTuple):
     chosen: int
 
 
-def removal_effects(model: Descaled, cache: SlotCache, step: Step) -> Tensor:
+def removal_effects(
+    model: Descaled, cache: SlotCache, position: int, token: int, factor: float, chosen: int
+) -> Tensor:
     """How far the chosen token's logit falls without each head: [layer, head]."""
-    return -_exchange(model, cache, step, None)
+    return -_exchange(model, cache, Step(position, token, factor, chosen), None)
 
 
 def patching_effects(model: Descaled, clean: SlotCache, corrupt: SlotCache, step: Step) -> Tensor:

@@ -83,7 +83,7 @@ def _replay(
             probabilities = logits.softmax(-1, dtype=torch.float32)
             entropy.append(torch.special.entr(probabilities).sum(-1).cpu())
             stop_probability.append(probabilities[:, list(end_tokens)].sum(-1).cpu())
-    causal, patched = [removal_effects(model, cache, step(t)) for t in sampled], []
+    causal, patched = [removal_effects(model, cache, *step(t)) for t in sampled], []
     for t, stranger in corrupted.items():
         # As in the paper's trials the last token stays, so only attention can tell the texts apart.
         before = [stranger if token == new[t - 1] else token for token in tokens[: first + t - 1]]
