@@ -1,4 +1,4 @@
-"""Time `ihtox scan` on logs made of a file's texts, beside another version's. For Linux.
+"""Time `ihtox scan` on logs made of a file's texts. For Linux.
 
 Prints a line of JSON for each run. CPU time includes start-up and all worker processes.
 """
@@ -61,13 +61,13 @@ def write_log(path: Path, layout: str, texts: list[str], megabytes: float) -> No
         file.write(end)
 
 
-def run(log: Path, source: Path, *options: str) -> dict[str, float]:
-    """Scan with the package in `source`. The peak is that of the largest process."""
+def run(log: Path, *options: str) -> dict[str, float]:
+    """The peak is that of the largest process."""
     command = [sys.executable, "-c", COMMAND, "scan", str(log), "--json", *options]
-    environment = os.environ | {"PYTHONPATH": str(source), "OMP_NUM_THREADS": "1"}
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
     start = time.perf_counter()
     with subprocess.Popen(
-        command, cwd=source, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as process:
         assert process.stdout is not None
         *printed, own_cpu = process.stdout.readlines()
@@ -90,23 +90,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scan", description=__doc__)
     parser.add_argument("texts", type=Path, help="gzipped JSON lines")
     parser.add_argument("--field", default="text")
-    parser.add_argument("--against", type=Path, help="a checkout of 0.1")
     parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
     parser.add_argument("--megabytes", nargs="+", type=float, default=[5, 50])
     arguments = parser.parse_args()
     with gzip.open(arguments.texts, "rt", encoding="utf-8") as file:
         texts = [json.loads(line)[arguments.field] for line in file]
-    here = Path(__file__).parents[1]
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "log.json"
         for layout, megabytes in itertools.product(arguments.layouts, arguments.megabytes):
             write_log(log, layout, texts, megabytes)
-            runs: dict[str, tuple[Path, *tuple[str, ...]]] = {"one core": (here, "--jobs", "1")}
+            runs = {"one core": ["--jobs", "1"]}
             if megabytes == max(arguments.megabytes):
-                runs["all cores"] = (here,)
-            # 0.1 reads neither streams nor large arrays.
-            if arguments.against and layout in ("long", "short"):
-                runs["0.1"] = (arguments.against.resolve(),)
+                runs["all cores"] = []
             for name, how in runs.items():
                 print(json.dumps({"layout": layout, "run": name, **run(log, *how)}), flush=True)
 
