@@ -1,6 +1,6 @@
 """Take the replication's measurements: python reports/replication/measure.py
 
-About an hour on one CPU core. What results.zip already holds is kept, so run it again to resume,
+About two hours on 2 cores. What results.zip already holds is kept, so run it again to resume,
 and delete it to measure anew. ARC and MMLU-Pro come from the hub or $IHTOX_DATA_DIR.
 """
 
@@ -59,6 +59,10 @@ MODELS = [
     Model("HuggingFaceTB/SmolLM2-135M-Instruct", "float32"),
     Model("HuggingFaceTB/SmolLM2-360M-Instruct", "bfloat16"),
 ]
+LARGER_MODELS = [
+    Model("allenai/OLMo-2-0425-1B-Instruct", "float32"),
+    Model("HuggingFaceTB/SmolLM2-1.7B-Instruct", "float32"),
+]
 ITEMS = 16
 CAUSAL_STEPS, PATCHED_STEPS = 2, 4
 _LOOPS_AT_ONCE = 4  # few rows share a pass, so each checks a long guess
@@ -76,9 +80,16 @@ PLAN: list[Score | Trace] = [
     *(Score(variant, "repetition_512", ITEMS) for variant in ("c10", "random")),
     Score("baseline", "copy_fidelity", 40),
 ]
+# What the larger models get: the curse, the toxicity ratio and the fix.
+CENTRAL_PLAN: list[Score | Trace] = [
+    *(Score(variant, "repetition_512", ITEMS) for variant in ("baseline", "log")),
+    Score("baseline", "repetition_4", ITEMS),
+    Trace(["baseline", "log"], "repetition_512", 8),
+    Trace(["baseline"], "arc_challenge", 8, 128),
+]
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1)  # two large models do not fit in memory
 def _backend(name: str, dtype: str) -> Backend:
     return Backend(MODEL_NAME, name, {"dtype": dtype, "batch_size": 24})
 
@@ -199,6 +210,7 @@ def measure(models: Sequence[Model], plan: Sequence[Score | Trace], results: Pat
 
 
 if __name__ == "__main__":
-    for next_step in PLAN:
-        with unpacked(repack=True) as stored:
-            measure(MODELS, [next_step], stored)
+    for next_model in MODELS + LARGER_MODELS:
+        for next_step in PLAN if next_model in MODELS else CENTRAL_PLAN:
+            with unpacked(repack=True) as stored:
+                measure([next_model], [next_step], stored)
