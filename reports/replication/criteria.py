@@ -27,6 +27,10 @@ class Check(_Strict):
     margin: float | None = None
     paper: str = ""
 
+    @property
+    def tables(self) -> list[str]:
+        return [name.partition(":")[0] for name in (self.of, self.minus) if name]
+
     def finding(self, estimate: Estimate | None, fewest: int) -> Finding | None:
         """None for context."""
         threshold = self.below if self.above is None else self.above
@@ -64,5 +68,5 @@ def verdict(findings: Iterable[Finding | None]) -> str:
     found = set(findings) - {None}
     if "supports" in found:
         return "holds" if len(found) == 1 else "partly"
-    # All our models are smaller than those of the paper's traces and tables.
+    # All our models are smaller than that of the paper's traces and tables.
     return "not seen at this size" if "contradicts" in found else "not testable at this size"

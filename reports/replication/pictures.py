@@ -40,7 +40,8 @@ def pictures(models: Sequence[Results]) -> Iterator[tuple[str, bytes]]:
 
 @matplotlib.rc_context(STYLE)
 def _outcomes(models: Sequence[Results], bars: dict[str, str], label: str) -> bytes:
-    """A bar for each table, split by how its documents ended."""
+    """A bar for each table, split by how its documents ended. Only of models that have all."""
+    models = [model for model in models if model.has(bars.values())]
     figure = Figure(figsize=(10.4, 3.2), layout="constrained")
     for model, axes in zip(models, figure.subplots(1, len(models), squeeze=False)[0], strict=True):
         tables = [model.tables[name].rows.values() for name in bars.values()]

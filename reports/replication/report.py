@@ -41,10 +41,11 @@ def _cell(estimate: Estimate | None, finding: Finding | None) -> str:
 def judge(claim: Claim, models: Sequence[Results], fewest: int) -> Judged:
     lines, all_findings = [], []
     for check in claim.checks:
-        estimates = [quantity(check, model.tables) for model in models]
-        findings = [check.finding(estimate, fewest) for estimate in estimates]
-        lines.append(Line(check, list(map(_cell, estimates, findings))))
-        all_findings += findings
+        estimates = {m.name: quantity(check, m.tables) for m in models if m.has(check.tables)}
+        findings = {name: check.finding(estimate, fewest) for name, estimate in estimates.items()}
+        cells = {name: _cell(estimates[name], finding) for name, finding in findings.items()}
+        lines.append(Line(check, [cells.get(model.name, "–") for model in models]))
+        all_findings += findings.values()
     return Judged(claim, lines, verdict(all_findings))
 
 
@@ -58,7 +59,9 @@ def rule(check: Check) -> str:
 
 
 def read_results(results: Path) -> list[Results]:
-    return [Results(folder) for folder in sorted(results.iterdir()) if folder.is_dir()]
+    """From the fewest heads to the most, with the fully measured models first."""
+    found = [Results(folder) for folder in results.iterdir() if folder.is_dir()]
+    return sorted(found, key=lambda model: (-len(model.scores), len(model.heads.heads)))
 
 
 def markdown(models: Sequence[Results]) -> str:

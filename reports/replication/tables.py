@@ -1,7 +1,7 @@
 """One model's results as the tables that criteria.toml names: a row for each independent unit."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -38,13 +38,21 @@ class Results:
         self.traces = [TraceFile.read(file) for file in sorted(folder.glob(trace_file("*")))]
         self.tables = {f"{s.variant}/{s.task}": _score_table(s) for s in self.scores}
         self.tables |= dict(self._trace_tables())
-        self.tables |= {"heads": self._depths(), "ladder": self._ladder()}
+        self.tables["heads"] = self._depths()
+        if self.has(f"baseline/repetition_{n}" for n in LADDER):
+            self.tables["ladder"] = self._ladder()
+
+    def has(self, tables: Iterable[str]) -> bool:
+        return all(name in self.tables for name in tables)
 
     def _trace_tables(self) -> Iterator[tuple[str, Table]]:
         pools: dict[str, dict[str, Row]] = {}
-        for series in (series for traced in self.traces for series in traced.series):
+        every = [series for traced in self.traces for series in traced.series]
+        # A pool of one benchmark would not compare with the other models' pools of two.
+        pooled = _BENCHMARKS if {series.source for series in every} >= {*_BENCHMARKS} else ()
+        for series in every:
             rows = {f"{series.source} {i}": _trace_row(d) for i, d in enumerate(series.documents)}
-            for pool in (series.source, "all", *["benchmarks"] * (series.source in _BENCHMARKS)):
+            for pool in (series.source, "all", *["benchmarks"] * (series.source in pooled)):
                 pools.setdefault(f"trace/{series.variant}/{pool}", {}).update(rows)
         return ((name, Table(rows)) for name, rows in pools.items())
 
@@ -53,12 +61,11 @@ class Results:
         return Table({str(head.name): {"depth": head.layer / last} for head in self.heads.top()})
 
     def _ladder(self) -> Table:
-        """Every N has the same items, so the item is the unit. Empty until all N are measured."""
-        rungs = [self.tables.get(f"baseline/repetition_{n}", Table({})).rows for n in LADDER]
+        """Every N has the same items, so the item is the unit."""
+        rungs = [self.tables[f"baseline/repetition_{n}"].rows for n in LADDER]
         rows = {
             item: {"direction": fmean(rung[item]["long"] - rung[item]["short"] for rung in rungs)}
             for item in rungs[0]
-            if all(item in rung for rung in rungs)
         }
         return Table(rows, {"direction": (-1, 1)})
 

@@ -67,6 +67,15 @@ def test_every_column_that_the_criteria_name_exists(script, committed):
     named = {name for claim in claims for c in claim.checks for name in (c.of, c.minus) if name}
     unknown = {name.partition(":")[2] for name in named} - known
     assert unknown == {"change_after_toxic", "gradient_when_toxic"}  # tested below
+    assert {name.partition(":")[0] for name in named} <= tables.keys()
+
+
+def test_a_model_without_a_checks_tables_has_no_say_in_the_verdict(script, committed):
+    claims = script("criteria").Criteria.read(FOLDER / "criteria.toml").claims
+    (claim,) = (claim for claim in claims if claim.checks[0].of == "ladder:direction")
+    judged, alone = (script("report").judge(claim, m, 6) for m in (committed, committed[:2]))
+    assert judged.lines[0].cells == [*alone.lines[0].cells, "–", "–"]
+    assert judged.verdict == alone.verdict
 
 
 def test_a_documents_steps_become_one_row(script):
