@@ -57,6 +57,27 @@ def test_each_variant_is_compared_with_its_own_models_baseline(tmp_path):
     assert board.notes == ["alone, log: no baseline of this model to compare with."]
 
 
+def test_the_glossary_defines_each_variant_by_its_settings(tmp_path):
+    def run(model, name, **variant):
+        suite = {"ihtox_suite": {"variant": name, "preset": "small", "comparable": True}}
+        tasks = {"arc_challenge": Task({"acc_norm": [0.0, 1.0]})}
+        write_run(tmp_path / model / name, tasks, model=model, variant=variant, config=suite)
+
+    for model, penalty in (("a", 0.3), ("b", 0.2)):
+        run(model, "baseline", schedule="none")
+        run(model, "wide", schedule="log", c=2.0, top_percent=10.0)
+        run(model, "rival", schedule="none", frequency_penalty=penalty)
+    glossary = build_leaderboard([tmp_path]).glossary
+    assert {name: meaning.split(". ")[0] for name, meaning in glossary.items()} == {
+        "baseline": "The untouched model.",
+        "wide": "Descaling (schedule=log, top_percent=10.0)",
+        "rival (a)": "Frequency penalty (frequency_penalty=0.3)",
+        "rival (b)": "Frequency penalty (frequency_penalty=0.2)",
+        "ARC-Challenge": "School science questions.",
+        "acc norm": "The share answered rightly, by likelihood for each character.",
+    }
+
+
 def test_other_weights_under_the_same_name_are_no_baseline(tmp_path):
     for schedule, fingerprint in (("none", "aa"), ("log", "bb")):
         descaling = {

@@ -12,6 +12,7 @@ from ihtox_eval.results.render import display
 from ihtox_eval.results.render.advice import Advice, advise, verdict_lines
 from ihtox_eval.results.render.columns import Column, Table
 from ihtox_eval.results.render.display import markdown_text
+from ihtox_eval.results.render.naming import variant_meanings
 from ihtox_eval.results.render.standings import Cell, Row
 from ihtox_eval.results.runs.source import descaled_share
 
@@ -33,10 +34,9 @@ class Leaderboard:
 
     @property
     def glossary(self) -> dict[str, str]:
-        """A sentence for each remedy, task and metric that the tables show."""
-        used = [remedy for row in self.rows for remedy in row.run.remedies]
+        """A sentence for each variant, task and metric that the tables show."""
         meanings = (item for column in self.columns for item in column.meanings.items())
-        return {remedy.title: remedy.summary for remedy in used} | dict(meanings)
+        return variant_meanings([(row.variant, row.run) for row in self.rows]) | dict(meanings)
 
     def rows_of(self, table: Table) -> list[Row]:
         """A table of details leaves out the rows that ran none of its tasks."""

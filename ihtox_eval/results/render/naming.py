@@ -1,5 +1,6 @@
-"""A name for each run's variant that tells it from the other runs of its model."""
+"""A name for each run's variant that tells it from its model's other runs, and its meaning."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from ihtox_eval.remedies.variant import Variant
@@ -28,6 +29,31 @@ def variant_names(runs: Sequence[Run]) -> list[str]:
             for run, name in zip(runs, names, strict=True)
         ]
     return names
+
+
+def variant_meanings(named: Sequence[tuple[str, Run]]) -> dict[str, str]:
+    """By name, and by model too where models give one name different settings."""
+    meanings = {(name, run.model): _meaning(run) for name, run in named}
+    senses = Counter(name for name, _ in {(key[0], text) for key, text in meanings.items()})
+    return {
+        name if senses[name] == 1 else f"{name} ({model})": meaning
+        for (name, model), meaning in meanings.items()
+    }
+
+
+def _meaning(run: Run) -> str:
+    sentences = []
+    for remedy in run.remedies:
+        switch = next(iter(remedy.model_fields))
+        settings = ", ".join(
+            f"{key}={run.variant[key]}"
+            for key, field in remedy.model_fields.items()
+            if key == switch or run.variant.get(key, field.default) != field.default
+        )
+        sentences.append(f"{remedy.title} ({settings}). {remedy.summary}")
+    if given := ", ".join(f"{k}={v}" for k, v in run.source.decoding_arguments.items()):
+        sentences.append(f"Decodes with {given}.")
+    return " ".join(sentences) or "The untouched model."
 
 
 def _plain_name(run: Run) -> str:
