@@ -23,7 +23,7 @@ def command(
     junit: Annotated[Path | None, typer.Option(help="Also write JUnit XML here.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check a run for regressions. Exits 0 pass, 1 regression, 2 bad input, 3 inconclusive."""
+    """Check a run for regressions. Exits 1 on one, 2 on bad input, 3 if --strict and unsure."""
     from ihtox_eval.results.gate import gate
     from ihtox_eval.results.render import verdicts
     from ihtox_eval.results.render.display import printable
