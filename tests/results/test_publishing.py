@@ -1,4 +1,4 @@
-"""reports/scrub.py, and the leaderboard that is committed."""
+"""reports/scrub.py, and the reports that are committed."""
 
 import gzip
 import json
@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 from logged_runs import Task, repetition, write_run
+from published import figures
 
 from ihtox_eval.results.gate import gate
 from ihtox_eval.results.report import build_leaderboard
 
 REPORTS = Path(__file__).parents[2] / "reports"
-BOARD = REPORTS / "leaderboard"
+BOARD = REPORTS / "descaling"
 copy_runs = runpy.run_path(REPORTS / "scrub.py")["copy_runs"]
 QUIZ = Task({"acc": [0.0, 1.0, 1.0]}, prompt="Secret question", responses=["Secret reply"] * 3)
 
@@ -72,16 +73,10 @@ def test_runs_that_would_collide_or_give_something_away_are_refused(tmp_path):
 
 
 def test_the_committed_leaderboard_follows_from_the_committed_scores(published_runs):
-    def figures(board):
-        return {
-            (row["model"], row["variant"], cell["task"], cell["metric"], key): cell[key]
-            for row in board["rows"]
-            for cell in row["results"]
-            for key in ("documents", "value", "low", "high", "change", "change_low", "change_high")
-        }
-
-    published = figures(json.loads((BOARD / "leaderboard.json").read_text()))
-    assert figures(build_leaderboard([published_runs]).to_dict()) == pytest.approx(published)
+    published = figures(json.loads((BOARD / "leaderboard.json").read_text())["rows"])
+    assert figures(build_leaderboard([published_runs]).to_dict()["rows"]) == pytest.approx(
+        published
+    )
     assert len({key[:2] for key in published}) >= 10
 
 

@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
-# Measures models, puts their scores in runs.zip, and makes the leaderboard from all that is there.
+# Measures models, puts their scores in runs.zip, and makes the report from all that is there.
 #
-#   reports/leaderboard/run.sh 135M 360M 1.7B    measure these; run it again to resume
-#   reports/leaderboard/run.sh                   only make the tables and figures again
+#   reports/descaling/run.sh 135M 360M 1.7B    measure these; run it again to resume
+#   reports/descaling/run.sh                   only make the tables and figures again
 #
-# The whole runs, with their texts, go to $OUTPUT (default: out/leaderboard).
+# The whole runs, with their texts, go to $OUTPUT (default: out/descaling).
 # HumanEval+ runs the models' code on this machine.
 set -euo pipefail
 
 here=$(dirname "$0")
-output=${OUTPUT:-out/leaderboard}
+output=${OUTPUT:-out/descaling}
 stored=$(mktemp -d)
 trap 'rm -r "$stored"' EXIT
 python -m zipfile -e "$here/runs.zip" "$stored"
@@ -47,4 +47,3 @@ for size in "$@"; do
 done
 
 ihtox report "$stored/runs" -o "$here" --no-samples >/dev/null
-python "$here/overview.py"
