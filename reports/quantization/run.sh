@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Measures one model at four precisions through llama.cpp, and writes the report.
+#
+#   reports/quantization/run.sh model-F16.gguf    measure; run it again to resume
+#   reports/quantization/run.sh                   only make the committed report again, from runs.zip
+#
+# llama-quantize and llama-server must be on the PATH. Runs and report go to $OUTPUT (default:
+# out/quantization). With PUBLISH=1 they replace the committed ones.
+set -euo pipefail
+
+here=$(dirname "$0")
+output=${OUTPUT:-out/quantization}
+port=${PORT:-8000}
+stored=$(mktemp -d)
+trap 'rm -r "$stored"' EXIT
+
+measure() (
+  source=$1 type=$2 file=$output/$2.gguf
+  if [ ! -f "$file" ]; then
+    llama-quantize "$source" "$file.part" "$type" &>"$output/$type.quantize.log"
+    mv "$file.part" "$file"
+  fi
+  llama-server -m "$file" --alias "$type" -c 32768 -np 16 --port "$port" &>"$output/$type.log" &
+  server=$!
+  trap 'kill $server; wait $server || true' EXIT
+  until curl -sf "http://localhost:$port/health" >/dev/null; do kill -0 $server; sleep 1; done
+  ihtox suite "$type" -o "$output/runs/$type" --base-url "http://localhost:$port/v1" \
+    --prompts "$output/prompts.jsonl" --variants baseline,guard --max-tokens 512 --stop-stuck \
+    --model-args num_concurrent=16
+)
+
+if [ $# -gt 0 ]; then
+  mkdir -p "$output"
+  # Files that were made from another model must not pass for this one's.
+  [ -f "$output/source.sha256" ] || shasum -a 256 <"$1" >"$output/source.sha256"
+  shasum -a 256 <"$1" | cmp -s - "$output/source.sha256" ||
+    { echo "$output holds another model. Set OUTPUT to a new folder." >&2; exit 2; }
+  head -q -n 64 "$here"/../../tasks/loops/{open,checked}_test.jsonl >"$output/prompts.jsonl"
+  for type in Q2_K Q4_K_M Q8_0 F16; do measure "$1" $type; done
+  ihtox report "$output/runs" -o "$output"
+  [ -n "${PUBLISH:-}" ] || exit 0
+  python "$here/../scrub.py" "$output/runs" "$stored/runs"
+  python -m zipfile -c "$here/runs.zip" "$stored/runs"
+fi
+python -m zipfile -e "$here/runs.zip" "$stored"
+ihtox report "$stored/runs" -o "$here" >/dev/null
