@@ -25,6 +25,7 @@ HERE = Path(__file__).resolve().parent
 ARCHIVE = HERE / "runs.zip"
 TEMPERATURES = {"greedy": 0.0, "sampled": 0.7}
 COSTS = ["wikitext", "arc_challenge", "mmlu_pro", CODE_TASK]
+PARTS = [*TEMPERATURES, *COSTS]
 PROMPTS_EACH, BUDGET = 32, 768
 _PROMPTS = TASKS[CUSTOM_TASK]._replace(
     title="Test prompts",
@@ -44,23 +45,21 @@ def _folder(model: str) -> str:
     return model.strip("./").replace("/", "--")
 
 
-def measure(model: str, output: Path, costs: list[str], **options: Any) -> bool:
+def measure(model: str, output: Path, parts: list[str], **options: Any) -> bool:
     """Whether every task ran to its end."""
     variants = read_variants([str(HERE / "variants.yaml")])
-    options |= {"prompts": write_prompts(output / "prompts.jsonl"), "max_tokens": BUDGET}
-    results = [
-        run_suite(
-            model,
-            output / "runs" / decoding / _folder(model),
-            variants,
-            preset="small",
-            tasks=[CUSTOM_TASK, *(() if temperature else costs)],
-            temperature=temperature,
-            **options,
-        )
-        for decoding, temperature in TEMPERATURES.items()
-    ]
-    return not any(result.failed for result in results)
+    own = {"prompts": write_prompts(output / "prompts.jsonl"), "max_tokens": BUDGET}
+    finished = True
+    for decoding, temperature in TEMPERATURES.items():
+        tasks = [] if temperature else [task for task in COSTS if task in parts]
+        loops = own | {"temperature": temperature} if decoding in parts else {}
+        if tasks or loops:
+            folder = output / "runs" / decoding / _folder(model)
+            result = run_suite(
+                model, folder, variants, preset="small", tasks=tasks, **loops, **options
+            )
+            finished &= not result.failed
+    return finished
 
 
 def write_boards(output: Path, publish: bool) -> None:
@@ -91,7 +90,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help="Names on the hub, or folders.")
     parser.add_argument("-o", "--output", type=Path, default=Path("out/leaderboard"))
-    parser.add_argument("--costs", nargs="*", choices=COSTS, default=COSTS, help="Default: all.")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="Default: all.")
     parser.add_argument("--model-args", type=simple_parse_args_string, help="As for the suite.")
     parser.add_argument("--confirm-run-unsafe-code", action="store_true", help="Run HumanEval+.")
     parser.add_argument("--publish", action="store_true", help="Update runs.zip and the pages.")
