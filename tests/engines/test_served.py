@@ -81,6 +81,7 @@ def test_the_servers_samplers_are_compared_and_the_verdict_says_what_to_send(com
         "repetition_penalty gives the most usable replies: 100%, up 60 points",
         "It spends 91% fewer tokens",  # 10 against (12 × 180 + 8 × 10) / 20
         "Of the 8 replies that were usable, it changes 8 and spoils 0.",
+        "A server that batches requests may change replies by itself.",
         "large enough to tell this gain from chance (p < 0.001, allowing for 2 variants)",
         "It cannot tell it from dry.",
     ]:

@@ -1,5 +1,6 @@
 """The guard and the retry on a served model."""
 
+import itertools
 import json
 import shlex
 
@@ -82,19 +83,44 @@ def test_a_refusal_ends_the_reply_and_a_fault_fails_it(second, ending):
         assert reply_of(server, guard=True).ending == ending
 
 
-def test_the_verdict_gives_the_proxys_command(ihtox, tmp_path, monkeypatch):
-    def write(body):
-        return looping(body) if "loop" in body["messages"][0]["content"] else said(HEALTHY[:60])
-
+@pytest.fixture
+def verdict(ihtox, tmp_path, monkeypatch):
+    """On 3 prompts that loop and 4 that do not. The first `drifting` of those never repeat."""
     monkeypatch.setattr(suite_run, "add_env_info", lambda _: None)
-    rows = [{"prompt": f"{kind} {n}"} for kind in ("loop", "fine") for n in range(3)]
+    rows = [{"prompt": f"{kind} {n}"} for kind, k in [("loop", 3), ("fine", 4)] for n in range(k)]
     (tmp_path / "mine.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    with streaming(write) as server:
-        given = ["--prompts", tmp_path / "mine.jsonl", "--base-url", server.url]
-        given += ["--variants", "baseline,guard", "--max-tokens", 300]
-        status, output, _ = ihtox("suite", "tiny", "-o", tmp_path / "out", *given)
-    assert status == 0 and "usable replies: 100%" in " ".join(output.split())
-    assert output.splitlines()[-1].strip() == "ihtox guard --upstream URL --port 8001"
+
+    def of(drifting=0):
+        counter = itertools.count()
+
+        def write(body):
+            asked = body["messages"][0]["content"]
+            drifts = asked in [f"fine {n}" for n in range(drifting)]
+            healthy = f"{next(counter) * drifts} {HEALTHY[:60]}"
+            return looping(body) if "loop" in asked else said(healthy)
+
+        with streaming(write) as server:
+            given = ["--prompts", tmp_path / "mine.jsonl", "--base-url", server.url]
+            given += ["--variants", "baseline,guard", "--max-tokens", 300]
+            status, output, _ = ihtox("suite", "tiny", "-o", tmp_path / "out", *given)
+        assert status == 0
+        return " ".join(output.split())
+
+    return of
+
+
+def test_the_verdict_gives_the_proxys_command(verdict):
+    output = verdict()
+    assert "usable replies: 100%" in output and "it changes 0 and spoils 0." in output
+    assert "by itself" not in output and "do not repeat" not in output
+    assert output.endswith(": ihtox guard --upstream URL --port 8001")
+
+
+def test_the_guard_is_not_blamed_for_what_the_server_changes_by_itself(verdict):
+    output = verdict(drifting=3)
+    assert "Of the 4 replies that were usable, 3 changed and 0 became unusable." in output
+    assert "3 of the 4 that the variant guard left alone changed too" in output
+    assert "it changes" not in output
 
 
 def test_only_settings_that_differ_are_pasted():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from scipy import special
 
+from ihtox_eval.results.render.changes import describe_changes
 from ihtox_eval.results.render.columns import Column, Table
 from ihtox_eval.results.render.display import markdown_text, printable
 from ihtox_eval.results.render.pasting import decoding_of, setting_to_paste
@@ -99,7 +100,7 @@ def _advice(base: _Side, sides: Sequence[_Side], if_alone: str) -> Advice:
                 + _precision(base),
             ]
         )
-    gain = _gain_and_costs(base, best, "the most" if len(rivals) > 1 else "more")
+    gain = _gain_and_costs(base, best, rivals)
     paragraphs += [" ".join(gain), " ".join(_certainty(best, rivals))]
     if pasted := setting_to_paste(best.usable.entry):
         return Advice([*paragraphs, pasted[0]], pasted[1])
@@ -131,7 +132,8 @@ def _baseline(base: _Side) -> Iterator[str]:
         yield "Any penalty that the server applies by default is part of this baseline."
 
 
-def _gain_and_costs(base: _Side, best: _Side, how_many: str) -> Iterator[str]:
+def _gain_and_costs(base: _Side, best: _Side, rivals: Sequence[_Side]) -> Iterator[str]:
+    how_many = "the most" if len(rivals) > 1 else "more"
     low, high = best.gain.interval() or (-1, 1)
     yield (
         f"The variant {best.row.variant} gives {how_many} usable replies: "
@@ -142,15 +144,8 @@ def _gain_and_costs(base: _Side, best: _Side, how_many: str) -> Iterator[str]:
     if base.share("tokens") and best.share("tokens"):
         more = best.share("tokens") / base.share("tokens") - 1
         yield f"It spends {abs(more):.0%} {'more' if more > 0 else 'fewer'} tokens."
-    before, after = base.usable.series, best.usable.series
-    if before and after and best.gain.method != "unpaired" and before.scores.any():
-        pairs = zip(before.documents, after.documents, before.scores, strict=True)
-        good = [(old, new) for old, new, score in pairs if score]
-        spoiled = len(best.gain.worse_documents())
-        changed = sum(old.answer != new.answer for old, new in good)
-        is_logged = all(old.has_response and new.has_response for old, new in good)
-        touches = f"changes {changed} and " * is_logged
-        yield f"Of the {len(good)} replies that were usable, it {touches}spoils {spoiled}."
+    each = {side.row.variant: (side.usable, side.gain) for side in rivals}
+    yield from describe_changes((best.usable, best.gain), each)
     main = {c: cell for c, cell in best.row.cells.items() if c.table is Table.MAIN and c.is_cost}
     if worse := [column.title for column, cell in main.items() if cell.direction == "worse"]:
         yield f"It is clearly worse on {', '.join(worse)}."

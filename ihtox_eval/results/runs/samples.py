@@ -45,6 +45,8 @@ class Document:
     """Shared by the replies to one prompt, which are not independent either."""
     answer: int = 0
     """A digest of the answer's text and tool calls; it holds within this process only."""
+    is_repaired: bool = False
+    """Whether the guard, a retry or stopping early acted on the answer."""
 
     def asks_as(self, other: "Document") -> bool:
         if self.has_response and other.has_response:
@@ -125,7 +127,8 @@ def _document(
     said = response(row), str(row.get("tool_calls", ""))
     is_empty = settings != "{}" and not ("".join(said).strip() or row.get("error"))
     cluster = str(doc["cluster"]) if isinstance(doc, dict) and doc.keys() >= _SAMPLED else None
-    logged = settings, "resps" in row, hashed, is_empty, cluster, hash(said)
+    is_repaired = bool(row.get("repairs"))
+    logged = settings, "resps" in row, hashed, is_empty, cluster, hash(said), is_repaired
     return Document(task, key, doc_id, position, whole, item, requested, {}, *logged)
 
 
