@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Measures one model at four precisions through llama.cpp, and writes the report.
+# Measures one model at five precisions through llama.cpp, and writes the report.
 #
 #   reports/quantization/run.sh model-F16.gguf    measure; run it again to resume
 #   reports/quantization/run.sh                   only make the committed report again, from runs.zip
@@ -36,7 +36,7 @@ if [ $# -gt 0 ]; then
   shasum -a 256 <"$1" | cmp -s - "$output/source.sha256" ||
     { echo "$output holds another model. Set OUTPUT to a new folder." >&2; exit 2; }
   head -q -n 64 "$here"/../../tasks/loops/{open,checked}_test.jsonl >"$output/prompts.jsonl"
-  for type in Q2_K Q4_K_M Q8_0 F16; do measure "$1" $type; done
+  for type in Q2_K Q3_K_M Q4_K_M Q8_0 F16; do measure "$1" $type; done
   ihtox report "$output/runs" -o "$output"
   [ -n "${PUBLISH:-}" ] || exit 0
   python "$here/../scrub.py" "$output/runs" "$stored/runs"
