@@ -30,7 +30,7 @@ class Descaling(Remedy, frozen=True):
     """Which heads are scaled, by how much and when. The defaults are the paper's."""
 
     title = "Descaling"
-    summary = "Weakens the attention heads that copy earlier text."
+    summary = "Weakens the attention heads that copy earlier text, after arXiv:2505.13514."
     needs = frozenset({Ability.HEAD_HOOKS})
     built_in = {
         "log": {"schedule": "log"},

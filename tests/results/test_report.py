@@ -76,6 +76,8 @@ def test_the_glossary_defines_each_variant_by_its_settings(tmp_path):
         "ARC-Challenge": "School science questions.",
         "acc norm": "The share answered rightly, by likelihood for each character.",
     }
+    write_run(tmp_path / "c", {"other": passes(1, 2)}, model="c")
+    assert build_leaderboard([tmp_path]).glossary["–"] == "Not measured."
 
 
 def test_other_weights_under_the_same_name_are_no_baseline(tmp_path):

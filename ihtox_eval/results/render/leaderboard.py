@@ -16,6 +16,10 @@ from ihtox_eval.results.render.naming import variant_meanings
 from ihtox_eval.results.render.standings import Cell, Row
 from ihtox_eval.results.runs.source import descaled_share
 
+_GAPS = {
+    "n/a": "The variant acts only on text that the model writes, and this task scores given text.",
+    "–": "Not measured.",
+}
 FORMAT_VERSION = 1
 
 
@@ -36,7 +40,9 @@ class Leaderboard:
     def glossary(self) -> dict[str, str]:
         """A sentence for each variant, task and metric that the tables show."""
         meanings = (item for column in self.columns for item in column.meanings.items())
-        return variant_meanings([(row.variant, row.run) for row in self.rows]) | dict(meanings)
+        gaps = {self.gap(r, c) for r in self.rows for c in self.columns if c not in r.cells}
+        variants = variant_meanings([(row.variant, row.run) for row in self.rows])
+        return variants | dict(meanings) | {gap: _GAPS[gap] for gap in sorted(gaps)}
 
     def rows_of(self, table: Table) -> list[Row]:
         """A table of details leaves out the rows that ran none of its tasks."""
