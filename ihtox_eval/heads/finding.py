@@ -16,7 +16,7 @@ from ihtox_eval.io.files import write_atomic
 from ihtox_eval.loading import load_model, parse_model_args
 
 
-def find_heads(model: str, output: Path, model_args: str = "", **settings: Any) -> HeadFile:
+def find_heads(model: str, output: str | Path, model_args: str = "", **settings: Any) -> HeadFile:
     """Write `model`'s head file to `output`, and its heat map beside it with the suffix .png.
 
     `model_args` are as for lm-eval's `hf`; `settings` are the fields of `DetectionOptions`.
@@ -25,6 +25,7 @@ def find_heads(model: str, output: Path, model_args: str = "", **settings: Any) 
         checked = DetectionOptions(**settings)
     except ValidationError as error:
         raise InputError.from_validation("Bad detection setting", error) from None
+    output = Path(output)
     if output.is_dir() or output.suffix.lower() == ".png":
         raise InputError(f"{output} can't be the head file. Name a file such as heads.json.")
     arguments = parse_model_args(model_args) | {"pretrained": model, "schedule": "none"}

@@ -54,11 +54,15 @@ class GateResult:
 
 
 def gate(
-    baseline: Path, candidate: Path, config: Path | None = None, *, strict: bool = False
+    baseline: str | Path,
+    candidate: str | Path,
+    config: str | Path | None = None,
+    *,
+    strict: bool = False,
 ) -> GateResult:
     """Compare the runs at two paths. Raises InputError for a file that cannot be read."""
-    policy = read_policy(config) if config else Policy()
-    before, after = load_run(baseline), load_run(candidate)
+    policy = read_policy(Path(config)) if config else Policy()
+    before, after = load_run(Path(baseline)), load_run(Path(candidate))
     rules = select_rules(policy, before)
     outcomes = [(rule, _compare(rule, after)) for rule in rules]
     check_units(policy, [(rule, c) for rule, c in outcomes if isinstance(c, Change)])

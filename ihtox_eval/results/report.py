@@ -45,12 +45,15 @@ def _not_run(runs: Iterable[Run]) -> Iterator[str]:
             yield f"{model}, {name}: n/a on this backend, since {reason}."
 
 
-def write_report(runs: Sequence[Path], output: Path, *, samples: bool = True) -> Leaderboard:
+def write_report(
+    runs: str | Path | Sequence[str | Path], output: str | Path, *, samples: bool = True
+) -> Leaderboard:
     """Write index.html and leaderboard.md, .csv and .json into the folder `output`.
 
     Without `samples` the page quotes no prompt and no answer.
     """
-    board = build_leaderboard(runs)
+    paths = [runs] if isinstance(runs, str | Path) else runs
+    board = build_leaderboard([Path(run) for run in paths])
     # matplotlib takes a second to import, which bad input should not have to wait for.
     from ihtox_eval.results.render.page import render_page
 
@@ -61,5 +64,5 @@ def write_report(runs: Sequence[Path], output: Path, *, samples: bool = True) ->
         "leaderboard.json": json.dumps(board.to_dict(), indent=2, allow_nan=False) + "\n",
     }
     for name, content in files.items():
-        write_atomic(output / name, content)
+        write_atomic(Path(output, name), content)
     return board

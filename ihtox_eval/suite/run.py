@@ -52,17 +52,17 @@ class SuiteResult:
 
 def run_suite(
     model: str,
-    output: Path,
+    output: str | Path,
     variants: Mapping[str, Variant],
     *,
     preset: str = "standard",
     tasks: Sequence[str] | None = None,
     seed: int = 0,
-    data_dir: Path | None = None,
+    data_dir: str | Path | None = None,
     backend: str = MODEL_NAME,
     model_args: Mapping[str, Any] | None = None,
     confirm_run_unsafe_code: bool = False,
-    prompts: Path | None = None,
+    prompts: str | Path | None = None,
     base_url: str | None = None,
     **decoding: Any,
 ) -> SuiteResult:
@@ -72,13 +72,14 @@ def run_suite(
     stop_stuck, which is on where max_tokens is above 1,024.
     A task that fails is listed in the result. Bad input raises InputError before any task runs.
     """
+    output, data_dir = Path(output), Path(data_dir) if data_dir else None
     result = SuiteResult()
     check_names(list(variants))
     backend, arguments = choose_backend(backend, base_url, model_args)
     stops = decoding.pop("stop_stuck", None)
     stops = (Decoding.parse(decoding).max_tokens or 0) > _SHORT_BUDGET if stops is None else stops
     how = Decoding.parse(decoding | {"stop_stuck": stops})
-    units = choose_units(preset, tasks, prompts and Path(prompts), how)
+    units = choose_units(preset, tasks, Path(prompts) if prompts else None, how)
     if is_helper():
         help_out(Backend(backend, model, arguments))
         return result

@@ -26,9 +26,9 @@ class _Variants(dict[str, Variant]):
     settings_files: tuple[str, ...] = ()
 
 
-def read_variants(entries: Iterable[str]) -> dict[str, Variant]:
+def read_variants(entries: Iterable[str | Path]) -> dict[str, Variant]:
     """An entry is a built-in name, a YAML file that maps names to settings, or a settings file."""
-    named = [triple for entry in entries for triple in _expand(entry)]
+    named = [triple for entry in entries for triple in _expand(str(entry))]
     check_names([name for name, _, _ in named])
     variants = _Variants((name, variant) for name, variant, _ in named)
     variants.settings_files = tuple(file for _, _, file in named if file)

@@ -22,12 +22,12 @@ from ihtox_eval.tracing.tracer import Tracer
 
 def run_trace(
     model: str,
-    output: Path,
+    output: str | Path,
     variants: Mapping[str, Variant],
     *,
     tasks: Sequence[str] = (),
     prompts: Sequence[str] = (),
-    data_dir: Path | None = None,
+    data_dir: str | Path | None = None,
     model_args: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> TraceFile:
@@ -39,6 +39,7 @@ def run_trace(
         checked = TraceOptions(**settings)
     except ValidationError as error:
         raise InputError.from_validation("Bad trace setting", error) from None
+    output, data_dir = Path(output), Path(data_dir) if data_dir else None
     _check_model(model_args or {}, variants)
     units = check_sources(tasks, prompts, checked)
     check_data(units, data_dir)

@@ -117,7 +117,7 @@ def _check(objective: str, methods: Sequence[str], trials: int, budget: Budget) 
 
 def tune(
     model: str,
-    output: Path,
+    output: str | Path,
     *,
     objective: str = "failures",
     methods: Sequence[str] = ("descaling",),
@@ -127,9 +127,9 @@ def tune(
     references: bool = False,
     preset: str = "small",
     seed: int = 0,
-    data_dir: Path | None = None,
+    data_dir: str | Path | None = None,
     model_args: Mapping[str, Any] | None = None,
-    prompts: Path | None = None,
+    prompts: str | Path | None = None,
     base_url: str | None = None,
     **decoding: Any,
 ) -> Findings:
@@ -138,6 +138,7 @@ def tune(
     Writes the best of all to `output`/settings.json. The test splits play no part in that choice.
     With `prompts`, `base_url` or sampling, which are as for `run_suite`, the objective is "usable".
     """
+    output, data_dir = Path(output), Path(data_dir) if data_dir else None
     budget = Budget(max_perplexity_rise, max_copy_loss)
     _check(objective, methods, trials, budget)
     kind, arguments = choose_backend(MODEL_NAME, base_url, model_args)
@@ -147,7 +148,7 @@ def tune(
     if objective == "failures" and (prompts or base_url or how.temperature):
         objective = "usable"
     names = None if prompts else [*_OBJECTIVES[objective], *_COSTS]
-    units = choose_units(preset, names, prompts and Path(prompts), how)
+    units = choose_units(preset, names, Path(prompts) if prompts else None, how)
     units = [unit for unit in units if not (kind == SERVED_NAME and unit.scores_text)]
     plan = {
         "tune": [tuning_unit(u) for u in units if u.name != _RARELY_FAILS or u.documents is None],
