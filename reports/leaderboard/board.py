@@ -52,7 +52,7 @@ def measure(model: str, output: Path, parts: list[str], **options: Any) -> bool:
     finished = True
     for decoding, temperature in TEMPERATURES.items():
         tasks = [] if temperature else [task for task in COSTS if task in parts]
-        loops = own | {"temperature": temperature} if decoding in parts else {}
+        loops: dict[str, Any] = own | {"temperature": temperature} if decoding in parts else {}
         if tasks or loops:
             folder = output / "runs" / decoding / _folder(model)
             result = run_suite(

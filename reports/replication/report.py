@@ -39,7 +39,8 @@ def _cell(estimate: Estimate | None, finding: Finding | None) -> str:
 
 
 def judge(claim: Claim, models: Sequence[Results], fewest: int) -> Judged:
-    lines, all_findings = [], []
+    lines = []
+    all_findings: list[Finding | None] = []
     for check in claim.checks:
         estimates = {m.name: quantity(check, m.tables) for m in models if m.has(check.tables)}
         findings = {name: check.finding(estimate, fewest) for name, estimate in estimates.items()}
