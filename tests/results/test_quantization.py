@@ -67,6 +67,12 @@ def test_each_row_of_the_summary_counts_the_replies(name, runs):
         assert [summary[5], summary[3], summary[6]] == [*changes, result.verdict]
 
 
+def test_the_projects_readme_counts_the_stuck_replies(runs):
+    stuck = [count(replies(runs, name, "baseline"), "stuck_rate") for name in TYPES]
+    phrase = "{} got stuck at 16 bits, {} at 8, {} at 4 and {} at 3".format(*stuck)
+    assert phrase in (REPORT.parents[1] / "README.md").read_text("utf-8")
+
+
 def test_the_summarys_excerpts_and_repairs_are_real(runs):
     verdict, checks = re.findall(r"```text\n(.*?)\n```", README, re.S)
     assert " ".join(verdict.split()) in (REPORT / "leaderboard.md").read_text("utf-8")
