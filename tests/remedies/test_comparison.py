@@ -65,3 +65,11 @@ def test_the_summarys_figures_are_those_of_the_committed_replies():
     ]
     summary = (FOLDER / "README.md").read_text("utf-8")
     assert [phrase for phrase in phrases if phrase not in summary] == []
+    assert not guard.stuck_rate.any()
+    headlines = [
+        f"{stuck.sum()} stuck replies fell to none, and all {guard.same[healthy].sum()} healthy",
+        f"penalty changed {healthy.sum() - penalty.same[healthy].sum()} of them",
+        f"{guard.usable[stuck].sum()} of the {stuck.sum()} became usable",
+    ]
+    readme = (FOLDER.parents[1] / "README.md").read_text("utf-8")
+    assert [phrase for phrase in headlines if phrase not in readme] == []

@@ -73,6 +73,20 @@ def test_the_projects_readme_counts_the_stuck_replies(runs):
     assert phrase in (REPORT.parents[1] / "README.md").read_text("utf-8")
 
 
+def test_the_remarks_count_the_replies(runs):
+    eight, two = (replies(runs, name, "baseline") for name in ("Q8_0", "Q2_K"))
+    pairs = list(zip(replies(runs, "F16", "baseline"), eight, strict=True))
+    spoiled = [old["doc"]["prompt"] for old, new in pairs if old["usable"] > new["usable"]]
+    repaired = [row for row in replies(runs, "Q4_K_M", "guard") if row.get("repairs")]
+    phrases = [
+        f"average {count(two, 'tokens') / len(two):.0f} tokens, {count(two, 'empty_rate')} are",
+        f"{len(repaired)} replies got stuck at first",
+        f"{sum(old['resps'] != new['resps'] for old, new in pairs)} of its {len(pairs)} replies",
+        f"and {sum('You can call' in prompt for prompt in spoiled)} tool calls that",
+    ]
+    assert [phrase for phrase in phrases if phrase not in " ".join(README.split())] == []
+
+
 def test_the_summarys_excerpts_and_repairs_are_real(runs):
     verdict, checks = re.findall(r"```text\n(.*?)\n```", README, re.S)
     assert " ".join(verdict.split()) in (REPORT / "leaderboard.md").read_text("utf-8")
