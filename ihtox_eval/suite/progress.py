@@ -44,7 +44,8 @@ class Progress:
     @contextmanager
     def step(self, variant: str, task: str) -> Iterator[None]:
         begun, left = self._clock(), self.seconds_left()
-        outlook = "time left unknown" if left is None else f"about {_duration(left)} left"
+        hedge = "about" if self._seconds else "up to about"  # at first, of whole budgets
+        outlook = "time left unknown" if left is None else f"{hedge} {_duration(left)} left"
         position = f"{self._total - len(self._left) + 1}/{self._total}"
         say(f"[{position}] {variant}: {task} ({_duration(begun - self._start)} spent, {outlook})")
         self._left.remove(task)

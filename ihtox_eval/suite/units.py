@@ -69,16 +69,16 @@ class LoadedUnit:
         engine, task = self._backend.engine, next(iter(self.tasks.values()))
         if task.OUTPUT_TYPE != "generate_until":
             return None
-        contexts = [
-            f"Tell a long story about the number {n}." for n in range(engine.rows_at_once())
-        ]
+        # The tasks of a group share their batches.
+        rows = min(engine.rows_at_once(), sum(len(one.instances) for one in self.tasks.values()))
+        contexts = [f"Tell a long story about the number {n}." for n in range(rows)]
         if self._chat:
             contexts = [engine.render([{"role": "user", "content": c}], None) for c in contexts]
         times, tokens = [], []
         for budget in (2, 18):
             begun, settings = time.monotonic(), {"max_gen_toks": budget}
             requests = [Instance("generate_until", {}, (c, settings), 0) for c in contexts]
-            replies: list[Reply] = engine.generate(requests[: len(task.instances)])
+            replies: list[Reply] = engine.generate(requests)
             times.append(time.monotonic() - begun)
             tokens.append(sum(reply.tokens or 0 for reply in replies))
         if (more := tokens[1] - tokens[0]) <= 0:

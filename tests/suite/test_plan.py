@@ -139,6 +139,16 @@ def test_time_left_comes_from_the_same_task_and_else_from_the_rate_so_far(capsys
     assert "[3/4] x: b (0:00:10 spent, about 0:01:00 left)" in capsys.readouterr().err
 
 
+def test_the_time_left_is_called_a_bound_until_a_step_has_shown_the_pace(capsys):
+    progress = Progress(["a", "a"], {"a": 30}, clock=lambda: 0, pace=1)
+    for variant in "xy":
+        with progress.step(variant, "a"):
+            pass
+    first, second = capsys.readouterr().err.splitlines()
+    assert first.endswith("spent, up to about 0:01:00 left)")
+    assert second.endswith("spent, about 0:00:00 left)")
+
+
 def test_messages_cannot_steer_the_terminal(capsys):
     say("a\x1b[2J\rb")
     assert capsys.readouterr().err == "ihtox: a\\x1b[2J\\rb\n"

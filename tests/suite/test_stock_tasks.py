@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from unittest.mock import Mock
 
 import lm_eval.tasks
 import pytest
@@ -46,3 +47,17 @@ def test_the_standard_preset_takes_the_real_benchmarks_whole_but_for_mmlu_pro(ch
     assert (sizes.pop("arc_challenge"), sizes.pop("wikitext")) == (1172, 62)
     assert (len(sizes), sum(sizes.values())) == (14, 280)
     assert sizes["mmlu_pro_math"] == pytest.approx(280 * 1351 / 12032, abs=1)
+
+
+@pytest.mark.parametrize(("batch_size", "timed"), [(8, 8), (32, 14)])
+def test_a_groups_pace_is_timed_on_a_whole_batch(
+    batch_size, timed, checkpoint, tmp_path, monkeypatch
+):
+    """One subject has one question here, and a row alone takes many times as long a token."""
+    backend = Backend("hf", checkpoint(), {"batch_size": batch_size})
+    (unit,) = choose_units("quick", ["mmlu_pro"])
+    loaded = LoadedUnit(unit, backend, 0, write_tiny_data(tmp_path))
+    generate = Mock(wraps=backend.engine.generate)
+    monkeypatch.setattr(backend.engine, "generate", generate)
+    loaded.seconds_for_work()
+    assert {len(call.args[0]) for call in generate.call_args_list} == {timed}
