@@ -58,6 +58,25 @@ def test_the_summary_counts_the_boards_replies(decoding):
             assert f"from {before} to {after} on {name}" in readme
 
 
+def test_every_cost_is_measured_on_every_model():
+    found = figures(rows(BOARD, "greedy"))
+    for model in MODELS.values():
+        for task, metric, documents, variants in [
+            ("wikitext", "word_perplexity", 6, ORDER[:2]),
+            ("arc_challenge", "acc_norm", 200, ORDER[:2]),
+            ("mmlu_pro", "exact_match,custom-extract", 42, ORDER),
+            ("humaneval_plus_evalplus", "pass_plus", 40, ORDER),
+        ]:
+            assert {found[model, v, task, metric, "documents"] for v in variants} == {documents}
+
+
+def test_the_summary_quotes_the_boards_perplexities():
+    found = figures(rows(BOARD, "greedy"))
+    rises = [found[m, "log", "wikitext", "word_perplexity", "change"] for m in MODELS.values()]
+    quoted = "by {:.1%} on SmolLM2, {:.1%} on Granite and {:.1%} on OLMo-2".format(*rises)
+    assert quoted in " ".join((BOARD / "README.md").read_text("utf-8").split())
+
+
 def test_the_archive_holds_no_texts_or_paths():
     with zipfile.ZipFile(BOARD / "runs.zip") as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
