@@ -21,6 +21,7 @@ from ihtox_eval.cli import main
 from ihtox_eval.remedies.settings import write_settings
 
 ROOT = Path(__file__).parents[1]
+TUTORIAL = ROOT / "docs/tutorial.md"
 MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")]
 MODELS.append("openai-community/gpt2")
 # A block that holds one of these is not run, and why.
@@ -55,9 +56,17 @@ curl() { :; }
 """
 
 
-def blocks(page):
+def blocks(page, languages=("sh", "python")):
     found = MarkdownIt().parse(page.read_text("utf-8"))
-    return [(block.info, block.content) for block in found if block.info in ("sh", "python")]
+    return [(block.info, block.content) for block in found if block.info in languages]
+
+
+def quoted_but_not_in(page, output):
+    """The lines of the page's output that `output` lacks, however either is wrapped."""
+    lines = [line for _, text in blocks(page, ["text"]) for line in text.splitlines()]
+    assert lines
+    flat = " ".join(output.split())
+    return [line for line in lines if line != "..." and " ".join(line.split()) not in flat]
 
 
 def runnable(page):
@@ -151,6 +160,22 @@ def test_a_pages_examples_run(page, model, tmp_path, monkeypatch):
             else:
                 exec(code, {"__name__": "example"})
     assert "Traceback" not in errors.read_text()
+
+
+@pytest.mark.thorough
+@pytest.mark.real_weights
+def test_the_tutorial_quotes_what_the_real_model_gives(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    for language, code in blocks(TUTORIAL):
+        if language == "python":
+            exec(code, {"__name__": "example"})
+        elif "--upstream" not in code:
+            assert run_shell(code, None) == 0
+    assert quoted_but_not_in(TUTORIAL, capfd.readouterr().out) == []
+
+
+def test_the_readme_quotes_the_tutorial():
+    assert quoted_but_not_in(ROOT / "README.md", TUTORIAL.read_text("utf-8")) == []
 
 
 def test_a_broken_example_fails(tmp_path):
