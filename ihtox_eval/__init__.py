@@ -7,6 +7,7 @@ from ihtox_eval._registration import register as register
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ihtox_eval.errors import InputError as InputError
+    from ihtox_eval.errors import StuckError as StuckError
     from ihtox_eval.heads.finding import find_heads as find_heads
     from ihtox_eval.remedies.variant import Variant as Variant
     from ihtox_eval.results.gate import gate as gate
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "InputError": "errors",
     "Reply": "text.replies",
+    "StuckError": "errors",
     "Variant": "remedies.variant",
     "analyze": "text.loops",
     "descaled": "shipping",

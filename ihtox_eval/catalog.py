@@ -25,6 +25,7 @@ class Metric(NamedTuple):
 _REPEAT = "Asks for an exact number of copies of"
 _OPEN = "Open-ended prompts: stories, lists, JSON, code and reasoning."
 _CHECKED = "Requests for JSON, tool calls, code and reasoning, whose answers are checked."
+_ASKED = "Requests whose right answers are regular or repetitive, such as fixtures and forms."
 _PREFIXES = "Continues the start of a paragraph from Wikipedia."
 _COPY = "Copies text from the prompt, word for word"
 
@@ -39,6 +40,8 @@ TASKS = {
     "loops_checked_tune": Task("Checked prompts (tuning)", _CHECKED, "usable"),
     "loops_open_tune": Task("Open prompts (tuning)", _OPEN, "loop_rate"),
     "loops_wikitext_tune": Task("WikiText prefixes (tuning)", _PREFIXES, "loop_rate"),
+    "loops_asked": Task("Asked-for repetition", _ASKED, "usable"),
+    "loops_asked_tune": Task("Asked-for repetition (tuning)", _ASKED, "usable"),
     "generated_text": Task("Generated text", "Free writing, scored for fluency.", "loop_rate"),
     "copy_fidelity": Task("Copy fidelity", f"{_COPY}.", "exact_match"),
     "copy_fidelity_plain": Task("Copying plain text", f"{_COPY}.", "exact_match"),
@@ -68,6 +71,9 @@ METRICS = {
     "tokens": Metric(None, "Tokens that the model generated for an answer."),
     "loop_rate": Metric(False, "The share of answers that hold an exact loop."),
     "stuck_rate": Metric(False, "The share of answers that end inside a loop of any kind."),
+    "degenerate_rate": Metric(
+        False, "The share that are stuck, pad a list with copies, or whose repair failed."
+    ),
     "near_repeat_rate": Metric(False, "The share that repeat themselves with small changes."),
     "empty_rate": Metric(False, "The share of answers with nothing but white space."),
     "seq_rep_4": Metric(

@@ -1,4 +1,4 @@
-"""The one error that users are meant to read."""
+"""The errors that users are meant to read."""
 
 from typing import TYPE_CHECKING, Self
 
@@ -21,6 +21,14 @@ class InputError(ValueError):
             message = problem["msg"].removeprefix("Value error, ")
             complaints.append(f"{field}: {message}" if field else message)
         return cls(f"{subject}: {'; '.join(complaints)}.")
+
+
+class StuckError(RuntimeError):
+    """A reply got stuck under `guard_fails`. `output` is what `generate` had written by then."""
+
+    def __init__(self, message: str, output: object) -> None:
+        super().__init__(message)
+        self.output = output
 
 
 def cause_of(error: Exception) -> str:

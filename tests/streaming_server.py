@@ -4,6 +4,7 @@ import contextlib
 import json
 import select
 import threading
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 COPY = "I am sorry about that. "
@@ -13,6 +14,13 @@ HEALTHY = " ".join(f"Point {n} is {n**3:x}{chr(97 + n % 26) * (n % 5)}é." for n
 DIE, STALL = "die", "stall"
 PROMPT_TOKENS = 11
 PATIENCE = 20  # seconds; only a failing test waits so long
+
+
+@dataclass
+class Finish:
+    """As a script's last step: its finish reason."""
+
+    reason: str | None
 
 
 def prefill_of(body):
@@ -88,15 +96,19 @@ class Handler(BaseHTTPRequestHandler):
         deltas = [step for step in script if isinstance(step, dict)]
         if len(deltas) > (budget := body.get("max_tokens") or len(deltas)):
             return budget, "length"
+        if script and isinstance(script[-1], Finish):
+            return len(deltas), script[-1].reason
         return len(deltas), "tool_calls" if deltas and "tool_calls" in deltas[-1] else "stop"
 
     def whole(self, body, script):
         count, why = self.ending(body, script)
+        if not all(isinstance(step, dict) for step in script[: count + 1]):
+            return self.answer(500, {"error": {"message": "it failed"}})
         text = "".join(step.get("content", "") for step in script[:count])
         words = {"message": {"role": "assistant", "content": text}}
         words = words if "messages" in body else {"text": text}
         choices = [{"index": 0, **words, "finish_reason": why}]
-        self.answer(200, head(body, "") | {"choices": choices, "usage": usage(count)})
+        return self.answer(200, head(body, "") | {"choices": choices, "usage": usage(count)})
 
     def stream(self, body, script):
         self.start(200, "text/event-stream", **{"Transfer-Encoding": "chunked"})

@@ -13,7 +13,8 @@ from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.supervising import STOP_STUCK, Stopping, Supervisor
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.prompts.prompt import Prompt
-from ihtox_eval.text.replies import Ending, Reply
+from ihtox_eval.text.replies import FAILED, Ending, Reply
+from ihtox_eval.text.watching.asked import Request
 
 NO_HOOKS = dict.fromkeys((Ability.HEAD_HOOKS, Ability.LOGIT_HOOKS), "only ihtox-descaled can")
 NO_CONTINUING = {Ability.CONTINUING: "only hf, ihtox-descaled and ihtox-served can"}
@@ -124,16 +125,18 @@ class Engine(ABC):
         """Take in another process's `notes`."""
 
     def supervisor(
-        self, prompt: str, settings: Mapping[str, Any], budget: int | None
+        self, request: Request, settings: Mapping[str, Any], budget: int | None
     ) -> Supervisor | None:
         """What follows the reply to a request with these settings as it is written."""
-        if own := self.variant.supervise(prompt, budget):
+        if own := self.variant.supervise(request, budget):
             return own
         stops = settings.get(STOP_STUCK) and not self.variant.edits_text
-        return Stopping(prompt, budget) if stops else None
+        return Stopping(request, budget) if stops else None
 
     def finished(self, reply: Reply) -> Reply:
         """`reply` as the variant's remedies leave it. One that they cut did not end by itself."""
+        if FAILED in reply.repairs:  # a client would get an error, so no benchmark may score it
+            return replace(reply, text="", reasoning="", tool_calls=())
         text = self.variant.edit_text(reply.text)
         return reply if text == reply.text else replace(reply, text=text, ending=Ending.LENGTH)
 

@@ -4,21 +4,27 @@ import functools
 from contextlib import closing
 
 from ihtox_eval.io.server import Server, ServerError
-from ihtox_eval.relay.calls import REFUSALS, Call, Json
+from ihtox_eval.relay.calls import REFUSALS, Call
 from ihtox_eval.relay.dialects import Dialect
 from ihtox_eval.relay.exchange import Exchange, feed
+from ihtox_eval.relay.joining import Json
 from ihtox_eval.relay.requests import budget_of, why_unguarded
 from ihtox_eval.remedies.supervising import Supervisor
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.replies import Reply
 
 
-def supervised_reply(server: Server, request: Json, variant: Variant, dialect: Dialect) -> Reply:
+def supervised_reply(
+    server: Server, request: Json, variant: Variant, dialect: Dialect
+) -> Reply | None:
+    """None if its stream cannot be read, so that the proxy would send it again unguarded."""
     if why := why_unguarded(request):
         raise ServerError(f"a request with this `{why}` cannot be guarded", 400)
     exchange = Exchange(request, variant, dialect)
     for call in exchange.calls():
         _make(server, call)
+    if exchange.needs_resending:
+        return None
     if exchange.failed:
         raise ServerError(server.without_secrets(exchange.failed.cause), exchange.failed.status)
     return exchange.reply
@@ -31,7 +37,7 @@ def stopped_reply(
     if why_unguarded(request):
         return None
     _make(server, call := Call(dialect.streamed(request), functools.partial(feed, stopping)))
-    if call.error:
+    if call.error or call.is_unreadable:
         return None
     stopping.after(call.reply(budget_of(request)))
     return stopping.reply
@@ -58,5 +64,5 @@ def _make(server: Server, call: Call) -> None:
         if error.status not in REFUSALS:
             raise
         call.fail(str(error), error.status)
-    if call.error and call.status not in REFUSALS:
+    if call.error and not call.is_unreadable and call.status not in REFUSALS:
         raise ServerError(server.without_secrets(call.cause), call.status)

@@ -16,7 +16,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.io.server import ServerError
 from ihtox_eval.relay.dialects import Dialect
-from ihtox_eval.relay.requests import budget_of, prompt_of
+from ihtox_eval.relay.requests import budget_of
 from ihtox_eval.remedies.base import Ability, Remedy
 from ihtox_eval.remedies.supervising import STOP_STUCK
 from ihtox_eval.remedies.variant import Variant
@@ -154,9 +154,10 @@ class ServedEngine(ServerEngine):
         sent = {name: value for name, value in payload.items() if name != STOP_STUCK}
         request = {"model": self.lm.model} | sent
         if Ability.CONTINUING in self.variant.needs:
-            return supervised_reply(self.server, request, self.variant, self._dialect)
-        stopping = self.supervisor(prompt_of(request), payload, budget_of(request))
-        reply = stopping and stopped_reply(self.server, request, stopping, self._dialect)
+            reply = supervised_reply(self.server, request, self.variant, self._dialect)
+            return reply or self._send_once(sent)
+        stopping = self.supervisor(request, payload, budget_of(request))
+        reply = stopped_reply(self.server, request, stopping, self._dialect) if stopping else None
         return reply or self._send_once(sent)
 
     def _send_once(self, payload: dict[str, Any]) -> Reply:

@@ -39,7 +39,7 @@ class Supervised:
         # What was put in to close a structure takes room too.
         budget = min(resume.budget or job.budget, job.budget - len(attempts.kept))
         if budget <= 0:
-            attempts.supervisor.give_up()
+            attempts.give_up()
             return None
         is_greedy = not effective_settings(self._request)["do_sample"]
         edit = edit_for(resume, split_sampling(self._request)[0], is_greedy)

@@ -24,11 +24,12 @@ class Attempts:
         self.supervisor, self._tokenizer = supervisor, tokenizer
         self.kept: list[int] = []
         """What the present attempt continues; in the end, the whole reply."""
+        self._written: list[int] = []  # before the reply last went back
         self._begin()
 
     def _begin(self) -> None:
         self._tokens = list(self.kept)
-        self._text = ""
+        self._pieces: list[str] = []
         self._window = max(len(self.kept) - 1, 0), len(self.kept)
         self._stuck_at: int | None = None
 
@@ -48,7 +49,8 @@ class Attempts:
             text = self._decode(self._tokens[start:])
             if not text.endswith("\ufffd") or len(self._tokens) - read > 8:
                 piece = text[len(self._decode(self._tokens[start:read])) :]
-                self._window, self._text = (read, len(self._tokens)), self._text + piece
+                self._window = read, len(self._tokens)
+                self._pieces.append(piece)
                 if self.supervisor.feed(piece):
                     self._stuck_at = len(self._tokens) - len(self.kept)
         return self._stuck_at is not None and len(new) >= self._stuck_at
@@ -61,13 +63,24 @@ class Attempts:
     def after(self, new: Sequence[int], ended: bool) -> Resume | None:
         """`ended`: by an end token or a stop string."""
         self.is_stuck(new)
-        text = self.supervisor.reply.text + self._text
-        ending = Ending.STOP if ended else Ending.LENGTH
-        resume = self.supervisor.after(Reply(self._text, ending=ending, tokens=len(new)))
-        wanted = self.supervisor.reply.text
-        self.kept = self._tokens if wanted == text else self._spelling(wanted)
+        has_end_token = ended and new[-1] in self._tokenizer.all_special_ids
+        if has_end_token and self._stuck_at is None and self._pieces:
+            self._pieces.pop()  # which is no part of the answer
+        said = "".join(self._pieces)
+        text, ending = self.supervisor.reply.text + said, Ending.STOP if ended else Ending.LENGTH
+        resume = self.supervisor.after(Reply(said, ending=ending, tokens=len(new)))
+        reply = self.supervisor.reply
+        is_as_written = reply.text == text and reply.ending is ending and not resume
+        self.kept = self._tokens if is_as_written else self._spelling(reply.text)
+        self._written = self._tokens
         self._begin()
         return resume
+
+    def give_up(self) -> None:
+        """The attempt that `after` asked for has no room."""
+        self.supervisor.give_up()
+        self._tokens = self._written
+        self.kept = self._spelling(self.supervisor.reply.text)
 
     def tokens_within(self, characters: int, least: int = 0) -> list[int]:
         """The first of the tokens so far, as many as give no more than so many characters."""

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaList
 
-from ihtox_eval.errors import InputError
+from ihtox_eval.errors import InputError, StuckError
 from ihtox_eval.forward.attempts import Attempts, edit_for
 from ihtox_eval.patching import replaced
 from ihtox_eval.remedies.supervising import Resume
 from ihtox_eval.remedies.variant import Variant
+from ihtox_eval.text.replies import FAILED
 
 _GENERATE = inspect.signature(GenerationMixin.generate)
 _FOR_EACH_STEP = ("output_scores", "output_logits", "output_attentions", "output_hidden_states")
@@ -135,7 +136,7 @@ class _Call:
     def _go_on(self, generate: Generate, index: int, resume: Resume) -> Any:
         row, prompt = self.rows[index], self._prompts[index]
         if (budget := min(resume.budget or self._budget, self._budget - len(row.kept))) <= 0:
-            return row.supervisor.give_up()
+            return row.give_up()
         ids = torch.cat([prompt, prompt.new_tensor(row.kept)])[None]
         options = {k: v for k, v in self._options.items() if k not in _OF_FIRST_ATTEMPT}
         options |= {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
@@ -175,6 +176,9 @@ def guarding_generate(
         call = _Call(model, tokenizer, variant, options | arguments.get("kwargs", {}))
         output = call.run(first, later)
         model.ihtox_repairs = [row.supervisor.reply.repairs for row in call.rows]
+        for index, row in enumerate(call.rows):
+            if (stuck := row.supervisor.stuck) and FAILED in row.supervisor.reply.repairs:
+                raise StuckError(f"Reply {index} got stuck. {stuck.reason}", output)
         return output
 
     generate.ihtox_variant = variant  # type: ignore[attr-defined]

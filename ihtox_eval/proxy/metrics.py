@@ -3,7 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 OUTCOMES = (
-    *("healthy", "repaired", "ended", "stuck"),
+    *("healthy", "repaired", "ended", "rejected", "stuck"),
     *("passed", "failed", "abandoned", "refused"),
 )
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
@@ -16,7 +16,7 @@ class Metrics:
         self.requests = Counter("ihtox_requests", "Requests.", ["outcome"], registry=own)
         self.repairs = Counter("ihtox_repairs", "What the guard did.", ["repair"], registry=own)
         self.unguarded = Counter(
-            "ihtox_unguarded", "Completions that passed unwatched.", ["reason"], registry=own
+            "ihtox_unguarded", "POST requests that passed unwatched.", ["reason"], registry=own
         )
         self.running = Gauge("ihtox_requests_running", "Requests in progress.", registry=own)
         self.seconds = Histogram(

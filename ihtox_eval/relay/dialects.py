@@ -5,7 +5,8 @@ import zlib
 from collections.abc import Generator
 from typing import Any, NamedTuple, Self
 
-from ihtox_eval.relay.calls import REFUSALS, Call, Json
+from ihtox_eval.relay.calls import REFUSALS, Call
+from ihtox_eval.relay.joining import Json
 from ihtox_eval.relay.prefills import Prefill
 from ihtox_eval.relay.requests import BUDGETS, prompt_of
 from ihtox_eval.remedies.supervising import Resume
@@ -36,6 +37,7 @@ class Dialect:
         self._context = context if isinstance(context, int) else _LONG_CONTEXT
         self._probe = probe
         self._ways: dict[str, Way] = {}
+        self._unjoinable: set[str] = set()
 
     @classmethod
     def of(cls, models: Any, probe: bool = True) -> Self:
@@ -45,6 +47,14 @@ class Dialect:
             return cls(model.get("owned_by"), (model.get("meta") or {}).get("n_ctx"), probe)
         except (AttributeError, LookupError, TypeError):
             return cls(probe=probe)
+
+    def can_join(self, model: object) -> bool:
+        """Whether its streams can be joined into whole responses, as far as we have seen."""
+        return str(model) not in self._unjoinable
+
+    def note_unjoinable(self, model: object) -> None:
+        if len(self._unjoinable) < _MOST_MODELS:
+            self._unjoinable.add(str(model)[:500])
 
     def keeps_format(self, request: Json) -> bool:
         """Whether `response_format` takes up after a prefill. Elsewhere its grammar starts anew."""

@@ -1,10 +1,10 @@
 """Whether the guard would have acted on a reply that passes untouched."""
 
 import json
-from contextlib import suppress
 
-from ihtox_eval.relay.calls import Call, Event, Json
-from ihtox_eval.relay.exchange import feed, supervisor_for
+from ihtox_eval.relay.calls import Call, Event
+from ihtox_eval.relay.exchange import feed, log_own_fault, supervisor_for
+from ihtox_eval.relay.joining import Json
 from ihtox_eval.remedies.variant import Variant
 
 
@@ -19,14 +19,22 @@ class Observer:
         return feed(self._supervisor, event)
 
     def read(self, data: bytes) -> None:
-        if self._call.body.get("stream"):
-            self._is_over = self._is_over or self._call.read(data)
-        else:
+        if not self._call.body.get("stream"):
             self._body.append(data)
+            return
+        try:
+            self._is_over = self._is_over or self._call.read(data)
+        except Exception as error:
+            log_own_fault(error)
+            self._is_over = True
 
     def is_stuck(self) -> bool:
-        with suppress(ValueError):
-            if isinstance(response := json.loads(b"".join(self._body)), dict):
-                self._call.add(response)
-        self._supervisor.after(self._call.reply(), can_resume=False)
-        return self._call.is_cancelled or bool(self._supervisor.reply.repairs)
+        try:
+            if self._body:
+                self._call.add(json.loads(b"".join(self._body)))
+            elif not self._is_over:
+                self._call.end()
+            self._supervisor.after(self._call.reply(), can_resume=False)
+        except Exception as error:
+            log_own_fault(error)
+        return bool(self._supervisor.reply.repairs)

@@ -4,8 +4,10 @@ import json
 from collections import deque
 from typing import NamedTuple
 
-from ihtox_eval.relay.calls import REASONING, Call, Event, Json
+from ihtox_eval.relay.calls import Call, Event
+from ihtox_eval.relay.joining import Json
 from ihtox_eval.remedies.supervising import Supervisor
+from ihtox_eval.text.pieces import Pieces
 
 _PARTS = ("reasoning", "text")
 _IDENTITY = ("id", "object", "created", "model", "system_fingerprint")
@@ -31,7 +33,7 @@ class Outbox:
         self._held: deque[_Held] = deque()
         self._ready: list[bytes] = []
         self._heard, self.sent = dict.fromkeys(_PARTS, 0), dict.fromkeys(_PARTS, 0)
-        self._free = dict.fromkeys(_PARTS, "")
+        self._free = {part: Pieces() for part in _PARTS}
         self.has_sent_calls = self._has_begun = False
 
     def take(self) -> bytes:
@@ -39,38 +41,36 @@ class Outbox:
         return b"".join(ready)
 
     def hold(self, event: Event) -> None:
-        """An event of the first attempt."""
+        """Take an event of the first attempt, and send those whose text has been released."""
         self._heard = {part: self._heard[part] + len(getattr(event, part)) for part in _PARTS}
-        has_calls, has_ended = bool(event.calls), bool(self._first.choice.get("finish_reason"))
-        waits = has_ended or (has_calls and self._hold_calls) or event.raw.startswith(b"data: [")
+        has_calls = bool(event.calls)
+        waits = event.is_last or bool(self._first.finish_reason) or (has_calls and self._hold_calls)
         self._held.append(_Held(self._as_asked(event), self._heard, has_calls, waits))
+        while self._held and not self._held[0].waits:
+            if any(self._held[0].ends[part] > len(self._free[part]) for part in _PARTS):
+                break
+            self._send_held()
 
     def _as_asked(self, event: Event) -> bytes:
         """Without the counts that only we asked for."""
         chunk, ours = event.chunk, self._first.body
         added = set()
-        if ours.get("stream_options", {}) != self._request.get("stream_options", {}):
+        if (ours.get("stream_options") or {}) != self._options:
             if chunk.get("usage") and not chunk.get("choices"):
                 return event.raw if self._options.get("include_usage") else b""
             added.add("usage")
-        is_midway = not self._first.choice.get("finish_reason")
+        is_midway = not self._first.finish_reason
         if is_midway and ours.get("timings_per_token") != self._request.get("timings_per_token"):
             added.add("timings")
         if added.isdisjoint(chunk):
             return event.raw
         return encoded({key: value for key, value in chunk.items() if key not in added})
 
-    def release(self, supervisor: Supervisor, event: Event, is_first: bool) -> None:
-        """Send what the supervisor lets go. A part is over once a later one has begun."""
+    def release(self, supervisor: Supervisor, event: Event) -> None:
+        """Note what the supervisor lets go. A part is over once a later one has begun."""
         is_over = {"reasoning": bool(event.text or event.calls), "text": bool(event.calls)}
         for part in _PARTS:
-            self._free[part] += supervisor.release(part, is_over[part])
-        if not is_first:
-            self.say(self._free["reasoning"], self._free["text"])
-        while is_first and self._held and not self._held[0].waits:
-            if any(self._held[0].ends[part] > len(self._free[part]) for part in _PARTS):
-                break
-            self._send_held()
+            self._free[part].add(supervisor.release(part, is_over[part]))
 
     def _send_held(self) -> None:
         held = self._held.popleft()
@@ -85,13 +85,20 @@ class Outbox:
             self._send_held()
 
     def say(self, reasoning: str, text: str) -> None:
-        """Send what the client lacks of these."""
+        """Send what the client lacks of these, in place of the events that are held."""
+        self._say(reasoning[self.sent["reasoning"] :], text[self.sent["text"] :])
+
+    def say_released(self) -> None:
+        self._say(*(self._free[part].since(self.sent[part]) for part in _PARTS))
+
+    def _say(self, reasoning: str, text: str) -> None:
         self._held.clear()
-        if rest := reasoning[self.sent["reasoning"] :]:
-            self._chunk({name: rest for name in REASONING if self._first.message.get(name)})
-        if rest := text[self.sent["text"] :]:
-            self._chunk({"content": rest})
-        self.sent = {"reasoning": len(reasoning), "text": len(text)}
+        if reasoning:
+            self._chunk(dict.fromkeys(self._first.joined.reasoning_names, reasoning))
+        if text:
+            self._chunk({"content": text})
+        self.sent["reasoning"] += len(reasoning)
+        self.sent["text"] += len(text)
 
     def finish(self, response: Json) -> None:
         """End a repaired stream as its whole `response` ends."""
@@ -111,7 +118,9 @@ class Outbox:
 
     @property
     def _identity(self) -> Json:
-        return {key: value for key, value in self._first.envelope.items() if key in _IDENTITY}
+        return {
+            key: value for key, value in self._first.joined.envelope.items() if key in _IDENTITY
+        }
 
     def _chunk(self, delta: Json, finish_reason: str | None = None, **fields: object) -> None:
         said: Json = {"delta": delta if self._has_begun else {"role": "assistant", **delta}}

@@ -1,10 +1,9 @@
 """What a client's request asks for, and whether its reply can be followed."""
 
 import json
-from contextlib import suppress
 
-from ihtox_eval.relay.calls import Json
-from ihtox_eval.text.prompts.schemas import misfit
+from ihtox_eval.relay.joining import Json
+from ihtox_eval.relay.validating import fits
 
 BUDGETS = ("max_completion_tokens", "max_tokens", "n_predict")
 # Their results belong to all the tokens as the server drew them, or cannot be streamed.
@@ -72,10 +71,11 @@ def has_grammar(request: Json) -> bool:
 def json_in(text: str, request: Json, by_schema: bool) -> str | None:
     """The JSON that `text` starts with, if it is what the request's format asks for."""
     wanted, start = request["response_format"], len(text) - len(text.lstrip())
-    # A client's schema can be wrong in any way.
-    with suppress(Exception):
+    try:
         value, end = json.JSONDecoder().raw_decode(text, start)
-        schema = (wanted.get("json_schema") or wanted).get("schema")
-        if not (by_schema and schema and misfit(value, schema)):
-            return text[:end] if text[end:].strip() else text
-    return None
+    except (ValueError, RecursionError):
+        return None
+    holder = wanted["json_schema"] if isinstance(wanted.get("json_schema"), dict) else wanted
+    if by_schema and holder.get("schema") and not fits(value, holder["schema"]):
+        return None
+    return text[:end] if text[end:].strip() else text

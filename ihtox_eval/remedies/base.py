@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from ihtox_eval.remedies.supervising import Supervisor
+    from ihtox_eval.text.watching.asked import Request
 
 Settings = dict[str, Any]
 """Settings by name, as a user writes them."""
@@ -67,8 +68,8 @@ class Remedy(BaseModel, frozen=True):
         """What it does to the logits before each new token is chosen."""
         return None
 
-    def supervise(self, prompt: str, budget: int | None) -> "Supervisor | None":
-        """What follows one reply to this prompt as it is written, and may have it go back."""
+    def supervise(self, request: "Request", budget: int | None) -> "Supervisor | None":
+        """The supervisor that watches the reply to this request, and may rewind it."""
         return None
 
     def edit_text(self, text: str) -> str:

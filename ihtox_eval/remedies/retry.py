@@ -1,13 +1,11 @@
 """The plain alternative to the guard: throw a stuck reply away, and ask again."""
 
-from dataclasses import replace
-
 from pydantic import Field
 
 from ihtox_eval.remedies.base import Ability, Remedy, Search, ladder
 from ihtox_eval.remedies.supervising import Resume, Supervisor
-from ihtox_eval.text.replies import Ending
 from ihtox_eval.text.watching import Stuck
+from ihtox_eval.text.watching.asked import Request
 
 _STEPS = [ladder("retry_temperature", 0.2, 0.4, 0.7, 1.0), ladder("retries", 1, 2, 4, 8)]
 
@@ -22,19 +20,20 @@ class Retry(Remedy, frozen=True):
     retries: int = Field(default=0, ge=0, le=16)
     retry_temperature: float = Field(default=0.7, gt=0)
 
-    def supervise(self, prompt: str, budget: int | None) -> Supervisor:
-        return _Retrying(self, prompt, budget)
+    def supervise(self, request: Request, budget: int | None) -> Supervisor:
+        return _Retrying(self, request, budget)
 
 
 class _Retrying(Supervisor):
-    def __init__(self, retry: Retry, prompt: str, budget: int | None) -> None:
-        super().__init__(prompt, budget)
+    def __init__(self, retry: Retry, request: Request, budget: int | None) -> None:
+        super().__init__(request, budget)
         self._retry = retry
 
     def _treat(self, stuck: Stuck, can_resume: bool) -> Resume | None:
-        number = len(self.reply.repairs) + 1
-        if not can_resume or number > self._retry.retries or any(self._sent.values()):
-            self.reply = replace(self.reply, ending=Ending.LENGTH)
+        number, self.fallback = len(self.reply.repairs) + 1, self._ended()
+        has_sent = self._sent("text") or self._sent("reasoning")
+        if not can_resume or number > self._retry.retries or has_sent:
+            self.reply = self.fallback
             return None
-        self._keep("retried", text="", reasoning="", tool_calls=())
+        self.reply = self._changed("retried", text="", reasoning="", tool_calls=())
         return Resume("", "", self._budget, 1.0, self._retry.retry_temperature, number)

@@ -4,23 +4,19 @@ A supervisor does no input or output. Whatever drives the model feeds it each pi
 attempt when it says so, and then asks it how to go on.
 """
 
-import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
-from ihtox_eval.text.replies import Ending, Reply
+from ihtox_eval.remedies.holding import Holding
+from ihtox_eval.text.replies import ENDED, STOPPED, Ending, Reply
 from ihtox_eval.text.watching import Stuck, Watcher, watch
+from ihtox_eval.text.watching.asked import Asked, Request
+from ihtox_eval.text.watching.patience import Patience
 from ihtox_eval.text.watching.verdict import Part
 
-SUSPICIOUS = 40
-"""A loop is suspected while the last so many characters, numbers aside, have been said before."""
-MAX_HELD = 2000
-"""The most characters of one part that a stream holds back."""
 STOP_STUCK = "stop_stuck"
 """The generation setting that ends a reply once it is stuck, to save time."""
-STOPPED = "stopped early"
-_RECENT = 4000
-_NUMBER = re.compile(r"\d+")
+_JUDGED = (Ending.STOP, Ending.LENGTH, Ending.REPETITION)
 
 
 @dataclass(frozen=True)
@@ -39,46 +35,39 @@ class Resume:
 
 
 class Supervisor(ABC):
-    def __init__(self, prompt: str, budget: int | None) -> None:
+    def __init__(
+        self, request: Request, budget: int | None, patience: Patience | None = None
+    ) -> None:
         self.reply = Reply()
         """All that is kept so far, and in the end the answer."""
-        self._prompt, self._budget = prompt, budget
-        self._sent = {"text": 0, "reasoning": 0}
+        self.fallback = Reply()
+        """How the reply ends if the attempt that `after` asked for comes to nothing."""
+        self.stuck: Stuck | None = None
+        """The latest verdict that it acted on."""
+        self.why: str | None = None
+        """Why the reply was ended, where the repairs do not say."""
+        self._asked, self._budget = Asked.of(request), budget
+        self._patience = patience or Patience()
+        self._parts = {part: Holding(self._asked) for part in ("text", "reasoning")}
         self._begin()
 
     def _begin(self) -> None:
-        self._watcher = Watcher()
-        self._said = {"reasoning": self.reply.reasoning, "text": self.reply.text}
+        self._watcher = Watcher(self._asked, self._patience)
+        self._watcher.skip(self.reply.text)
         self._sure: Stuck | None = None
-        self._watcher.feed(self.reply.text)
+        self._parts["text"].restart(self.reply.text)
+        self._parts["reasoning"].restart(self.reply.reasoning)
 
     def feed(self, piece: str, part: Part = "text", call: int = 0, name: str = "") -> bool:
         """Add a piece of this attempt, as for a `Watcher`. True once the attempt should stop."""
-        if part in self._said:
-            self._said[part] += piece
-        if not self._sure and (stuck := self._watcher.feed(piece, part, call, name)):
-            is_new = stuck.part != "text" or stuck.end > len(self.reply.text)
-            self._sure = stuck if is_new and self._acts_on(stuck) else None
+        if part in self._parts:
+            self._parts[part].add(piece)
+        self._sure = self._sure or self._watcher.feed(piece, part, call, name)
         return self._sure is not None
-
-    def _acts_on(self, stuck: Stuck) -> bool:
-        return not self._quotes(stuck)
-
-    def _quotes(self, stuck: Stuck) -> bool:
-        """Copying a prompt that repeats itself is no loop, as far as the prompt goes."""
-        said = self._said.get(stuck.part, "")[stuck.start : stuck.end].strip()
-        return bool(said) and said in self._prompt
 
     def release(self, part: str = "text", finished: bool = False) -> str:
         """For a stream: the next text or reasoning to send. What is sent is never taken back."""
-        said, sent = self._said[part], self._sent[part]
-        recent = _NUMBER.sub("0", said[-_RECENT:])
-        suspected = len(recent) > SUSPICIOUS and recent.find(recent[-SUSPICIOUS:], 0, -1) >= 0
-        if (suspected or self._sure) and not finished:
-            self._sent[part] = max(sent, len(said) - MAX_HELD)
-        else:
-            self._sent[part] = len(said)
-        return said[sent : self._sent[part]]
+        return self._parts[part].release(finished, is_stuck=self._sure is not None)
 
     def after(self, attempt: Reply, can_resume: bool = True) -> Resume | None:
         """Take all that an attempt wrote, and say how to go on. With None, `reply` is final."""
@@ -92,27 +81,41 @@ class Supervisor(ABC):
             tokens=tokens,
             repairs=kept.repairs,
         )
-        self._said = {"reasoning": self.reply.reasoning, "text": self.reply.text}
-        stuck = self._sure
-        if not stuck and attempt.ending is Ending.LENGTH:
-            stuck = watch(self.reply)
-            stuck = None if stuck and self._quotes(stuck) else stuck
-        resume = self._treat(stuck, can_resume) if stuck and not attempt.failed else None
-        if not stuck and kept.repairs and attempt.ending is Ending.LENGTH:
-            self._run_out()
+        resume = None
+        if not attempt.failed and (stuck := self._verdict()):
+            self.stuck = stuck
+            resume = self._treat(stuck, can_resume)
+        elif not attempt.failed and kept.repairs:
+            self._finish(kept)
         self._begin()
         return resume
 
+    def _verdict(self) -> Stuck | None:
+        if self._sure:
+            return self._watcher.traced(self._sure)
+        is_judged = self.reply.ending in _JUDGED
+        return watch(self.reply, self._asked, self._patience) if is_judged else None
+
     def give_up(self) -> None:
-        """The attempt that `after` asked for could not be made, so the reply ends as it is kept."""
-        self._keep("ended", ending=Ending.LENGTH)
+        """The attempt that `after` asked for could not be made or used."""
+        self.reply = self.fallback
+        self._begin()
 
-    def _keep(self, repair: str, **changes: object) -> None:
+    def _sent(self, part: str) -> int:
+        return self._parts[part].sent if part in self._parts else 0
+
+    def _changed(self, repair: str, **changes: object) -> Reply:
         repairs = (*self.reply.repairs, repair)
-        self.reply = replace(self.reply, repairs=repairs, **changes)  # type: ignore[arg-type]
+        return replace(self.reply, repairs=repairs, **changes)  # type: ignore[arg-type]
 
-    def _run_out(self) -> None:  # noqa: B027
-        """A later attempt has used up the budget without being stuck."""
+    def _ended(self, **changes: object) -> Reply:
+        """The reply, marked as one that may lack what was asked."""
+        return self._changed(ENDED, ending=Ending.LENGTH, **changes)
+
+    def _finish(self, kept: Reply) -> None:
+        """An attempt that went on from `kept` has ended, and is not stuck."""
+        if self.reply.ending is Ending.LENGTH:
+            self.reply, self.why = self._ended(), "it ran out of tokens"
 
     @abstractmethod
     def _treat(self, stuck: Stuck, can_resume: bool) -> Resume | None:
@@ -122,15 +125,6 @@ class Supervisor(ABC):
 class Stopping(Supervisor):
     """No remedy: the reply counts as one that ran to its budget."""
 
-    _weighed: Stuck | None = None
-
-    def _acts_on(self, stuck: Stuck) -> bool:
-        """A list of 25 that repeats one item still ends at 25, and is then not counted as stuck."""
-        if stuck is self._weighed or self._quotes(stuck):
-            return False
-        self._weighed = stuck
-        return stuck.kind == "exact loop" or self._watcher.finish(Ending.STOP) is not None
-
     def _treat(self, stuck: Stuck, can_resume: bool) -> None:
         if self._sure:
-            self._keep(STOPPED, ending=Ending.LENGTH, tokens=self._budget)
+            self.reply = self._changed(STOPPED, ending=Ending.LENGTH, tokens=self._budget)

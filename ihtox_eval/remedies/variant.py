@@ -18,6 +18,7 @@ from ihtox_eval.remedies.base import Ability, Remedy, Settings
 from ihtox_eval.remedies.descaling import Descaling
 from ihtox_eval.remedies.guard import Guard
 from ihtox_eval.remedies.supervising import Supervisor
+from ihtox_eval.text.watching.asked import Request
 
 _FIELDS: Settings = {
     name: (field.annotation, field)
@@ -116,9 +117,9 @@ class Variant(_AllSettings):
         """The descaled heads' factor at time t, counted from 1."""
         return self.descaling.factor(t)
 
-    def supervise(self, prompt: str, budget: int | None) -> Supervisor | None:
+    def supervise(self, request: Request, budget: int | None) -> Supervisor | None:
         """For one reply, if a remedy follows replies as they are written."""
-        found = (remedy.supervise(prompt, budget) for remedy in self.remedies.values())
+        found = (remedy.supervise(request, budget) for remedy in self.remedies.values())
         return next(filter(None, found), None)
 
     def edit_text(self, text: str) -> str:

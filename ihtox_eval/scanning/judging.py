@@ -15,6 +15,7 @@ from ihtox_eval.text.watching import Stuck, watch, watch_conversation
 BATCH_CHARACTERS = 200_000
 # Starting the workers takes about as long as judging this much, so a small log starts none.
 ALONE_BATCHES = 10
+_REQUEST_SHARE = 10  # a request takes memory, but next to no time
 _RECORD_COST = 100  # in characters, so that a batch of empty outputs is bounded too
 
 
@@ -45,6 +46,24 @@ Placed = tuple[str, Record]
 
 def judge_all(records: Iterator[Placed], jobs: int | None) -> Iterator[tuple[Placed, Judged]]:
     """Judge the first records here, and the rest in `jobs` processes: by default, one a core."""
+    for placed, judged in _without_requests(records, jobs):
+        yield placed, _with_request(placed[1], judged)
+
+
+def _with_request(record: Record, judged: Judged) -> Judged:
+    """A request can only clear a reply, so it is read only for the few that look stuck."""
+    if not (record.asked and any(verdict and verdict.stuck for verdict in judged.verdicts)):
+        return judged
+    verdicts = [
+        verdict._replace(stuck=watch(reply, record.asked)) if reply and verdict else None
+        for reply, verdict in zip(record.replies, judged.verdicts, strict=True)
+    ]
+    return judged._replace(verdicts=verdicts)
+
+
+def _without_requests(
+    records: Iterator[Placed], jobs: int | None
+) -> Iterator[tuple[Placed, Judged]]:
     # Even in one process, batches are quicker: reading and judging each stay in the CPU's cache.
     batches = _batches(records)
     for done, batch in enumerate(batches, start=1):
@@ -94,6 +113,7 @@ def _batches(records: Iterator[Placed]) -> Iterator[list[Placed]]:
 def _size(record: Record) -> int:
     replies = [reply for reply in (*record.replies, *record.conversation) if reply]
     results = sum(len(call.result or "") for reply in replies for call in reply.tool_calls)
+    results += len(record.asked.text) // _REQUEST_SHARE if record.asked else 0
     return _RECORD_COST + results + sum(len(reply.whole_text) for reply in replies)
 
 

@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 _OPENING = re.compile(r"[\[{]")
 _TOKEN = re.compile(
@@ -20,6 +20,7 @@ _TOKEN = re.compile(
 _JSON_START = re.compile(r'\{\s*("|$)|\[\s*([-\d"\[{]|true|false|null|$)')
 _CLOSER = {"[": "]", "{": "}"}
 _HALF_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{0,3})?$")
+_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
 _MAX_DEPTH = 200
 _BETWEEN = ", \t\r\n"
 
@@ -61,17 +62,49 @@ def _walk(text: str) -> Iterator[tuple[_Place, bool]]:
         yield _Place(at, ()), False
 
 
-def closed(text: str, cut: int, floor: int = 0, everything: bool = False) -> str | None:
-    """`text` up to about `cut`, with the string, list or object that loops from there closed.
+class OpenJson(NamedTuple):
+    """A text that ends inside JSON, after a whole element or within a string."""
 
-    With `everything`, so is all around it. The first `floor` characters stay as they are.
-    None if it is not in JSON, or in none that closing would mend.
+    kept: str
+    kind: Literal["string", "array", "object"]
+    """What it ends in."""
+    stack: tuple[int, ...]
+    """Where each open array or object starts."""
+    elements: int = 0
+    """The distinct ones in the innermost of those."""
+
+    def with_innermost_closed(self) -> str:
+        return self.kept + self._closers()[0]
+
+    def with_all_closed(self) -> str:
+        """And with the code fence around it closed too."""
+        text = self.kept + "".join(self._closers())
+        return text + "\n```" * (_STRING.sub("", text).count("```") % 2)
+
+    def _closers(self) -> list[str]:
+        closers = ['"'] if self.kind == "string" else []
+        for at in reversed(self.stack):
+            line = self.kept[self.kept.rfind("\n", 0, at) + 1 : at]
+            is_spread = self.kept[at + 1 : at + 2] in ("\n", "\r")
+            indent = "\n" + line[: len(line) - len(line.lstrip())] if is_spread else ""
+            closers.append(indent + _CLOSER[self.kept[at]])
+        return closers
+
+    def _if_it_parses(self) -> Self | None:
+        return None if value_at(self.with_all_closed(), self.stack[0]) is None else self
+
+
+def looping_json(text: str, cut: int, floor: int = 0) -> OpenJson | None:
+    """The string, array or object that loops from `cut` to the end of `text`, without its copies.
+
+    The first `floor` characters stay as they are. None if that is not in JSON, or in none that
+    closing would mend.
     """
     places = list(_walk(text))
     if places and places[-1][1] and (start := places[-1][0]).at < cut:
         kept = text[:floor] + _HALF_ESCAPE.sub("", text[floor:cut]).rstrip(" ,;:")
-        if mended := _mended(kept + '"', start.stack, len(start.stack) * everything):
-            return mended
+        if found := OpenJson(kept, "string", start.stack)._if_it_parses():
+            return found
     ends = [place for place, is_string in places if not is_string]
     before = [place for place in ends if place.at <= cut]
     if not before:
@@ -82,38 +115,19 @@ def closed(text: str, cut: int, floor: int = 0, everything: bool = False) -> str
     if not looping or ends[-1].stack[:depth] != looping or not _JSON_START.match(text, looping[-1]):
         return None
     own = [place.at for place in ends if place.stack == looping]
-    # One whole element is worth more than an empty list.
-    last = max(bisect.bisect(own, cut) - 1, min(1, len(own) - 1))
-    elements = [text[a:b].lstrip(_BETWEEN) for a, b in itertools.pairwise(own[: last + 2])]
-    # A copy may start within the element before, and then ends within the first one that loops.
-    if text[own[last] : cut].strip(_BETWEEN) and elements[last:]:
-        last += elements[last] not in elements[:last]
-    for at in own[last:]:
-        if at >= floor:
-            return _mended(text[:at], looping, len(looping) if everything else 1)
-    return None
+    elements = [text[a:b].lstrip(_BETWEEN) for a, b in itertools.pairwise(own)]
+    first_places = {element: n for n, element in reversed(list(enumerate(elements, start=1)))}
+    # Up to the cut, and up to the last element that is no copy.
+    last = max(bisect.bisect(own, cut) - 1, *first_places.values(), 0)
+    if (at := next((at for at in own[last:] if at >= floor), None)) is None:
+        return None
+    kind: Literal["array", "object"] = "array" if text[looping[-1]] == "[" else "object"
+    return OpenJson(text[:at], kind, looping, len(first_places))._if_it_parses()
 
 
-def breaks(text: str, whole: str) -> bool:
-    """Whether `text` fails to finish the JSON that it shares with `whole`, which ends in it."""
-    *_, start = (place.stack[0] for place, _ in _walk(whole) if place.stack)
+def value_at(text: str, start: int) -> Any:
+    """The array or object that opens at `start`. None if it is broken or unfinished."""
     try:
-        json.JSONDecoder().raw_decode(text, start)
-    except (ValueError, RecursionError):
-        return True
-    return False
-
-
-def _mended(text: str, stack: tuple[int, ...], count: int) -> str | None:
-    """`text` with its `count` innermost brackets closed, if closing all would make it parse."""
-    closers = []
-    for at in reversed(stack):
-        line = text[text.rfind("\n", 0, at) + 1 : at]
-        is_spread = text[at + 1 : at + 2] in ("\n", "\r")
-        indent = "\n" + line[: len(line) - len(line.lstrip())] if is_spread else ""
-        closers.append(indent + _CLOSER[text[at]])
-    try:
-        json.loads(text[stack[0] :] + "".join(closers))
+        return json.JSONDecoder().raw_decode(text, start)[0]
     except (ValueError, RecursionError):
         return None
-    return text + "".join(closers[:count])

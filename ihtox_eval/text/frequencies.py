@@ -23,7 +23,7 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f’])\d{3}(\1\d{3})*")
 _NUMBER_LIKE = re.compile(r"[-+]?\.?\d[\d,.' \u00a0\u202f’]*([eE][-+]?\d+)?")
 _TOTALS = {"total", "totals", "sum", "grand total"}
 _WORD_COLUMNS = {"word", "item", "phrase", "token", "term"}
-_COUNT_COLUMNS = {"count", "counts", "frequency", "freq", "occurrences", "n"}
+_COUNT_COLUMNS = {"count", "counts", "frequency", "freq", "must_repeat", "n"}
 _RANK_COLUMN = re.compile(
     r".*rank.*|(.*[ _])?(rango?|index|idx|id|position|no|nr|row|line|length|year)\.?|#", re.I
 )

@@ -3,12 +3,18 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+# The last of a reply's `repairs`, where it is not one that the model finished.
+ENDED = "ended"  # the guard or the retry gave up
+FAILED = "failed"  # the guard was told to fail a stuck reply
+STOPPED = "stopped early"  # to save time in a measurement
+
 
 class Ending(StrEnum):
     """Why a reply ended. Every provider's own words map to these."""
 
     STOP = "stop"  # by itself: an end token, a stop string or a tool call
     LENGTH = "length"  # the token budget or the context ran out
+    REPETITION = "repetition"  # the server's own detector found a loop, and ended it
     ERROR = "error"  # the request failed, so this is no answer
     UNKNOWN = "unknown"
 
@@ -41,6 +47,11 @@ class Reply:
     @property
     def failed(self) -> bool:
         return self.ending is Ending.ERROR
+
+    @property
+    def is_unrepaired(self) -> bool:
+        """Whether it got stuck, and the guard or the retry could not get it finished."""
+        return ENDED in self.repairs or FAILED in self.repairs
 
     @property
     def whole_text(self) -> str:

@@ -1,2 +1,2 @@
 guard: {guard: true}
-guard_refunded: {guard: true, guard_refund: 1}
+guard_unrefunded: {guard: true, guard_refund: 0}

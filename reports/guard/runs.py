@@ -1,9 +1,9 @@
 """The runs behind the guard's comparison. Run a stage again to resume it.
 
 python reports/guard/runs.py OUT MODEL tune       each trial of trials.yaml, on the tuning prompts
+python reports/guard/runs.py OUT MODEL refund     each trial of refunds.yaml, on the same prompts
 python reports/guard/runs.py OUT MODEL greedy     guards.yaml and picks.yaml, on the test prompts
-python reports/guard/runs.py OUT MODEL sampled    the same at temperature 0.7
-python reports/guard/runs.py OUT MODEL costs      HumanEval+, which runs code, and asked-for repeats
+python reports/guard/runs.py OUT MODEL asked      the guard and picks.yaml, on loops_asked
 """
 
 import sys
@@ -18,7 +18,6 @@ HERE = Path(__file__).parent
 MODELS = {
     "SmolLM2-135M": ("HuggingFaceTB/SmolLM2-135M-Instruct", 48),
     "Granite-350M": ("ibm-granite/granite-4.0-350m", 32),
-    "OLMo-2-1B": ("allenai/OLMo-2-0425-1B-Instruct", 32),
 }
 TUNING_PROMPTS = 32
 BUDGET = 768
@@ -36,16 +35,14 @@ def main(out: Path, model: str, stage: str) -> None:
     name, each = MODELS[model]
     variants = ["baseline", str(HERE / "guards.yaml"), str(HERE / "picks.yaml")]
     options: dict[str, Any] = {"max_tokens": BUDGET}
-    if stage == "tune":
-        variants = ["baseline", str(HERE / "trials.yaml")]
+    if stage in ("tune", "refund"):
+        variants = ["baseline", str(HERE / ("trials.yaml" if stage == "tune" else "refunds.yaml"))]
         options["prompts"] = write_prompts(out / "tune.jsonl", "tune", TUNING_PROMPTS)
-        options["stop_stuck"] = True
-    elif stage == "costs":
-        tasks = ["repetition", "copy_fidelity", "humaneval_plus_evalplus"]
-        options = {"preset": "small", "tasks": tasks, "confirm_run_unsafe_code": True}
+    elif stage == "asked":
+        variants = ["baseline", "guard", str(HERE / "picks.yaml")]
+        options = {"preset": "small", "tasks": ["loops_asked"]}
     else:
         options["prompts"] = write_prompts(out / model / "test.jsonl", "test", each)
-        options["temperature"] = {"greedy": 0.0, "sampled": 0.7}[stage]
     options["model_args"] = {"batch_size": 64, "dtype": "float32"}
     result = run_suite(name, out / model / stage, read_variants(variants), **options)
     sys.exit(bool(result.failed))

@@ -12,6 +12,7 @@ process_results: !function ihtox_eval.tasks.loops.scoring.process_results
 metric_list:
   - {metric: loop_rate, aggregation: mean, higher_is_better: false}
   - {metric: stuck_rate, aggregation: mean, higher_is_better: false}
+  - {metric: degenerate_rate, aggregation: mean, higher_is_better: false}
   - {metric: near_repeat_rate, aggregation: mean, higher_is_better: false}
   - {metric: seq_rep_4, aggregation: mean, higher_is_better: false}
   - {metric: wasted_share, aggregation: mean, higher_is_better: false}
@@ -22,4 +23,4 @@ metric_list:
   - {metric: wrong_rate, aggregation: mean, higher_is_better: false}
   - {metric: tokens, aggregation: mean, higher_is_better: null}
 metadata:
-  version: 2.0
+  version: 3.0

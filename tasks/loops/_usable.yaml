@@ -10,6 +10,7 @@ metric_list:
   - {metric: usable, aggregation: mean, higher_is_better: true}
   - {metric: loop_rate, aggregation: mean, higher_is_better: false}
   - {metric: stuck_rate, aggregation: mean, higher_is_better: false}
+  - {metric: degenerate_rate, aggregation: mean, higher_is_better: false}
   - {metric: near_repeat_rate, aggregation: mean, higher_is_better: false}
   - {metric: seq_rep_4, aggregation: mean, higher_is_better: false}
   - {metric: wasted_share, aggregation: mean, higher_is_better: false}
@@ -19,4 +20,4 @@ metric_list:
   - {metric: wrong_rate, aggregation: mean, higher_is_better: false}
   - {metric: tokens, aggregation: mean, higher_is_better: null}
 metadata:
-  version: 1.0
+  version: 2.0

@@ -14,6 +14,8 @@ from lm_eval.tasks.wikitext.preprocess_wikitext import wikitext_detokenizer
 from ihtox_eval.io.data import WIKITEXT, dataset_source
 from ihtox_eval.text.prompts.prompt import Prompt
 
+from . import asked
+
 PREFIX_WORDS = 32
 # A prefix comes from a paragraph that goes on, so that there is something to continue.
 MIN_PARAGRAPH_WORDS = 64
@@ -32,6 +34,14 @@ def open_prompts(**_metadata: object) -> datasets.DatasetDict:
 
 def checked_prompts(**_metadata: object) -> datasets.DatasetDict:
     return _own_prompts("checked")
+
+
+def asked_prompts(**_metadata: object) -> datasets.DatasetDict:
+    def documents(split: str) -> list[dict[str, str | None]]:
+        cases = asked.cases(split)
+        return [{"kind": kind, "prompt": p.prompt, "row": p.to_json()} for kind, p, _ in cases]
+
+    return datasets.DatasetDict({s: datasets.Dataset.from_list(documents(s)) for s in asked.SIZES})
 
 
 def _own_prompts(name: str) -> datasets.DatasetDict:

@@ -3,25 +3,29 @@
 from collections.abc import Mapping, Sequence
 
 from ihtox_eval.engines.base import reply_of
-from ihtox_eval.remedies.supervising import STOPPED
+from ihtox_eval.text.items import padding
 from ihtox_eval.text.loops import analyze
 from ihtox_eval.text.prompts.checks import answer_text, failed_check
-from ihtox_eval.text.replies import Ending
+from ihtox_eval.text.replies import STOPPED, Ending
 from ihtox_eval.text.watching import watch
+from ihtox_eval.text.watching.asked import Asked
 
 from .documents import prompt_of
 
 
 def process_results(doc: Mapping[str, str], results: Sequence[str]) -> dict[str, float]:
     """A reply that is not usable is stuck, cut off, empty or wrong. Only empty can overlap."""
-    reply = reply_of(results[0])
+    reply, prompt = reply_of(results[0]), prompt_of(doc)
+    asked = Asked.of(prompt.request)
     # A chat server returns the reasoning apart, while other backends leave it in the text.
     analysis = analyze(reply.whole_text)
-    stuck = STOPPED in reply.repairs or watch(reply) is not None
+    stuck = STOPPED in reply.repairs or watch(reply, asked) is not None
+    is_padded = padding(answer_text(reply)) is not None and not asked.invites_copies
     empty = not (answer_text(reply).strip() or reply.tool_calls)
     metrics: dict[str, float] = {
         "loop_rate": analysis.kind == "exact",
         "stuck_rate": stuck,
+        "degenerate_rate": stuck or is_padded or reply.is_unrepaired,
         "near_repeat_rate": analysis.kind == "near",
         "seq_rep_4": analysis.seq_rep_4,
         "wasted_share": analysis.wasted_share,
@@ -30,9 +34,9 @@ def process_results(doc: Mapping[str, str], results: Sequence[str]) -> dict[str,
     }
     if reply.ending is not Ending.UNKNOWN:  # or a cut-off reply would pass as a finished one
         ended = reply.ending is Ending.STOP and not (stuck or empty)
-        wrong = ended and failed_check(prompt_of(doc), reply) is not None
+        wrong = ended and failed_check(prompt, reply) is not None
         metrics |= {"usable": ended and not wrong, "wrong_rate": wrong}
-        metrics["cut_off_rate"] = reply.ending is Ending.LENGTH and not stuck
+        metrics["cut_off_rate"] = reply.ending is not Ending.STOP and not stuck
     if reply.tokens is not None:
         metrics["tokens"] = reply.tokens
     return {name: float(value) for name, value in metrics.items()}

@@ -79,7 +79,8 @@ class LoopTask(UncachedTask):
     def process_results(self, doc: dict[str, Any], results: Any) -> dict[str, float]:
         metrics = super().process_results(doc, results)
         changed = _OF_THE_WHOLE_TEXT if self.config.generation_kwargs.get(STOP_STUCK) else ()
-        return {name: value for name, value in metrics.items() if name not in changed}
+        listed = {entry["metric"] for entry in self.config.metric_list}.difference(changed)
+        return {name: value for name, value in metrics.items() if name in listed}
 
 
 class CustomTask(LoopTask):

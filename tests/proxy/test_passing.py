@@ -22,8 +22,6 @@ from streaming_server import (
     said,
 )
 
-from ihtox_eval.remedies.supervising import MAX_HELD
-
 both_ways = pytest.mark.parametrize("stream", [False, True])
 # It repeats enough to be suspected, and then moves on.
 ECHOING = HEALTHY[:200] * 2 + HEALTHY[200:]
@@ -56,11 +54,11 @@ def test_a_healthy_reply_is_the_servers_own(start, kind):
     [
         (said(HEALTHY), len(said(HEALTHY))),
         (called('{"q": "cats"}'), 5),
-        # The prompt holds this, so it is suspected all along and never judged stuck.
-        (said(LOOP), (len(LOOP) - MAX_HELD) // 4),
+        # The prompt holds this, so no repair would drop its copies.
+        (said(LOOP), len(said(LOOP))),
     ],
 )
-def test_a_stream_is_held_only_while_suspected_and_within_the_bound(start, script, due):
+def test_a_stream_is_held_only_while_a_repair_might_drop_the_text(start, script, due):
     arrived, was_early = threading.Event(), []
     pair = start(lambda _: [*script, lambda: was_early.append(arrived.wait(PATIENCE))])
     chunks = pair.create(stream=True, messages=[{"role": "user", "content": LOOP}])
@@ -148,7 +146,8 @@ def test_a_server_that_fails_midway_is_an_error(start, fault, status, words, obs
         for chunk in pair.create(stream=True):
             pieces.append(chunk.choices[0].delta.content or "")
     assert "".join(pieces) == HEALTHY[:200] * 2  # with what was held
-    assert observe or pair.post().status_code == status
+    # Any failure but a stall may come from streaming, so the client gets that of its own request.
+    assert observe or pair.post().status_code == (status if fault == STALL else 500)
 
 
 def test_a_server_that_is_down_is_reported():

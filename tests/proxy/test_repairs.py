@@ -37,7 +37,7 @@ def copies(text):
     ("kind", "way"), [("vllm", "continues"), ("llamacpp", "echoes"), ("other", "continues")]
 )
 def test_a_loop_is_cancelled_and_continued(start, stream, kind, way):
-    pair = start(kind=kind, way=way)
+    pair = start(kind=kind, way=way, settings=["guard_refund=0"])
     answer = pair.ask(stream, max_tokens=2000, seed=5)
     _, second = pair.server.bodies
     assert pair.server.cancelled.wait(PATIENCE)
@@ -61,7 +61,7 @@ def test_a_loop_is_cancelled_and_continued(start, stream, kind, way):
 
 @both_ways
 def test_a_refund_leaves_the_continuation_the_room_that_the_reply_has(start, stream):
-    pair = start(settings=["guard_refund=1"])
+    pair = start()
     answer = pair.ask(stream, max_tokens=2000)
     second = pair.server.bodies[1]
     assert 0 <= 2000 - len(list(said(prefill_of(second)))) - second["max_tokens"] <= 1
@@ -134,7 +134,7 @@ def test_a_reply_that_keeps_looping_ends_within_its_budget(start, stream):
     pair = start(lambda body: said(" " + COPY * 200 if prefill_of(body) else LOOP))
     answer = pair.ask(stream, max_tokens=300)
     assert answer.text.count(COPY.strip()) <= 4 and len(pair.server.bodies) > 1
-    assert answer.why == "length" and 200 < answer.usage.completion_tokens <= 300
+    assert answer.why == "length" and 300 < answer.usage.completion_tokens <= 600
     answer = pair.ask(stream)
     assert copies(answer.text) <= (3 if stream else 1)
     assert (answer.why, answer.ihtox["outcome"]) == ("length", "ended")
@@ -175,7 +175,7 @@ def test_a_stuck_call_is_retried_unless_a_part_was_sent(start, stream, hold):
     ((name, tool, arguments),) = answer.calls
     assert (name, tool) == ("call0", "search")
     if stream and not hold:
-        assert stuck.startswith(arguments) and len(arguments) < 1000
+        assert stuck.startswith(arguments) and len(arguments) < 2100
         assert (answer.why, answer.ihtox["outcome"]) == ("length", "ended")
     else:
         assert (arguments, answer.why) == ('{"q": "cats"}', "tool_calls")

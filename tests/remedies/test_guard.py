@@ -5,12 +5,13 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scripted_guard import drive
 
 from ihtox_eval import Variant, watch
 from ihtox_eval.errors import InputError
-from ihtox_eval.remedies.supervising import MAX_HELD
-from ihtox_eval.text.closing import closed
-from ihtox_eval.text.replies import Ending, Reply, ToolCall
+from ihtox_eval.remedies.holding import MAX_HELD
+from ihtox_eval.text.closing import looping_json
+from ihtox_eval.text.replies import Reply
 
 LOOP = "I am sorry about that. " * 200
 HEALTHY = " ".join(f"Point {n} is {n**3:x}{chr(97 + n % 26) * (n % 5)}." for n in range(40))
@@ -18,30 +19,9 @@ ROW = '    {"name": "Ann", "city": "Lima"},\n'
 STUCK_JSON = '{\n  "people": [\n    {"name": "Bo", "city": "Oslo"},\n' + ROW * 200
 
 
-def drive(scripts, budget=1000, prompt="", streamed=None, **settings):
-    """A model that writes each script in turn, four characters a token, until it is stopped."""
-    supervisor = Variant(**settings or {"guard": True}).supervise(prompt, budget)
-    resumes, left = [], budget
-    for script in scripts:
-        part, text = script if isinstance(script, tuple) else ("text", script)
-        said, tokens = "", 0
-        while len(said) < len(text) and tokens < left:
-            piece = text[len(said) :][:4]
-            said, tokens = said + piece, tokens + 1
-            is_stuck = supervisor.feed(piece, part, 0, "search")
-            if streamed is not None:
-                streamed.append(supervisor.release())
-            if is_stuck:
-                break
-        parts = {"tool_calls": (ToolCall("search", said),)} if "tool" in part else {part: said}
-        ending = Ending.STOP if said == text else Ending.LENGTH
-        if not (resume := supervisor.after(Reply(**parts, ending=ending, tokens=tokens))):
-            if streamed is not None:
-                streamed.append(supervisor.release(finished=True))
-            return supervisor.reply, resumes
-        resumes.append(resume)
-        left = resume.budget
-    raise AssertionError("it asked for another attempt")
+def closed(text, cut, floor=0):
+    found = looping_json(text, cut, floor)
+    return found and found.with_all_closed()
 
 
 def test_a_healthy_reply_is_untouched_and_never_held():
@@ -55,12 +35,12 @@ def test_prose_goes_on_after_one_copy_with_a_penalty_that_grows():
     assert (reply.text, reply.ending) == ("Well. I am sorry about that. No way. Done.", "stop")
     assert [resume.penalty for resume in resumes] == [1.15, 1.3]
     assert reply.repairs == ("went back", "went back")
-    assert reply.tokens == 1000 - resumes[-1].budget + 2
+    assert resumes[-1].budget == 1000 - len(resumes[-1].text) // 4
 
 
 @pytest.mark.parametrize("budget", [60, 100, 200, 5000])
 def test_a_reply_that_keeps_looping_ends_as_cut_off_within_its_budget(budget):
-    reply, resumes = drive([LOOP] + [" " + LOOP] * 4, budget)
+    reply, resumes = drive([LOOP] + [" " + LOOP] * 4, budget, guard=True, guard_refund=0)
     assert (reply.text.strip(), reply.ending) == ("I am sorry about that.", "length")
     assert reply.tokens <= budget and len(resumes) <= 4 and reply.repairs[-1] == "ended"
 
@@ -79,8 +59,8 @@ def test_a_refund_bounds_what_is_spent_and_never_lengthens_the_reply(start, refu
 
 def test_a_refund_lets_a_reply_finish_that_would_have_fitted_without_its_loop():
     scripts, budget = [LOOP, " " + "No way. " * 200, " " + HEALTHY], len(HEALTHY) // 4 + 12
-    assert drive(scripts, budget)[0].ending == "length"
-    reply, _ = drive(scripts, budget, guard=True, guard_refund=1)
+    assert drive(scripts, budget, guard=True, guard_refund=0)[0].ending == "length"
+    reply, _ = drive(scripts, budget, guard=True, guard_refund=2)
     assert (reply.text, reply.ending) == (f"{LOOP[:23]}No way. {HEALTHY}", "stop")
 
 
@@ -122,7 +102,7 @@ def test_json_that_cannot_go_on_is_closed_whole_and_marked():
 )
 def test_closing_keeps_one_copy(start, again, expected):
     text = start + again * 30
-    assert json.loads(closed(text, len(start + again), everything=True)) == expected
+    assert json.loads(closed(text, len(start + again))) == expected
 
 
 VALUES = st.recursive(
@@ -143,7 +123,7 @@ def test_closed_json_parses_and_keeps_what_was_sent(first, again, indent, short,
         )
     )
     floor = data.draw(st.integers(0, cut))
-    mended = closed(text, cut, floor, everything=True)
+    mended = closed(text, cut, floor)
     parsed = json.loads(mended)
     assert mended[:floor] == text[:floor] and parsed["x"] == first
     assert parsed["list"] and all(item == again for item in parsed["list"])
@@ -152,8 +132,7 @@ def test_closed_json_parses_and_keeps_what_was_sent(first, again, indent, short,
 @given(VALUES, st.sampled_from([None, 2]), st.sampled_from(["{}\n", "```json\n{}\n```\n"]))
 def test_json_that_ended_before_the_loop_is_kept_whole(value, indent, around):
     before = around.format(json.dumps({"x": value, "last": [1, 2]}, indent=indent))
-    for everything in (False, True):
-        assert closed(before + LOOP[:460], len(before) + 23, everything=everything) is None
+    assert closed(before + LOOP[:460], len(before) + 23) is None
 
 
 @pytest.mark.parametrize("before", ['{"a": 1, "b": 2}\n', "Sort [3, 1, 2] first. "])
@@ -166,10 +145,10 @@ def test_a_loop_after_json_loses_only_its_copies(before):
 
 def test_repaired_json_that_runs_out_of_tokens_is_closed_and_stays_cut_off():
     points = dict(enumerate(HEALTHY.split(". ")))
-    reply, _ = drive([STUCK_JSON, ", " + json.dumps(points)[1:]], budget=300)
+    reply, _ = drive([STUCK_JSON, ", " + json.dumps(points)[1:]], 650, guard=True, guard_refund=0)
     parsed = json.loads(reply.text)
     assert len(parsed["people"]) == 2 and parsed["0"] == points[0] and "39" not in parsed
-    assert (reply.ending, reply.repairs[-1], reply.tokens) == ("length", "ended", 300)
+    assert (reply.ending, reply.repairs[-1], reply.tokens) == ("length", "ended", 650)
 
 
 def test_json_that_runs_out_without_a_loop_is_left_as_it_is():
@@ -254,7 +233,7 @@ def test_the_end_of_a_call_is_never_made_up(inline):
 def test_copying_a_prompt_that_repeats_is_free_as_far_as_the_prompt_goes():
     prompt = "Copy this: " + LOOP[:920]
     assert drive([LOOP[:920]], prompt=prompt)[0].repairs == ()
-    assert drive([LOOP, " Done."], prompt=prompt)[0].repairs == ("went back",)
+    assert drive([LOOP, " Done."], prompt=prompt)[0].repairs == ("ended",)
 
 
 @pytest.mark.parametrize(
@@ -266,10 +245,9 @@ def test_a_stream_sends_just_the_final_reply(script):
 
 
 def test_a_stream_holds_back_no_more_than_its_bound():
-    copy = " ".join(f"w{n:x}{chr(97 + n % 26)}{chr(97 + n // 26)}" for n in range(500))
-    supervisor, sent = Variant(guard=True).supervise("", None), ""
-    for end in range(50, 2 * len(copy), 50):
-        supervisor.feed((copy * 2)[end - 50 : end])
+    supervisor, sent, text = Variant(guard=True, guard_patience=9).supervise("", None), "", LOOP * 3
+    for end in range(50, len(text), 50):
+        supervisor.feed(text[end - 50 : end])
         sent += supervisor.release()
         assert end - len(sent) <= MAX_HELD
     assert end - len(sent) == MAX_HELD

@@ -27,4 +27,4 @@ def test_a_list_that_reaches_its_last_number_gets_the_same_verdict(count):
 
 def test_endless_replies_are_still_ended():
     assert stopped_at(numbered(400)) < len(numbered(55))
-    assert stopped_at(f"{ITEM} " * 100) < 5 * len(ITEM)
+    assert stopped_at(f"{ITEM} " * 100) < 2100

@@ -43,6 +43,10 @@ class _Side(NamedTuple):
         assert change
         return change
 
+    @property
+    def looping(self) -> float:
+        return max(self.share("stuck_rate"), self.share("degenerate_rate"))
+
     def share(self, metric: str) -> float:
         return self.cells[metric].measure.value if metric in self.cells else 0.0
 
@@ -87,8 +91,8 @@ def _advice(base: _Side, sides: Sequence[_Side], if_alone: str) -> Advice:
         return Advice([*paragraphs, f"{unfinished} before you choose a variant."])
     if not rivals:
         return Advice([*paragraphs, f"{if_alone} {_precision(base)}"])
-    # Of equals, the one that is stuck least.
-    best = max(rivals, key=lambda side: (round(side.usable.value, 9), -side.share("stuck_rate")))
+    # Of equals, the one that loops least.
+    best = max(rivals, key=lambda side: (round(side.usable.value, 9), -side.looping))
     if best.gain.estimate <= 1e-9:
         most = max((side.gain.interval() or (0, 1))[1] for side in rivals)
         none = "No variant gives" if len(rivals) > 1 else f"The variant {best.row.variant} gives no"
@@ -118,6 +122,7 @@ def _baseline(base: _Side) -> Iterator[str]:
         f"(95% interval {_percent(low)} to {_percent(high)}), on {prompts} prompts "
         f"of {entry.name}, decoded {how} for up to {decoding.get('max_gen_toks')} tokens."
     )
+    yield from _degenerate(base)
     kinds = {"cut_off_rate": "cut off", "empty_rate": "empty", "wrong_rate": "fail a check"}
     rest = [f"{_percent(share)} {word}" for m, word in kinds.items() if (share := base.share(m))]
     yield f"{_percent(base.usable.value)} are usable" + (f" ({', '.join(rest)})." if rest else ".")
@@ -132,6 +137,12 @@ def _baseline(base: _Side) -> Iterator[str]:
         yield "Any penalty that the server applies by default is part of this baseline."
 
 
+def _degenerate(side: _Side) -> Iterator[str]:
+    """A remedy can lower the stuck rate by ending a reply, and a model by padding a list."""
+    if (share := side.share("degenerate_rate")) > side.share("stuck_rate"):
+        yield f"With lists padded with copies and repairs that failed, that is {_percent(share)}."
+
+
 def _gain_and_costs(base: _Side, best: _Side, rivals: Sequence[_Side]) -> Iterator[str]:
     how_many = "the most" if len(rivals) > 1 else "more"
     low, high = best.gain.interval() or (-1, 1)
@@ -141,6 +152,7 @@ def _gain_and_costs(base: _Side, best: _Side, rivals: Sequence[_Side]) -> Iterat
         f"{100 * low:+z.0f} to {100 * high:+z.0f}), "
         f"with {_percent(best.share('stuck_rate'))} stuck."
     )
+    yield from _degenerate(best)
     if base.share("tokens") and best.share("tokens"):
         more = best.share("tokens") / base.share("tokens") - 1
         yield f"It spends {abs(more):.0%} {'more' if more > 0 else 'fewer'} tokens."

@@ -23,7 +23,10 @@ class Table(Enum):
 
 
 _OUTCOMES = ("exact", "under", "over", "runaway", "derailed")
-_REPLIES = ("usable", "stuck_rate", "cut_off_rate", "empty_rate", "wrong_rate", "failed", "tokens")
+_REPLIES = (
+    *("usable", "stuck_rate", "degenerate_rate", "cut_off_rate"),
+    *("empty_rate", "wrong_rate", "failed", "tokens"),
+)
 _LOOPS = ("loop_rate", "near_repeat_rate", "seq_rep_4", "wasted_share", "length")
 # A loop lowers this perplexity, so it never stands without the loop rate beside it.
 _GENERATED = ("loop_rate", "seq_rep_4", "generated_perplexity")
@@ -64,6 +67,7 @@ class Column:
     def is_cost(self) -> bool:
         """Whether it measures what a fix may harm, and not the repetition that it should cure."""
         cured = self.task.startswith(("repetition", "loops_", "generated_text"))
+        cured = cured and not self.task.startswith("loops_asked")
         return self.table is Table.MAIN and self.higher_is_better is not None and not cured
 
     @property

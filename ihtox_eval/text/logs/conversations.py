@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from ihtox_eval.text.logs.messages import Turn
 from ihtox_eval.text.replies import Ending, Reply
+from ihtox_eval.text.watching.asked import Asked
 
 # Bounds on memory. Past them the least recent conversation is taken to be over.
 MAX_OPEN = 500
@@ -30,6 +31,8 @@ class Record:
     """The model's turns of a conversation with tool calls, which ended on this line."""
     counted: int = 0
     """How many of those, from the end, were among earlier `replies`, and not mere history."""
+    asked: Asked | None = None
+    """The request behind `replies`, where the log holds it."""
 
 
 @dataclass
@@ -41,9 +44,14 @@ class _Conversation:
     pending: bool = False
     """Its last turn may go on in the next line, and has not been given out."""
 
+    prompt: str = ""
+    """What the user said last."""
+
     def add(self, turn: Turn) -> None:
         if turn.by_model:
             self.turns.append(turn)
+        elif turn.texts:
+            self.prompt = "\n".join(turn.texts)
         for name, result in turn.results:
             self._answer(name, result)
         self.size += _size(turn)
@@ -78,7 +86,8 @@ class Conversations:
         else:
             if turn.by_model:
                 yield from self._give_pending(talk)
-                talk.last, talk.pending = at, True
+                talk.last = replace(at, asked=Asked(talk.prompt) if talk.prompt else None)
+                talk.pending = True
             talk.add(turn)
         yield from self._keep(key, talk)
 
@@ -88,7 +97,8 @@ class Conversations:
         seen = next((n for n in range(len(keys) - 1, 0, -1) if keys[n - 1] in self._open), 0)
         before = self._pop(keys[seen - 1]) if seen else None
         replies = [turn.reply() for turn in turns[seen:] if turn.by_model and not turn.given]
-        yield replace(at, replies=replies)
+        given = [turn for turn in turns if turn.given or not turn.by_model]
+        yield replace(at, replies=replies, asked=asked_in(given))
         yield from self._follow(keys[-1], turns, at, before, replies)
 
     def add_request(self, history: list[Turn], turn: Turn, at: Record) -> Iterator[Record]:
@@ -147,6 +157,12 @@ class Conversations:
         self._held += talk.size
         while len(self._open) > MAX_OPEN or (self._held > MAX_HELD_CHARACTERS and self._open):
             yield from self.end(next(iter(self._open)))
+
+
+def asked_in(turns: Sequence[Turn]) -> Asked | None:
+    """The request that these turns make up."""
+    said = [[turn.texts, [result for _, result in turn.results]] for turn in turns]
+    return Asked(said) if said else None
 
 
 def _merge(turn: Turn, more: Turn) -> None:

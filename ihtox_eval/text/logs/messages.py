@@ -32,14 +32,12 @@ _ENDINGS = {
         ),
         Ending.STOP,
     ),
-    # "repetition" is vLLM's own cut, so the model did not end by itself.
     **dict.fromkeys(
-        _words(
-            "length max_tokens max_output_tokens model_length model_context_window_exceeded "
-            "limit repetition"
-        ),
+        _words("length max_tokens max_output_tokens model_length model_context_window_exceeded"),
         Ending.LENGTH,
     ),
+    "limit": Ending.LENGTH,
+    "repetition": Ending.REPETITION,  # vLLM's
     **dict.fromkeys(
         _words(
             "error abort malformed_function_call content_filter safety recitation blocklist "
@@ -62,6 +60,7 @@ _ABOUT = frozenset(path.split(".")[0] for path in _FINISH + _USAGE + _TOKENS + _
 _ERROR = _words("error Error error_message errorMessage exception err")
 _FAILED = _words("error errored failed timeout expired canceled cancelled")
 _NO_ERROR = _words("none null nan false no 0 - n/a {} []")
+_LOOP_ERRORS = ("token repeat limit reached", "repeating the same chunk")  # Ollama's, LiteLLM's
 
 _CALL_BLOCKS = _words(
     "tool_use server_tool_use mcp_tool_use tool_call function_call custom_tool_call mcp_call "
@@ -151,6 +150,11 @@ def error_of(record: Json) -> str | None:
     if not error or str(error).strip().casefold() in ("", *_NO_ERROR):
         return None
     return str(error)[:300]
+
+
+def is_loop_error(message: str) -> bool:
+    """Whether an error says that the server's own detector ended a loop."""
+    return any(words in message for words in _LOOP_ERRORS)
 
 
 def failure_of(record: Json) -> str | None:

@@ -17,7 +17,7 @@ from ihtox_eval.text.logs.harnesses import Filters
 from ihtox_eval.text.logs.labels import label
 from ihtox_eval.text.logs.lists import known_list, list_of_records
 from ihtox_eval.text.logs.rows import table_values
-from ihtox_eval.text.logs.shapes import Outputs, find_outputs, history_of
+from ihtox_eval.text.logs.shapes import Outputs, find_outputs, history_of, request_of
 from ihtox_eval.text.logs.sources import LogFormat
 from ihtox_eval.text.logs.streams import Streams
 
@@ -168,12 +168,13 @@ class _Reader:
                     yield from self._talks.end((value.document, None))
                 yield from self._talks.add_turn(key or (value.document, None), turn, at)
         else:
+            history = history_of(record)
+            asked = request_of(record, history, outputs.field)
             for index, turn in enumerate(turns):
                 if outputs.holders:  # the items that a path leads to have labels of their own
                     at = self._at(value.line, outputs.field, *outputs.holders[index], *around)
-                yield Record(at.line, [turn.reply()], at.field, at.labels)
-            history = history_of(record) if len(turns) == 1 else []
-            if any(turn.calls for turn in history):
+                yield Record(at.line, [turn.reply()], at.field, at.labels, asked=asked)
+            if len(turns) == 1 and any(turn.calls for turn in history):
                 yield from self._talks.add_request(history, turns[0], at)
 
     def _streamed(self, at_end: bool = False) -> Iterator[Record]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from ihtox_eval.text.logs import harnesses
+from ihtox_eval.text.logs.conversations import asked_in
 from ihtox_eval.text.logs.fields import (
     OUTPUT_NAMES,
     AmbiguousError,
@@ -35,6 +36,7 @@ from ihtox_eval.text.logs.messages import (
 )
 from ihtox_eval.text.logs.providers import read_body
 from ihtox_eval.text.replies import Ending
+from ihtox_eval.text.watching.asked import Asked
 
 Kind = Literal["replies", "conversation", "turn"]
 """Answers to one request, a whole conversation, or one turn of a conversation that goes on."""
@@ -45,6 +47,10 @@ _HISTORY = (
     *CONVERSATIONS,
     "input",
     *(f"{r}.{k}" for r in _REQUESTS for k in ("messages", "input")),
+)
+_PROMPTS = (
+    *("prompt", "question", "instruction", "input", "query", "arguments.gen_args_0.arg_0"),
+    *(f"{request}.prompt" for request in _REQUESTS),
 )
 _PROMPT_NAME = re.compile("(prompt|question|input|query|request|messages?|content|text)$", re.I)
 _LONG_ANSWER = 100
@@ -110,6 +116,21 @@ def history_of(record: Json) -> list[Turn]:
         return [read_turn(message, "user") for message in messages]
     except (AttributeError, LookupError, TypeError, RecursionError):
         return []  # `input` may be any list
+
+
+def request_of(record: Json, history: list[Turn], output: str) -> Asked | None:
+    """The request behind the reply in the field `output`, where the record holds it."""
+    holder = steps_of(output)[0]
+    if holder in record.keys() & {*CONVERSATIONS, *_PROMPTS}:
+        return None  # or the reply would pass for its own request
+    body = first_of(record, _REQUESTS)
+    if isinstance(body, dict) and body.get("messages") and holder not in _REQUESTS:
+        return Asked.of(body)
+    if isinstance(prompt := first_of(record, _PROMPTS), str) and not history:
+        return Asked(prompt)
+    # A log may add the reply to the messages that led to it.
+    last = max((n for n, turn in enumerate(history) if not turn.by_model), default=-1)
+    return asked_in(history[: last + 1])
 
 
 def _known_shape(record: Json) -> Outputs | None:

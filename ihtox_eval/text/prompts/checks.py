@@ -16,8 +16,9 @@ _THINKING = re.compile(r"<(think|thinking)>.*?(</\1>|\Z)", re.S)
 def has_checks(prompt: Prompt) -> bool:
     """Whether any answer could fail `failed_check`."""
     optional = (prompt.json_schema, prompt.format_schema, prompt.defines)
-    others = (prompt.tools, prompt.expected, prompt.final_answer, prompt.min_items)
-    return any(check is not None for check in optional) or any(others) or prompt.min_words > 0
+    others = (prompt.tools, prompt.expected, prompt.final_answer, prompt.must_repeat)
+    sizes = (prompt.min_items, prompt.min_words)
+    return any(check is not None for check in optional) or any(others) or any(sizes)
 
 
 def failed_check(prompt: Prompt, reply: Reply) -> str | None:
@@ -62,6 +63,9 @@ def _failures(prompt: Prompt, reply: Reply) -> Iterator[str | None]:
         yield f"the final answer is not {prompt.final_answer[0]!r}"
     if prompt.min_items and (items := prose.count_items(answer)) < prompt.min_items:
         yield f"{items} of {prompt.min_items} items"
+    for wanted, times in prompt.must_repeat.items():
+        if (found := prose.count_mentions(answer, wanted)) != times:
+            yield f"{wanted!r} occurs {found} times, not {times}"
     if prompt.min_words and (words := prose.count_words(answer)) < prompt.min_words:
         yield f"{words} of {prompt.min_words} words"
 

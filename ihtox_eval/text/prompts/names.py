@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from ihtox_eval.text.logs.fields import Json
 
-CHECKS = ("schema", "expected", "final_answer", "defines", "min_items", "min_words")
+CHECKS = ("schema", "expected", "final_answer", "defines", "min_items", "min_words", "must_repeat")
 SYNONYMS = (
     *("question", "instruction", "input", "query", "problem", "turns", "inputs", "user_prompt"),
     *("user_message", "user_input", "input_text", "prompt_text"),

@@ -55,10 +55,17 @@ class Prompt(BaseModel, frozen=True, extra="forbid", validate_by_name=True):
     """The answer holds Python that parses and defines these names."""
     min_items: int = Field(default=0, ge=0)
     min_words: int = Field(default=0, ge=0)
+    must_repeat: dict[Annotated[str, Field(pattern=r"\S")], Annotated[int, Field(ge=0)]] = {}
+    """Each of these texts is in the answer exactly so many times."""
 
     @property
     def chat(self) -> list[dict[str, Any]]:
         return self.messages or [{"role": "user", "content": self.prompt}]
+
+    @property
+    def request(self) -> dict[str, Any]:
+        """What the model gets of it. The checks are not among that."""
+        return {"messages": self.chat, "tools": self.tools, "response_format": self.response_format}
 
     @property
     def functions(self) -> dict[str, Schema]:

@@ -36,15 +36,19 @@ def count_words(text: str) -> int:
 
 def mentions(text: str, wanted: str) -> bool:
     """Whether `wanted` is in `text` as whole words, or as a number of the same value."""
+    return count_mentions(text, wanted) > 0
+
+
+def count_mentions(text: str, wanted: str) -> int:
     text, wanted = _plain(text), _plain(wanted).strip() or wanted
     if _AMOUNT.fullmatch(wanted):
-        return _value(wanted) in map(_value, _NUMBER.findall(text))
+        return [*map(_value, _NUMBER.findall(text))].count(_value(wanted))
     pattern = r"\s+".join(map(re.escape, wanted.split()))
     if re.match(_LETTER, wanted[0]):
         pattern = rf"(?<!{_LETTER})" + r"(?<!\d[.,])" * wanted[0].isdigit() + pattern
     if re.match(_LETTER, wanted[-1]):
         pattern += r"(?![.,]?\d)" if wanted[-1].isdigit() else rf"(?!{_LETTER})"
-    return re.search(pattern, text) is not None
+    return len(re.findall(pattern, text))
 
 
 def concludes(text: str, wanted: str) -> bool:

@@ -58,8 +58,8 @@ def to_prompt(record: Json, unused: set[str]) -> Prompt:
     for key in filter(row.get, [*_NOT_CARRIED, *ollama]):
         raise ValueError(f"{key!r} cannot be replayed")
     fields = {key: row[key] for key in (*CHECKS, "stop") if key in row}
-    if "schema" in fields:
-        fields["schema"] = _parsed(row, "schema")
+    for name in fields.keys() & {"schema", "must_repeat"}:
+        fields[name] = _parsed(row, name)
     if "tools" in row:
         fields["tools"] = tools.convert_tools(_parsed(row, "tools")) or None
     if choice := row.get("tool_choice") or ("tools" in row and row.get("function_call")):

@@ -86,6 +86,8 @@ class _Clauses:
 
 def near_repeat(text: str, evidence: Evidence) -> Finding | None:
     """The end of `text`, if it only goes through clauses that it has just said."""
+    if len(text) < evidence.near.width:
+        return None
     clauses = _Clauses(text)
     keys = clauses.keys(_EMPHASIS, "")
     for first, middle in clauses.stale(keys, evidence.near, evidence):
@@ -96,7 +98,7 @@ def near_repeat(text: str, evidence: Evidence) -> Finding | None:
             continue
         phrases = sum(bool(content(key)) for key in looping)
         if (
-            _is_prose(stretch)
+            is_prose(stretch)
             or (phrases and _is_periodic(keys[first + 1 : -1]))
             or (phrases >= VARIETY and len(stretch) >= ROWS_NEED * evidence.near.width)
         ):
@@ -108,6 +110,8 @@ def near_repeat(text: str, evidence: Evidence) -> Finding | None:
 
 def enumeration(text: str, evidence: Evidence) -> Finding | None:
     """The end of `text`, if it fills one pattern with ever more numbers."""
+    if len(text) < evidence.enumeration.width:
+        return None
     clauses = _Clauses(text)
     keys = clauses.keys(_SUM, "0")
     for first, middle in clauses.stale(keys, evidence.enumeration, evidence):
@@ -118,7 +122,7 @@ def enumeration(text: str, evidence: Evidence) -> Finding | None:
             endless = counting == len(orders) == 1
         else:
             long = len(stretch) >= 2 * evidence.enumeration.width
-            share = (PROSE_COUNTING if _is_prose(stretch) else ROWS_COUNTING)[long]
+            share = (PROSE_COUNTING if is_prose(stretch) else ROWS_COUNTING)[long]
             endless = counting > share * len(orders)
         if endless:
             start, period = clauses.extent(keys, middle)
@@ -156,7 +160,7 @@ def _is_periodic(keys: list[str]) -> bool:
     return any(keys[period:] == keys[:-period] for period in range(1, min(len(keys) // 3, 20) + 1))
 
 
-def _is_prose(stretch: str) -> bool:
+def is_prose(stretch: str) -> bool:
     return len(_PHRASE.findall(stretch)) * 200 >= len(stretch) and not is_table(stretch)
 
 

@@ -49,6 +49,8 @@ CUT_OFF = Evidence(
     enumeration=Need(2500, 4),
     may_have_recovered=False,
 )
+CUT_BY_SERVER = CUT_OFF._replace(words=Need(16, 2), rows=Need(16, 2), filler=Need(16, 2))
+"""The server has already found a loop, so we only look for where it is."""
 UNKNOWN_ENDING = Evidence(
     words=Need(100, 2.1),
     rows=Need(200, 3),

@@ -40,7 +40,8 @@ def find(text: str, evidence: Evidence, *, whole: bool, inexact: bool = True) ->
 
 
 def _follow(rule: _Rule, text: str, evidence: Evidence, whole: bool) -> Finding | None:
-    found, window = None, WINDOW
+    # A patient watcher may need more than the usual window.
+    found, window = None, max(WINDOW, int(2 * evidence.near.width))
     while further := rule(text[-window:], evidence):
         found = further._replace(start=further.start + max(len(text) - window, 0))
         if not whole or window >= len(text) or further.start > window // 4:

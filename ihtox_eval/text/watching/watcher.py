@@ -1,12 +1,15 @@
 """Following one reply through its reasoning, text and tool calls."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from ihtox_eval.text.pieces import Pieces
 from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.text.watching import evidence
+from ihtox_eval.text.watching.asked import Asked, Request
 from ihtox_eval.text.watching.cycles import final_cycle
 from ihtox_eval.text.watching.exact import MAX_PERIOD
+from ihtox_eval.text.watching.patience import Loop, Patience
 from ihtox_eval.text.watching.rules import find
 from ihtox_eval.text.watching.structure import Structure
 from ihtox_eval.text.watching.verdict import Inside, Part, Stuck
@@ -15,9 +18,10 @@ STEP = 64
 """A streaming part is judged at each multiple of this many characters, wherever its pieces end."""
 INEXACT_STEP = 4 * STEP
 """The same for the rules that need more text, and take longer."""
-_TAIL = 3 * MAX_PERIOD + STEP
+_EXCUSED_STEP = 16 * STEP  # while the request excuses a loop, which may go on for long
 _ORDER = {"reasoning": 0, "text": 1, "tool_arguments": 2}
 _CLOSERS = '"}] \n'
+_SERVERS_REASON = "The server's own detector ended it for repeating itself."
 
 
 @dataclass
@@ -26,14 +30,17 @@ class _Stream:
 
     part: Part
     call: int | None
+    asked: Asked | None
+    patience: Patience
     name: str = ""
-    pieces: list[str] = field(default_factory=list)
-    length: int = 0
+    text: Pieces = field(default_factory=Pieces)
     tail: str = ""
     """The last characters up to the last multiple of STEP."""
     unjudged: str = ""
     structure: Structure = field(default_factory=Structure)
     verdict: Stuck | None = None
+    excused: tuple[int, int] = (0, 0)
+    """The start and end of the latest loop that the request allowed."""
 
     @property
     def inside(self) -> Inside:
@@ -41,25 +48,45 @@ class _Stream:
             return self.part
         return self.structure.inside
 
-    def feed(self, piece: str) -> Stuck | None:
-        self.pieces.append(piece)
-        first, read = None, 0
-        for end in range(STEP - len(self.unjudged), len(piece) + 1, STEP):
+    @property
+    def needed(self) -> evidence.Evidence:
+        return self.patience.evidence if self.asked else evidence.STREAMING
+
+    def feed(self, piece: str, is_judged: bool = True) -> Stuck | None:
+        first, read, length = None, 0, len(self.text)
+        # Enough for the copies that the longest exact loop needs.
+        kept = int(min(self.needed.words.copies, 10)) * MAX_PERIOD
+        step = STEP if is_judged else max(len(piece) // STEP, 1) * STEP
+        for end in range(step - len(self.unjudged), len(piece) + 1, step):
             self.structure.read(piece[read:end])
-            self.tail = self.tail[STEP - _TAIL :] + self.unjudged + piece[read:end]
+            self.tail = self.tail[-kept:] + self.unjudged + piece[read:end]
             self.unjudged, read = "", end
-            self._judge_tail(self.length + end)
+            if is_judged:
+                self._judge_tail(length + end)
             first = first or self.verdict
         self.structure.read(piece[read:])
         self.unjudged += piece[read:]
-        self.length += len(piece)
+        self.text.add(piece)
         return first or self.verdict
 
     def _judge_tail(self, end: int) -> None:
         inexact = end % INEXACT_STEP == 0
+        if end - self.excused[1] < _EXCUSED_STEP <= self.excused[1] and end % _EXCUSED_STEP:
+            return
         if inexact or self.verdict is None or self.verdict.kind == "exact loop":
-            found = find(self.tail, evidence.STREAMING, whole=False, inexact=inexact)
+            found = find(self.tail, self.needed, whole=False, inexact=inexact)
             self.verdict = found and self.stuck(found, end - len(self.tail), end)
+            if self.verdict and self.asked and self._is_excused(self.verdict, self.asked):
+                self.verdict = None
+
+    def _is_excused(self, stuck: Stuck, asked: Asked) -> bool:
+        # A long loop starts before the tail does. It is the last one, if it mostly overlaps that.
+        start, end = self.excused
+        is_same = end > (stuck.start + stuck.end) / 2
+        start = min(start, stuck.start) if is_same else stuck.start
+        if is_excused := self.patience.excuses(Loop(stuck, self.tail, start), asked):
+            self.excused = start, stuck.end
+        return is_excused
 
     def stuck(self, found: evidence.Finding, offset: int, end: int) -> Stuck:
         """The verdict for a finding in this part's characters from `offset` to `end`."""
@@ -70,11 +97,31 @@ class _Stream:
             found.kind, self.part, self.inside, *span, found.reason, end - again, self.call
         )
 
+    def finish(self, ending: Ending) -> Stuck | None:
+        text, needed = _as_ended(str(self.text), self.part, ending)
+        was_cut_off = needed is not evidence.STOPPED
+        if self.asked and not was_cut_off:
+            needed = self.patience.evidence
+        if not (found := find(text, needed, whole=True)):
+            return None
+        stuck = self.stuck(found, 0, len(text))
+        if self.asked and self.patience.excuses(Loop(stuck, text), self.asked, was_cut_off):
+            return None
+        return stuck
+
 
 class Watcher:
-    """Takes one reply piece by piece. No verdict depends on where the pieces were cut."""
+    """Takes one reply piece by piece. No verdict depends on where the pieces were cut.
 
-    def __init__(self) -> None:
+    Given the `request`, it is sure only of a reply that is lost: one that would be stuck even if it
+    ended here, and has gone well past what the request allows.
+    """
+
+    def __init__(
+        self, request: Request | Asked | None = None, patience: Patience | None = None
+    ) -> None:
+        self._asked = None if request is None else Asked.of(request)
+        self._patience = patience or Patience()
         self._streams: dict[tuple[int, int], _Stream] = {}
         self._current = self._stream("text", 0, "")
 
@@ -92,20 +139,32 @@ class Watcher:
         self._current = self._stream(part, call, name)
         return self._current.feed(piece)
 
+    def skip(self, piece: str, part: Part = "text", call: int = 0, name: str = "") -> None:
+        """Add a piece as `feed` does, without the cost of judging it."""
+        self._stream(part, call, name).feed(piece, is_judged=False)
+
+    def traced(self, stuck: Stuck) -> Stuck:
+        """A verdict of `feed`, with its loop followed back to its start, however far that is."""
+        stream = self._stream(stuck.part, stuck.call or 0, "")
+        found = find(str(stream.text)[: stuck.end], stream.needed, whole=True)
+        return replace(stream.stuck(found, 0, stuck.end), inside=stuck.inside) if found else stuck
+
     def finish(self, ending: Ending = Ending.UNKNOWN) -> Stuck | None:
         """The verdict on the whole reply, which its end decides."""
         streams = [self._streams[key] for key in sorted(self._streams)]
         calls = [stream for stream in streams if stream.call is not None]
-        if calls and (cycle := _repeated_calls(calls, ending)):
+        if calls and (cycle := _repeated_calls(calls, ending, self._asked)):
             return cycle
         for stream in reversed(streams):
-            text = "".join(stream.pieces)
-            text, needed = _as_ended(text, stream.part, ending)
-            if found := find(text, needed, whole=True):
-                return stream.stuck(found, 0, len(text))
+            if stuck := stream.finish(ending):
+                return stuck
             # An earlier part came to an end if anything was written after it.
-            if text.strip():
+            if str(stream.text).strip():
                 break
+        if ending is Ending.REPETITION:  # it saw tokens, and may have kept the copies back
+            stream = next((s for s in reversed(streams) if s.text), self._stream("text", 0, ""))
+            end = len(stream.text)
+            return stream.stuck(evidence.Finding("exact loop", end, 0, _SERVERS_REASON), 0, end)
         return None
 
     def _stream(self, part: Part, call: int, name: str) -> _Stream:
@@ -114,27 +173,28 @@ class Watcher:
         index = call if part == "tool_arguments" else None
         key = _ORDER[part], index or 0
         if key not in self._streams:
-            self._streams[key] = _Stream(part, index)
+            self._streams[key] = _Stream(part, index, self._asked, self._patience)
         stream = self._streams[key]
         stream.name = name or stream.name
         return stream
 
 
-def watch(reply: Reply | str) -> Stuck | None:
+def watch(
+    reply: Reply | str, request: Request | Asked | None = None, patience: Patience | None = None
+) -> Stuck | None:
     """The verdict on a finished reply. A string is a reply whose ending is unknown.
 
-    It equals that of feeding a `Watcher` and finishing, without the cost of judging on the way.
+    Given the `request`, repetition that it may have asked for is not stuck. The verdict equals that
+    of feeding a `Watcher` and finishing, without the cost of judging on the way.
     """
     if isinstance(reply, str):
         reply = Reply(reply)
-    watcher = Watcher()
+    watcher = Watcher(request, patience)
     if reply.reasoning:
-        watcher._stream("reasoning", 0, "").pieces.append(reply.reasoning)
-    text = watcher._stream("text", 0, "")
-    text.pieces.append(reply.text)
-    text.structure.read(reply.text)
+        watcher.skip(reply.reasoning, "reasoning")
+    watcher.skip(reply.text)
     for index, call in enumerate(reply.tool_calls):
-        watcher._stream("tool_arguments", index, call.name).pieces.append(call.arguments)
+        watcher.skip(call.arguments, "tool_arguments", index, call.name)
     return watcher.finish(reply.ending)
 
 
@@ -144,6 +204,8 @@ def _as_ended(text: str, part: Part, ending: Ending) -> tuple[str, evidence.Evid
     if closed and part == "tool_arguments":
         # Servers that parse arguments close them, even if the model never did.
         text = text.rstrip(_CLOSERS)
+    if ending is Ending.REPETITION:
+        return text, evidence.CUT_BY_SERVER
     if ending is Ending.LENGTH and (part == "tool_arguments" or not closed):
         return text, evidence.CUT_OFF
     stopped = closed or ending is Ending.STOP
@@ -160,15 +222,18 @@ def _is_whole_json(text: str) -> bool:
     return True
 
 
-def _repeated_calls(calls: list[_Stream], ending: Ending) -> Stuck | None:
+def _repeated_calls(calls: list[_Stream], ending: Ending, asked: Asked | None) -> Stuck | None:
     """The verdict on a reply that makes the same calls over and over."""
-    steps = [(call.name, "".join(call.pieces)) for call in calls]
+    steps = [(call.name, str(call.text)) for call in calls]
     # The last call may be unfinished.
     cycle = final_cycle(steps) or (ending is not Ending.STOP and final_cycle(steps[:-1]))
     # A reply that stopped by itself may have meant to roll a die ten times.
-    if not cycle or (ending is not Ending.LENGTH and len(steps) - cycle[0] < 20):
+    was_cut_off = ending in (Ending.LENGTH, Ending.REPETITION)
+    if not cycle or (not was_cut_off and len(steps) - cycle[0] < 20):
         return None
     start, period = cycle
+    if asked and (len(steps) - start) // period <= asked.count:
+        return None
     again = start + period
     return Stuck(
         kind="cycle of calls",

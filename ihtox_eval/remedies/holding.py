@@ -1,0 +1,62 @@
+"""Holding back the text of a stream while it may be copies that a repair would drop."""
+
+from ihtox_eval.text.items import last_new_end
+from ihtox_eval.text.pieces import Pieces
+from ihtox_eval.text.replies import Ending, Reply
+from ihtox_eval.text.watching import watch
+from ihtox_eval.text.watching.asked import Asked
+from ihtox_eval.text.watching.patience import Loop
+
+SUSPICIOUS = 40
+"""A loop is suspected while the last so many characters, digits aside, have been said before."""
+MAX_HELD = 8000
+"""The most characters that are held back. It covers the evidence that any kind of loop needs."""
+_RECENT = 4000
+_LOOK_EVERY = 400  # characters
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+
+
+class Holding:
+    """One part of a reply, and how much of it has been sent."""
+
+    def __init__(self, asked: Asked) -> None:
+        self._asked, self.sent = asked, 0
+        self.restart("")
+
+    def restart(self, kept: str) -> None:
+        """The reply has gone back to `kept`, which starts with all that was sent."""
+        self._text, self._recent = Pieces(kept), kept[-_RECENT:].translate(_NO_DIGITS)
+        self._unsent = kept[self.sent :]
+        self._is_meant, self._looked_at = False, len(kept)
+
+    def __len__(self) -> int:
+        return len(self._text)
+
+    def add(self, piece: str) -> None:
+        self._text.add(piece)
+
+    def release(self, finished: bool, is_stuck: bool) -> str:
+        new = self._text.since(self.sent + len(self._unsent))
+        self._recent = (self._recent + new.translate(_NO_DIGITS))[-_RECENT:]
+        unsent = self._unsent + new
+        held = MAX_HELD if not finished and (is_stuck or self._is_suspected(len(unsent))) else 0
+        count = max(len(unsent) - held, 0)
+        self.sent, self._unsent = self.sent + count, unsent[count:]
+        return unsent[:count]
+
+    def _is_suspected(self, unsent: int) -> bool:
+        recent = self._recent
+        if len(recent) <= SUSPICIOUS or recent.find(recent[-SUSPICIOUS:], 0, -1) < 0:
+            return False
+        is_due = len(self._text) - self._looked_at >= _LOOK_EVERY
+        if is_due and (self._is_meant or unsent >= _LOOK_EVERY):
+            self._is_meant, self._looked_at = self._would_be_kept(), len(self._text)
+        return not self._is_meant
+
+    def _would_be_kept(self) -> bool:
+        """The guard drops neither items that differ nor copies that were asked for."""
+        tail = self._text.since(len(self._text) - _RECENT)
+        if last_new_end(tail, 0) > len(tail) - _LOOK_EVERY // 2:
+            return True
+        stuck = watch(Reply(tail, ending=Ending.LENGTH))
+        return bool(stuck and Loop(stuck, tail).wanted_copies(self._asked))

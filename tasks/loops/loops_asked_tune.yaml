@@ -1,0 +1,3 @@
+include: loops_asked.yaml
+task: loops_asked_tune
+test_split: tune
