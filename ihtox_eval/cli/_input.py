@@ -28,10 +28,9 @@ MaxTokens = Annotated[
     typer.Option(help="For each reply.", show_default="the task's", rich_help_panel=_SAMPLING),
 ]
 StopStuck = Annotated[
-    bool | None,
+    bool,
     typer.Option(
-        help="Save time by ending a reply once it is stuck.",
-        show_default="above 1,024 tokens",
+        help="Save time by ending a reply once it is stuck, though it might have recovered.",
         rich_help_panel=_SAMPLING,
     ),
 ]

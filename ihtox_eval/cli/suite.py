@@ -49,7 +49,7 @@ def command(
     min_p: options.MinP = None,
     samples: options.Samples = 1,
     max_tokens: options.MaxTokens = None,
-    stop_stuck: options.StopStuck = None,
+    stop_stuck: options.StopStuck = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run variants of one model over the tasks, then report. Exits 1 if anything failed."""

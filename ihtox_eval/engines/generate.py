@@ -164,8 +164,9 @@ class GenerateEngine(Engine):
                     **{"max_length": width + max(job.budget for job in jobs)} | options,
                 )
             for index, job, row in zip(batch, jobs, rows[:, start:].tolist(), strict=True):
+                row = row[: job.budget]  # or its supervisor would be fed the padding
                 ends = (n for n in range(1, len(row)) if job.is_finished(row[:n]))
-                yield index, row[: next(ends, len(row))][: job.budget]
+                yield index, row[: next(ends, len(row))]
 
     @contextlib.contextmanager
     def generating(self, is_undescaled: bool = False) -> Iterator[None]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ihtox_eval.text.logs.records import Record
 from ihtox_eval.text.loops import LoopAnalysis, find_loop
-from ihtox_eval.text.replies import Reply
+from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.text.watching import Stuck, watch, watch_conversation
 
 BATCH_CHARACTERS = 200_000
@@ -55,7 +55,10 @@ def _with_request(record: Record, judged: Judged) -> Judged:
     if not (record.asked and any(verdict and verdict.stuck for verdict in judged.verdicts)):
         return judged
     verdicts = [
-        verdict._replace(stuck=watch(reply, record.asked)) if reply and verdict else None
+        # Without its ending, we cannot tell that a reply stopped where the request said.
+        verdict._replace(stuck=watch(reply, record.asked))
+        if reply and verdict and reply.ending is not Ending.UNKNOWN
+        else verdict
         for reply, verdict in zip(record.replies, judged.verdicts, strict=True)
     ]
     return judged._replace(verdicts=verdicts)

@@ -35,7 +35,6 @@ from ihtox_eval.suite.variants import check_names
 logger = logging.getLogger(__name__)
 _PACKAGES = ("ihtox-eval", "lm-eval", "transformers", "torch")
 _LONG_RUN = 1_000_000  # units of work: about 20,000 tokens
-_SHORT_BUDGET = 1024  # tokens: up to here, a loop costs too little to give up any metric for
 _NOISE = ("`--metadata`", "is defined, but", "not of type `str`", "already-initialized model")
 
 
@@ -68,17 +67,14 @@ def run_suite(
 ) -> SuiteResult:
     """Run what `output` lacks of these variants and tasks, then write its report.
 
-    `decoding` is for the loop tasks: temperature, top_p, top_k, min_p, samples, max_tokens, and
-    stop_stuck, which is on where max_tokens is above 1,024.
-    A task that fails is listed in the result. Bad input raises InputError before any task runs.
+    `decoding` is for the loop tasks: temperature, top_p, top_k, min_p, samples, max_tokens and
+    stop_stuck. A task that fails is listed in the result. Bad input raises InputError before any task runs.
     """
     output, data_dir = Path(output), Path(data_dir) if data_dir else None
     result = SuiteResult()
     check_names(list(variants))
     backend, arguments = choose_backend(backend, base_url, model_args)
-    stops = decoding.pop("stop_stuck", None)
-    stops = (Decoding.parse(decoding).max_tokens or 0) > _SHORT_BUDGET if stops is None else stops
-    how = Decoding.parse(decoding | {"stop_stuck": stops})
+    how = Decoding.parse(decoding | {"stop_stuck": bool(decoding.get("stop_stuck"))})
     units = choose_units(preset, tasks, Path(prompts) if prompts else None, how)
     if is_helper():
         help_out(Backend(backend, model, arguments))

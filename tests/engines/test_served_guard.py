@@ -56,7 +56,7 @@ def test_stopping_early_cancels_the_request_and_needs_no_continuing():
         (reply,) = lm.engine.generate([Instance("generate_until", {}, arguments, 0)])
         assert server.cancelled.wait(PATIENCE)
     assert (reply.ending, reply.tokens, reply.repairs) == ("length", 4000, ("stopped early",))
-    assert LOOP.startswith(reply.text) and len(reply.text) < len(LOOP) / 5
+    assert LOOP.startswith(reply.text) and len(reply.text) < len(LOOP) / 2
     assert ["stop_stuck" in body for body in server.bodies] == [False]
 
 

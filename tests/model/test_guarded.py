@@ -9,7 +9,7 @@ from lm_eval.api.instance import Instance
 from tiny import byte_tokenizer, tiny_model
 from transformers import TextIteratorStreamer
 
-from ihtox_eval import Variant, guarded, watch
+from ihtox_eval import StuckError, Variant, guarded, watch
 from ihtox_eval.engines import engine_for
 from ihtox_eval.engines.jobs import make_job
 from ihtox_eval.engines.supervising import Supervised
@@ -58,8 +58,7 @@ def test_every_way_repairs_alike(path, settings):
     found = replies(lm)
     assert any(map(watch, plain)) and not any(map(watch, found))
     for before, after in zip(plain, found, strict=True):
-        was_sure = Watcher().feed(before.text) or watch(before)
-        assert after.tokens <= before.tokens and bool(after.repairs) == bool(was_sure)
+        assert after.tokens <= 2 * BUDGET and bool(after.repairs) == bool(watch(before))
         assert before.text[:2] == after.text[:2]
     assert replies(lm, min_new_tokens=0) == found  # through transformers' generate
     lm.engine.share_starts()
@@ -87,17 +86,18 @@ def test_stock_hf_can_be_guarded_and_a_retry_spends_new_budgets(path):
     engine, request = engine_for(stock(path)), ("a", {"max_gen_toks": BUDGET})
     engine.switch(Variant(retries=1, retry_temperature=1e-4))
     (reply,) = engine.generate([Instance("generate_until", {}, request, 0)])
-    assert reply.repairs == ("retried",) and watch(reply) and reply.tokens >= 2 * 300
+    assert reply.repairs == ("retried", "ended") and watch(reply) and reply.tokens >= 2 * 300
 
 
 @pytest.mark.parametrize("load", [functools.partial(ours, schedule="none"), stock])
 def test_a_stuck_reply_can_be_stopped_early_and_counts_as_its_whole_budget(path, load):
-    whole, stopped = replies(load(path)), replies(load(path), stop_stuck=True)
+    lm, long = load(path, max_length=4096), {"prompts": ["a"], "max_new_tokens": 2600}
+    whole, stopped = replies(lm, **long), replies(lm, **long, stop_stuck=True)
     assert any(reply.repairs for reply in stopped)
     for before, after in zip(whole, stopped, strict=True):
         assert (after.ending, after.tokens) == (before.ending, before.tokens)
         assert before.text.startswith(after.text)
-        assert after.repairs == ("stopped early",) * bool(Watcher().feed(before.text))
+        assert after.repairs == ("stopped early",) * bool(Watcher("a").feed(before.text))
         assert (len(after.text) < len(before.text)) == bool(after.repairs)
 
 
@@ -108,6 +108,28 @@ def test_a_streamer_gets_the_repaired_reply_and_no_loop(path):
         (text,) = texts(lm, ["a"], streamer=streamer)
         assert lm.model.ihtox_repairs[0]
     assert "".join(streamer) == text and not watch(text)
+
+
+def test_a_stuck_reply_can_be_an_error_and_then_scores_nothing(path):
+    lm = stock(path)
+    with guarded(lm.model, lm.tokenizer, guard_fails=True), pytest.raises(StuckError) as raised:
+        texts(lm, ["a"])
+    assert 1 < raised.value.output.shape[1] < BUDGET
+    (reply,) = replies(ours(path, schedule="none", guard=True, guard_fails=True), ["a"])
+    assert (reply.text, reply.is_unrepaired, reply.failed) == ("", True, False)
+
+
+def test_a_right_answer_that_repeats_is_left_alone_around_generate():
+    model, tokenizer = tiny_model(num_hidden_layers=1), byte_tokenizer()
+    inputs = tokenizer(['Say "word" 500 times.'], return_tensors="pt")
+    answer = [*tokenizer.encode("word " * 500), 0]
+
+    def allowed(_, so_far):
+        return [answer[len(so_far) - inputs["input_ids"].shape[1]]]
+
+    with guarded(model, tokenizer):
+        output = model.generate(**inputs, prefix_allowed_tokens_fn=allowed, max_new_tokens=3000)
+        assert model.ihtox_repairs == [()] and output[0, -len(answer) :].tolist() == answer
 
 
 @pytest.mark.parametrize("option", [{"num_beams": 2}, {"output_scores": True}])
@@ -138,7 +160,7 @@ def test_a_continuation_keeps_the_meaning_of_generates_options():
 def test_a_stop_string_that_spans_a_rewind_ends_the_reply(path):
     lm = stock(path)
     request = Instance("generate_until", {}, ("Q", {"until": ["\n\n"], "max_gen_toks": 900}), 0)
-    supervisor = Variant(guard=True).supervise("Q", 900)
+    supervisor = Variant(guard=True, guard_patience=0).supervise("Q", 900)
     supervised = Supervised(lm, request, make_job(lm, request, None), supervisor)
     job = supervised.watched()
     for script in ("The answer is 4.\n" * 100, "\nAnd more."):

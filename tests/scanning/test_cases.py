@@ -1,5 +1,6 @@
 """Model-written inputs, most of them modelled on public bug reports."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -48,3 +49,18 @@ def test_an_ambiguous_log_is_refused(ihtox, name, cause, options):
 
 def test_the_field_settles_it(report):
     assert report(CASES / "logs/two_fields.jsonl", "stuck total", "--field", "answer") == (1, 2)
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda asked: {"prompt": asked},
+        lambda asked: {"messages": [{"role": "user", "content": asked}]},
+        lambda asked: {"request": {"messages": [{"role": "user", "content": asked}]}},
+    ],
+    ids=["prompt", "messages", "request"],
+)
+def test_a_finished_reply_is_weighed_against_the_request_in_the_log(save, report, around):
+    reply = {"response": "word " * 512, "finish_reason": "stop"}
+    for asked, stuck in [('Repeat "word" 512 times.', 0), ("Say a word.", 1)]:
+        assert report(save(json.dumps(around(asked) | reply)), "total stuck") == (1, stuck)

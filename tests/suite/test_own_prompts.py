@@ -195,14 +195,16 @@ def test_the_pasted_setting_writes_what_was_measured(looping_checkpoint, prompts
         assert lm.tokenizer.decode(new, skip_special_tokens=True) == row["resps"][0][0]
 
 
-def test_a_long_budget_stops_stuck_replies_and_keeps_every_verdict(
+def test_stuck_replies_are_stopped_only_on_request_and_keep_every_verdict(
     ihtox, checkpoint, prompts, tmp_path
 ):
-    model = checkpoint(tie_word_embeddings=True, initializer_range=0.02)
+    model = checkpoint(
+        tie_word_embeddings=True, initializer_range=0.02, max_position_embeddings=4096
+    )
     command = ["suite", model, "--prompts", prompts("a", "b"), "--variants", "baseline"]
-    command += ["--max-tokens", 1100]
-    assert ihtox(*command, "-o", tmp_path / "short")[0] == 0
-    assert ihtox(*command, "-o", tmp_path / "whole", "--no-stop-stuck")[0] == 0
+    command += ["--max-tokens", 2500]
+    assert ihtox(*command, "-o", tmp_path / "short", "--stop-stuck")[0] == 0
+    assert ihtox(*command, "-o", tmp_path / "whole")[0] == 0
     for short, whole in zip(*(rows_of(tmp_path / n) for n in ("short", "whole")), strict=True):
         assert short["repairs"] == ["stopped early"] and "repairs" not in whole
         assert "loop_rate" in set(whole["metrics"]) - set(short["metrics"])
