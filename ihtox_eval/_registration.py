@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 MODEL_NAME = "ihtox-descaled"
 SERVED_NAME = "ihtox-served"
+LM_EVAL_VERSION = "0.4.13"
+"""The one that we test. lm-eval restructures in patch releases, and we patch its insides."""
 _MODELS = {MODEL_NAME: "descaled:DescaledLM", SERVED_NAME: "served:ServedLM"}
 
 
@@ -31,6 +33,7 @@ def _add_model(_: "ModuleType") -> None:
 def _add_tasks(module: "ModuleType") -> None:
     import functools
     import importlib.resources
+    import inspect
 
     from ihtox_eval import _indexing
 
@@ -38,23 +41,25 @@ def _add_tasks(module: "ModuleType") -> None:
     if hasattr(stock_init, "adds_ihtox_tasks"):
         return
 
+    signature = inspect.signature(stock_init)
+
     @functools.wraps(stock_init)
-    def init(
-        self: "Any",
-        verbosity: "Any" = None,
-        include_path: "Any" = None,
-        include_defaults: bool = True,
-        metadata: "Any" = None,
-    ) -> None:
-        ours = str(importlib.resources.files("ihtox_eval.tasks"))
-        given = include_path if isinstance(include_path, list | tuple) else [include_path]
+    def init(self: "Any", *args: "Any", **kwargs: "Any") -> None:
+        options = signature.bind(self, *args, **kwargs).arguments
+        del options["self"]
+        ours, given = (
+            str(importlib.resources.files("ihtox_eval.tasks")),
+            options.get("include_path"),
+        )
+        given = given if isinstance(given, list | tuple) else [given]
         # Ours go first, so that a user's task of the same name wins.
-        paths = [ours, *(path for path in given if path and str(path) != ours)]
+        options["include_path"] = [ours, *(path for path in given if path and str(path) != ours)]
         # A user's folder may replace stock tasks, which lm-eval warns of as it indexes them.
-        waits = include_defaults and paths == [ours]
-        stock_init(self, verbosity, paths, include_defaults and not waits, metadata)
-        if waits:
-            _indexing.put_off(self, functools.partial(stock_init, include_path=paths))
+        if options.get("include_defaults", True) and options["include_path"] == [ours]:
+            stock_init(self, **options | {"include_defaults": False})
+            _indexing.put_off(self, functools.partial(stock_init, **options))
+        else:
+            stock_init(self, **options)
 
     _indexing.teach(module.TaskManager)
     vars(init)["adds_ihtox_tasks"] = True
@@ -108,9 +113,33 @@ def spec_with_step(
     return spec
 
 
+def why_not_supported() -> str | None:
+    """What is wrong with the installed lm-eval, if anything."""
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        found = version("lm-eval")
+    except PackageNotFoundError:
+        found = "of an unknown version"
+    if found == LM_EVAL_VERSION:
+        return None
+    return (
+        f"ihtox-eval works with lm-eval {LM_EVAL_VERSION}, and this is lm-eval {found}. "
+        f"For its models and tasks, run: pip install lm-eval=={LM_EVAL_VERSION}"
+    )
+
+
 class _PostImportFinder:
+    _is_active: bool | None = None  # decided when lm-eval is first imported
+
     def find_spec(self, name: str, path: "Sequence[str] | None", *_: object) -> "ModuleSpec | None":
-        return spec_with_step(name, path, _AFTER_IMPORT[name]) if name in _AFTER_IMPORT else None
+        if name not in _AFTER_IMPORT:
+            return None
+        if self._is_active is None:
+            self._is_active = not (problem := why_not_supported())
+            if problem:  # lm-eval itself must go on working
+                print(f"{problem}. Until then it leaves lm-eval alone.", file=sys.stderr)
+        return spec_with_step(name, path, _AFTER_IMPORT[name]) if self._is_active else None
 
 
 def install_hook() -> None:
@@ -124,5 +153,9 @@ def register() -> None:
     """Register the model and tasks now, where .pth files are not read. Safe to call twice."""
     import importlib
 
+    from ihtox_eval.errors import InputError
+
+    if problem := why_not_supported():
+        raise InputError(problem)
     for name, step in _AFTER_IMPORT.items():
         step(importlib.import_module(name))

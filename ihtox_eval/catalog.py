@@ -68,6 +68,7 @@ METRICS = {
     "usable": Metric(True, "The share that end by themselves, unstuck, and pass their checks."),
     "cut_off_rate": Metric(False, "The share that were cut short, though they were not stuck."),
     "wrong_rate": Metric(False, "The share that end well, but fail a check of their prompt."),
+    "unchecked": Metric(None, "The share whose prompt has no check, so that any text passes."),
     "tokens": Metric(None, "Tokens that the model generated for an answer."),
     "loop_rate": Metric(False, "The share of answers that hold an exact loop."),
     "stuck_rate": Metric(False, "The share of answers that end inside a loop of any kind."),

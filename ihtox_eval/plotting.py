@@ -6,6 +6,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from ihtox_eval.io.files import PNG_SOFTWARE
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "#6b7280"
@@ -37,5 +39,5 @@ def png(figure: Figure, dpi: int = 100) -> bytes:
     picture = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Glyph .* missing")  # in a model's name
-        figure.savefig(picture, format="png", dpi=dpi)
+        figure.savefig(picture, format="png", dpi=dpi, metadata={"Software": PNG_SOFTWARE})
     return picture.getvalue()

@@ -7,6 +7,7 @@ from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM
 
 from ihtox_eval.engines.base import Answer
+from ihtox_eval.engines.recognizing import sign
 from ihtox_eval.engines.served import ServedEngine
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.server import Server, api_root, key_header
@@ -56,7 +57,7 @@ class ServedLM(LM):  # type: ignore[misc]
         given = {name: value for name, value in kwargs.items() if name not in _UNUSED}
         variant = resolve_variant(settings, given or ({} if settings else {"schedule": "none"}))
         self.model, self.num_concurrent, self.probe = model and str(model), num_concurrent, probe
-        self.server = Server(api_root(base_url), key_header(), timeout, int(max_retries))
+        self.server = Server(api_root(base_url), key_header(base_url), timeout, int(max_retries))
         self.engine = ServedEngine(self)
         self.engine.switch(variant)
 
@@ -66,7 +67,8 @@ class ServedLM(LM):  # type: ignore[misc]
     def set_cache_hook(self, cache_hook: Any) -> None:
         super().set_cache_hook(cache_hook)
         if cache_hook.dbdict is not None:
-            use_own_table(cache_hook.dbdict, [self.server.url, self.engine.describe()])
+            identity = [self.server.url, self.engine.describe(), sign(self.engine.start_of_answer)]
+            use_own_table(cache_hook.dbdict, identity)
 
     def get_model_info(self) -> dict[str, Any]:
         return {"ihtox": self.engine.describe()}

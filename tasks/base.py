@@ -8,6 +8,7 @@ from lm_eval.api.task import ConfigurableTask
 from ihtox_eval.engines.base import Engine
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.credentials import without_secrets
+from ihtox_eval.text.replies import Reply
 
 from .backend import describe_backend
 from .server import is_served
@@ -53,6 +54,10 @@ class UncachedTask(ConfigurableTask):  # type: ignore[misc]
         request = super().construct_requests(doc, ctx, **kwargs)
         self._check_room(*request.arguments)
         return request
+
+    def as_scorable(self, doc: dict[str, Any], reply: Reply) -> Reply:
+        """`reply`, or a failed one if scoring it would give a wrong result."""
+        return reply
 
     def check_prefill(self, doc: dict[str, Any], prompt: Any) -> None:
         if self.doc_to_prefix(doc) and not isinstance(prompt, str):

@@ -48,8 +48,11 @@ def served_window(metadata: Mapping[str, Any]) -> int | None:
     """The context of one request to llama.cpp, which ends an answer there without an error."""
     if not is_served(metadata):
         return None
-    server = Server(api_root(_address(metadata)), metadata.get("header") or key_header())
+    root = api_root(_address(metadata))
+    server = Server(root, metadata.get("header") or key_header(root))
     try:
-        return int(server.about("/props")["default_generation_settings"]["n_ctx"]) or None
+        return (
+            int(server.props(metadata.get("model"))["default_generation_settings"]["n_ctx"]) or None
+        )
     except (ValueError, KeyError, TypeError):  # another kind of server
         return None

@@ -3,11 +3,17 @@
 import os
 import subprocess
 import sys
+import types
+from importlib.metadata import requires
 from pathlib import Path
 
 import lm_eval.tasks
+import pytest
 from lm_eval.tasks import TaskManager
 from lm_eval.tasks._index import TaskIndex
+
+from ihtox_eval import _registration
+from ihtox_eval.patching import replaced
 
 LOOK = """
 from lm_eval.api.registry import model_registry
@@ -66,3 +72,33 @@ def test_a_users_include_path_is_kept_and_wins(tmp_path):
     index = TaskManager(include_path=str(tmp_path), include_defaults=False).task_index
     assert index["repetition_2"].yaml_path == tmp_path / "mine.yaml"
     assert "repetition_4" in index
+
+
+def test_on_another_lm_eval_the_hook_stands_down_and_says_so(tmp_path):
+    code = f"import ihtox_eval._registration as r; r.LM_EVAL_VERSION = '0.0.1'\n{LOOK}"
+    run = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert run.stdout.split() == ["True", "False", "False"]
+    assert run.stderr.count("pip install lm-eval==0.0.1") == 1
+
+
+def test_the_hook_is_for_the_version_that_is_declared():
+    assert f"lm-eval=={_registration.LM_EVAL_VERSION}" in requires("ihtox-eval")
+
+
+def test_a_new_keyword_of_the_task_manager_is_passed_on():
+    class Manager:
+        def __init__(self, include_path=None, include_defaults=True, new=None):
+            self.new = new
+
+        match_tasks = None
+
+    _registration._add_tasks(types.SimpleNamespace(TaskManager=Manager))
+    assert Manager(include_defaults=False, new=7).new == 7
+
+
+def test_a_patch_whose_target_is_missing_fails():
+    with (
+        pytest.raises(AttributeError, match="no 'gone'"),
+        replaced(types.SimpleNamespace(), "gone", 1),
+    ):
+        pass

@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.files import cannot_write, is_disk_full
 from ihtox_eval.messages import say
 
 
@@ -45,4 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _build_app()(args=arguments, prog_name="ihtox")
     except InputError as error:
         say(str(error), keep_lines=True)
+        sys.exit(2)
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        say(str(cannot_write(error.filename or "a file", error)))
         sys.exit(2)

@@ -7,7 +7,7 @@ import typer
 
 from ihtox_eval.cli._output import JsonFlag, print_json
 from ihtox_eval.errors import InputError
-from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.files import Output, write_output
 
 
 def command(
@@ -17,13 +17,14 @@ def command(
         Path | None, typer.Option(help="TOML file with metrics, tolerances and floors.")
     ] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Exit 3 if the verdict is inconclusive.")
+        bool,
+        typer.Option("--strict", help="Exit 3 on any inconclusive verdict, also with no loss."),
     ] = False,
     markdown: Annotated[Path | None, typer.Option(help="Also write the Markdown here.")] = None,
     junit: Annotated[Path | None, typer.Option(help="Also write JUnit XML here.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check a run for regressions. Exits 1 on one, 2 on bad input, 3 if --strict and unsure."""
+    """Check a run for regressions. Exits 1 on one, 2 on bad input, 3 on an unproven loss."""
     from ihtox_eval.results.gate import gate
     from ihtox_eval.results.render import verdicts
     from ihtox_eval.results.render.display import printable
@@ -31,9 +32,9 @@ def command(
     result = gate(baseline, candidate, config, strict=strict)
     comment = verdicts.to_markdown(result)
     if markdown:
-        write_atomic(markdown, comment)
+        write_output(markdown, comment, Output.GATE_MARKDOWN)
     if junit:
-        write_atomic(junit, verdicts.to_junit(result))
+        write_output(junit, verdicts.to_junit(result), Output.GATE_JUNIT)
     if as_json:
         print_json(verdicts.to_dict(result))
     else:

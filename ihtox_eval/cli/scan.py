@@ -10,13 +10,14 @@ import typer
 
 from ihtox_eval.cli._output import JsonFlag, print_json
 from ihtox_eval.errors import InputError
-from ihtox_eval.io.files import check_writable
+from ihtox_eval.io.files import Output, check_output
 from ihtox_eval.messages import say
 
 if TYPE_CHECKING:
     from ihtox_eval.scanning.findings import Scan
 
 _PROGRESS_EVERY = 10_000
+_FEW_UNANSWERED = 0.05
 
 
 def command(
@@ -74,7 +75,7 @@ def command(
     if tolerance is not None and not baseline:
         raise InputError("--tolerance is for a comparison. Add --baseline.")
     if html is not None:
-        _check_page(html, [*files, *(baseline or ())])
+        check_output(html, Output.SCAN_PAGE)
     read = partial(
         scan,
         field=field,
@@ -87,22 +88,29 @@ def command(
     before = read(baseline, worst=0) if baseline else None
     result = read(files, worst=worst, group_by=group_by or ())
     comparison = compare(before, result, tolerance or 0.0) if before else None
+    if html is not None:  # first, since whoever reads the output may close it early
+        from ihtox_eval.scanning.page import write_page
+
+        write_page(html, result, comparison)
+        say(f"the page is {html}")
     if as_json:
         print_json(asdict(result) | ({"comparison": asdict(comparison)} if comparison else {}))
     else:
         text = summary(result, comparison, worst)
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding))
-    if html is not None:
-        from ihtox_eval.scanning.page import write_page
-
-        write_page(html, result, comparison)
-        say(f"the page is {html}")
     complaints = _over_limits(result, fail_above, fail_stuck_above)
+    complaints = complaints or _too_few_outputs(result, fail_above, fail_stuck_above)
     if comparison and comparison.worse:
         complaints.append(comparison_verdict(comparison))
     for complaint in complaints:
         _note(complaint)
+    if not complaints and comparison and comparison.unproven:
+        _note(
+            f"The share {comparison.unproven[0].replace('_', ' ')} has risen by more than the "
+            "tolerance, on too few outputs to prove it."
+        )
+        raise typer.Exit(3)
     raise typer.Exit(1 if complaints else 0)
 
 
@@ -111,14 +119,6 @@ def _check_rates(**rates: float | None) -> None:
         if rate is not None and not 0 <= rate <= 1:
             flag = name.replace("_", "-")
             raise InputError(f"--{flag} is {rate:g}. Give a rate from 0 to 1: 0.05 is 5%.")
-
-
-def _check_page(html: Path, logs: list[Path]) -> None:
-    # `--html logs/*` would otherwise write the page over the first log.
-    is_other = html.exists() and html.suffix.lower() not in (".html", ".htm")
-    if is_other or html.is_dir() or html.resolve() in (log.resolve() for log in logs):
-        raise InputError(f"--html would overwrite {html}. Give a name such as stuck.html.")
-    check_writable(html.parent)
 
 
 def _over_limits(result: "Scan", loops: float | None, stuck: float | None) -> list[str]:
@@ -136,6 +136,19 @@ def _over_limits(result: "Scan", loops: float | None, stuck: float | None) -> li
         f"The {name}, {count:,} of {total:,}, is above {limit:g}."
         for name, count, total, limit in shares
         if limit is not None and total and count / total > limit
+    ]
+
+
+def _too_few_outputs(result: "Scan", loops: float | None, stuck: float | None) -> list[str]:
+    """A request often fails because it loops until it times out."""
+    unknown = result.without_output + result.broken
+    records = result.total + unknown
+    limits = [(result.looping, loops), (result.stuck, stuck)]
+    may_be_over = any(limit is not None and n + unknown > limit * records for n, limit in limits)
+    if not (may_be_over and unknown > _FEW_UNANSWERED * records):
+        return []
+    return [
+        f"{unknown:,} of {records:,} records hold no output, so the rate may be above the limit."
     ]
 
 

@@ -87,6 +87,7 @@ def command(
     # Counting can take hours, so what can be refused is refused first.
     _check_source(context.params)
     check_percent(percent)
+    _check_lists(output, [dictionary, exclude, counts, *(corpus or ())])
     tokenizers = tokenizer or []
     known = read_word_list(dictionary) if dictionary else None
     unwanted = read_word_list(exclude) if exclude else ()
@@ -145,16 +146,25 @@ def _public(name: str) -> str:
     return Path(name).resolve().name if Path(name).is_dir() else name
 
 
+def _check_lists(output: Path, inputs: Iterable[Path | None]) -> None:
+    from ihtox_eval.io.files import Output, check_output
+
+    for path in (output / "common.txt", output / "rare.txt"):
+        if any(given and given.resolve() == path.resolve() for given in inputs):
+            raise InputError(f"{path} is an input, and would be overwritten. Change -o.")
+        check_output(path, Output.WORD_LIST)
+
+
 def _count(
     texts: Iterable[str], name: str, tokenizers: list[str], limit: int | None, output: Path
 ) -> _Frequencies:
-    from ihtox_eval.io.files import check_writable
+    from ihtox_eval.io.files import Output, check_output
     from ihtox_eval.text.corpus.tally import count_corpus
     from ihtox_eval.text.frequencies import write_counts
 
     if not tokenizers:
         raise InputError("Counting a corpus needs --tokenizer. Give a model's name or folder.")
-    check_writable(output)
+    check_output(output / "counts.tsv", Output.COUNTS)
     tally = count_corpus(texts, tokenizers[0], limit)
     size = f"{tally.tokens:,} tokens of {_public(tokenizers[0])} in {tally.texts:,} texts"
     typer.echo(f"Counted {size}", err=True)

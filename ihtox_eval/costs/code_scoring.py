@@ -1,4 +1,4 @@
-"""Tests a generated program in a fresh process, inside the sandbox where there is one."""
+"""Tests a generated program in a fresh process, inside the sandbox."""
 
 import contextlib
 import functools
@@ -6,19 +6,16 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from ihtox_eval.costs.code_problems import Problem
-from ihtox_eval.costs.code_sandbox import confined
+from ihtox_eval.costs.code_sandbox import environment, sandbox_name, worker_command
 from ihtox_eval.errors import InputError
 
 # A last resort: evalplus itself gives up on each of the two input sets after about a minute.
 _WORKER_TIMEOUT_SECONDS = 600
-# Some installations of Python cannot start without these.
-_INTERPRETER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME")
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ def score_program(program: str, problem: Problem) -> Verdict:
     with tempfile.TemporaryDirectory(prefix="ihtox-code-", ignore_cleanup_errors=True) as folder:
         outcomes, log = Path(folder, "outcomes.json"), Path(folder, "log")
         _run_worker(job, outcomes, log)
-        if not outcomes.exists():
+        if not (outcomes.exists() and outcomes.stat().st_size):
             cause = log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise RuntimeError(f"The scorer stopped on {problem.task_id}: {cause!r}")
         base, plus = json.loads(outcomes.read_text())
@@ -63,16 +60,16 @@ def check_scorer() -> None:
 
 def _run_worker(job: str, outcomes: Path, log: Path) -> None:
     scratch = outcomes.parent
-    command = [sys.executable, "-P", "-m", "ihtox_eval.costs.code_worker", str(outcomes)]
+    command = worker_command(sandbox_name(), scratch, "ihtox_eval.costs.code_worker", str(outcomes))
     with (
         log.open("wb") as output,
         subprocess.Popen(
-            confined(command, scratch),
+            command,
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
             cwd=scratch,
-            env=_environment(scratch),
+            env=environment(scratch),
             start_new_session=True,
         ) as worker,
     ):
@@ -81,14 +78,3 @@ def _run_worker(job: str, outcomes: Path, log: Path) -> None:
         finally:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(worker.pid, signal.SIGKILL)  # and whatever the program has started
-
-
-def _environment(scratch: Path) -> dict[str, str]:
-    return {name: os.environ[name] for name in _INTERPRETER_VARIABLES if name in os.environ} | {
-        "HOME": str(scratch),
-        "TMPDIR": str(scratch),
-        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
-        "PYTHONHASHSEED": "0",  # the order of a set must not change a verdict between runs
-        "OMP_NUM_THREADS": "1",
-        "OPENBLAS_NUM_THREADS": "1",
-    }

@@ -1,11 +1,13 @@
 """The fresh process in which evalplus tests one program; `code_scoring` starts it.
 
-Reads a job as JSON on standard input and writes the outcomes to the file named in its argument.
+Its arguments are the sandbox's name and a file for the outcomes. It reads a job as JSON on
+standard input.
 """
 
 import contextlib
 import json
 import multiprocessing
+import os
 import resource
 import signal
 import sys
@@ -18,6 +20,7 @@ import evalplus.eval
 from evalplus.gen.util import trusted_exec
 
 import ihtox_eval.costs.code_values  # noqa: F401 (loaded before the time limit starts)
+from ihtox_eval.costs import code_landlock
 
 _MAX_FILE_BYTES = 64 * 2**20
 # evalplus 0.3.1 fails every answer to HumanEval/32, because its oracle for `find_zero` skips the
@@ -77,17 +80,35 @@ def _test(program: str, problem: dict[str, Any], inputs: list[Any]) -> str:
     return "timeout" if out_of_time.value or (status == "timeout" and waited) else "fail"
 
 
+def _confine_children() -> None:
+    """evalplus runs the program in a child, which it must still be able to end."""
+    confine = code_landlock.prepare(Path.cwd())
+
+    def confine_or_exit() -> None:
+        try:
+            confine()
+        except BaseException:  # Python would only print it, and run the program unconfined
+            os._exit(1)
+
+    os.register_at_fork(after_in_child=confine_or_exit)
+
+
 def main() -> None:
+    sandbox, outcomes = sys.argv[1:]
+    if sandbox == "landlock":
+        _confine_children()
     multiprocessing.set_start_method("fork")  # the child must inherit the timer
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(ValueError):  # the limit is lower already
         resource.setrlimit(resource.RLIMIT_FSIZE, (_MAX_FILE_BYTES, _MAX_FILE_BYTES))
     job = json.load(sys.stdin)
     program, problem = job["program"], job["problem"]
-    base = plus = _test(program, problem, problem["base_input"])
-    if base == "pass" and problem["plus_input"]:
-        plus = _test(program, problem, problem["plus_input"])
-    Path(sys.argv[1]).write_text(json.dumps([base, plus]))
+    # Opened first, since the program could put a link in its place.
+    with Path(outcomes).open("w") as file:
+        base = plus = _test(program, problem, problem["base_input"])
+        if base == "pass" and problem["plus_input"]:
+            plus = _test(program, problem, problem["plus_input"])
+        json.dump([base, plus], file)
 
 
 if __name__ == "__main__":

@@ -104,6 +104,7 @@ def _answer(
     found = {i: known[key] for i, key in keys.items() if key in known}
     if missing := {i: request for i, request in ours.items() if i not in found}:
         found |= zip(missing, engine.generate(list(missing.values())), strict=True)
+    found = {i: tasks[ours[i].task_name].as_scorable(ours[i].doc, r) for i, r in found.items()}
     others = [request for i, request in enumerate(requests) if i not in ours]
     texts = iter(stock(others, **options) if others else ())
     return [Answer.of(found[i]) if i in ours else next(texts) for i in range(len(requests))]

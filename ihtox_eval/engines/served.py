@@ -27,6 +27,7 @@ logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own
 # llama.cpp's samplers, with the values at which they do nothing.
 _NEUTRAL = {"top_k": 0, "top_p": 1, "min_p": 0, "repeat_penalty": 1, "dry_multiplier": 0}
 _NEUTRAL |= {"presence_penalty": 0, "frequency_penalty": 0, "xtc_probability": 0, "typical_p": 1}
+_MOST_PENALTY = 2
 _STABLE = ("id", "owned_by", "root", "max_model_len", "meta")  # `created` may be the present time
 
 
@@ -55,13 +56,14 @@ class ServedEngine(ServerEngine):
         if not (name := self.lm.model or only):
             raise InputError(f"Add model=NAME. The server lists: {', '.join(models) or 'none'}.")
         self.lm.model = name
-        props = self.server.about("/props")
+        props = self.server.props(name)
         # llama.cpp answers to any name with the one model that it has.
         model = models.get(name) or (models[only] if only and props else {})
         if model and model["id"] != name:
             logger.warning("You named %s, and the server says that it runs %s.", name, model["id"])
-        usual = props.get("default_generation_settings", {})
-        defaults = {k: round(v, 6) for k, v in usual.get("params", {}).items() if k in _NEUTRAL}
+        usual = props.get("default_generation_settings") or {}
+        samplers = (usual.get("params") or {}).items()
+        defaults = {k: round(v, 6) for k, v in samplers if k in _NEUTRAL and v is not None}
         runs = {
             "model": {key: model[key] for key in _STABLE if model.get(key) is not None},
             "file": props.get("model_path"),
@@ -107,6 +109,9 @@ class ServedEngine(ServerEngine):
         return next(filter(None, reasons), None)
 
     def _name_of(self, remedy: Remedy) -> tuple[str | None, str]:
+        (name, value), *_ = remedy
+        if name.endswith("_penalty") and value > _MOST_PENALTY and "file" not in self.runs:
+            return None, f"servers other than llama.cpp refuse a {name} above {_MOST_PENALTY}"
         if self._probes:
             return self._probes.name_of(type(remedy))
         return remedy.on_servers[-1 if "file" in self.runs else 0], ""  # llama.cpp's comes last
@@ -159,6 +164,9 @@ class ServedEngine(ServerEngine):
         stopping = self.supervisor(request, payload, budget_of(request))
         reply = stopped_reply(self.server, request, stopping, self._dialect) if stopping else None
         return reply or self._send_once(sent)
+
+    def _send_plain(self, payload: dict[str, Any]) -> Reply:
+        return self._send_once({k: v for k, v in payload.items() if k not in self._fields})
 
     def _send_once(self, payload: dict[str, Any]) -> Reply:
         path = "/chat/completions" if "messages" in payload else "/completions"

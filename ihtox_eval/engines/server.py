@@ -7,9 +7,9 @@ failure into an empty answer, and drop the reasoning and why the reply ended.
 import copy
 import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from lm_eval.api.instance import Instance
@@ -17,8 +17,11 @@ from lm_eval.models.utils import postprocess_generated_text
 from tqdm import tqdm
 
 from ihtox_eval.engines.base import NO_CONTINUING, NO_HOOKS, NO_SCORES, Answer, Engine
-from ihtox_eval.io.server import Server, ServerError
+from ihtox_eval.engines.recognizing import TOKENS
+from ihtox_eval.errors import InputError
+from ihtox_eval.io.server import Server, ServerError, key_for, key_header
 from ihtox_eval.remedies.base import Ability
+from ihtox_eval.text.logs.messages import is_loop_error
 from ihtox_eval.text.logs.providers import read_replies
 from ihtox_eval.text.prompts.prompt import Prompt
 from ihtox_eval.text.replies import Ending, Reply
@@ -34,10 +37,21 @@ def _client(lm: Any) -> str:
     return next((c.__name__ for c in type(lm).__mro__ if "_create_payload" in vars(c)), "")
 
 
+def _keep_vendors_keys_home(lm: Any) -> None:
+    """lm-eval's clients send a vendor's key to whatever address they are given."""
+    if _client(lm) == "AnthropicChat":
+        key = key_for(lm.base_url, "ANTHROPIC_API_KEY")
+        lm.header = {"x-api-key": key, "anthropic-version": lm.anthropic_version}
+    else:
+        lm.header = key_header(lm.base_url)
+
+
 class ServerEngine(Engine):
     def __init__(self, lm: Any) -> None:
         super().__init__(lm)
         self.takes_messages = _client(lm) not in _TEXT_CLIENTS
+        if _client(lm) and not lm._header:
+            _keep_vendors_keys_home(lm)
 
     @classmethod
     def drives(cls, lm: Any) -> bool:
@@ -69,12 +83,10 @@ class ServerEngine(Engine):
     def generate(self, requests: Sequence[Instance]) -> list[Reply]:
         self._unreached, self._given_up = 0, threading.Event()
         payloads = [self._payload(*request.args) for request in requests]
-        pool = ThreadPoolExecutor(self.rows_at_once())
-        try:
-            replies = pool.map(self._ask, requests, payloads)
+        # Unlike an executor's, these threads do not keep the program alive after Ctrl-C.
+        with ThreadPool(self.rows_at_once()) as pool:
+            replies = pool.imap(lambda pair: self._ask(*pair), zip(requests, payloads, strict=True))
             return list(tqdm(replies, "Requesting API", len(requests)))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
 
     def _payload(self, prompt: Any, settings: dict[str, Any]) -> dict[str, Any]:
         lm = self.lm
@@ -108,12 +120,27 @@ class ServerEngine(Engine):
         try:
             reply = self._send(payload)
         except ServerError as error:
+            if is_loop_error(str(error)):
+                return Reply(ending=Ending.REPETITION)
             self._unreached = 0 if error.status else self._unreached + 1
             if self._unreached >= _GIVE_UP_AFTER:
                 self._given_up.set()
             return _failure(str(error))
         self._unreached = 0
         return _failure(self.server.without_secrets(str(reply.error))) if reply.failed else reply
+
+    def start_of_answer(self, prompt: str) -> str:
+        """Under no remedy, and greedily."""
+        messages = [{"role": "user", "content": prompt}]
+        context = self.render(messages, None) if self.takes_messages else prompt
+        settings = {"max_gen_toks": TOKENS, "do_sample": False, "temperature": 0, "until": []}
+        try:
+            return self._send_plain(self._payload(context, settings)).whole_text
+        except ServerError as error:
+            raise InputError(f"A test request to the server failed: {error}.") from None
+
+    def _send_plain(self, payload: dict[str, Any]) -> Reply:
+        return self._send(payload)
 
     def _send(self, payload: dict[str, Any], path: str = "") -> Reply:
         return read_replies(self.server.post(path, payload))[0]

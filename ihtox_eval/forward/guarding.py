@@ -11,7 +11,7 @@ from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaL
 
 from ihtox_eval.errors import InputError, StuckError
 from ihtox_eval.forward.attempts import Attempts, edit_for
-from ihtox_eval.patching import replaced
+from ihtox_eval.patching import added, replaced
 from ihtox_eval.remedies.supervising import Resume
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.replies import FAILED
@@ -182,5 +182,5 @@ def guarding_generate(
         return output
 
     generate.ihtox_variant = variant  # type: ignore[attr-defined]
-    with replaced(model, "generate", generate), replaced(model, "ihtox_repairs", []):
+    with replaced(model, "generate", generate), added(model, "ihtox_repairs", []):
         yield

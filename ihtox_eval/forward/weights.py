@@ -17,7 +17,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.forward.anatomy import Anatomy, has_matrix
 from ihtox_eval.forward.lean import Rotation, lean_forward
 from ihtox_eval.forward.matmul import FEW_ROWS, is_native, linear
-from ihtox_eval.patching import replaced
+from ihtox_eval.patching import added, replaced
 
 _LIMIT = "IHTOX_PACKED_GB"
 _USUAL_ROWS = 16
@@ -134,5 +134,5 @@ def packed_weights(anatomy: Anatomy, groups: Sequence[Sequence[nn.Linear]]) -> I
         # Rerouting slows every other operation too, so it stays only for products that need it.
         unpacked = set(anatomy.model.modules()).difference(*groups)
         if all(isinstance(m, nn.Embedding) or not has_matrix(m, recurse=False) for m in unpacked):
-            stack.enter_context(replaced(anatomy.model, "ihtox_is_packed", True))
+            stack.enter_context(added(anatomy.model, "ihtox_is_packed", True))
         yield

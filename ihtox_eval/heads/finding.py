@@ -12,7 +12,7 @@ from ihtox_eval.heads.headfile import DetectionOptions, HeadFile
 from ihtox_eval.heads.heatmap import heat_map
 from ihtox_eval.heads.selection import detect_once
 from ihtox_eval.heads.trials import describe_tokenization
-from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.files import Output, check_output, write_output
 from ihtox_eval.loading import load_model, parse_model_args
 
 
@@ -28,10 +28,12 @@ def find_heads(model: str, output: str | Path, model_args: str = "", **settings:
     output = Path(output)
     if output.is_dir() or output.suffix.lower() == ".png":
         raise InputError(f"{output} can't be the head file. Name a file such as heads.json.")
+    check_output(output, Output.HEADS)
+    check_output(output.with_suffix(".png"), Output.PICTURE)
     arguments = parse_model_args(model_args) | {"pretrained": model, "schedule": "none"}
     lm = load_model(MODEL_NAME, arguments)
     found = detect_once(Anatomy(lm.model), lm.tokenizer, checked)
     found = found.model_copy(update={"tokenizer": describe_tokenization(lm.tokenizer)})
     found.write(output)
-    write_atomic(output.with_suffix(".png"), heat_map(found))
+    write_output(output.with_suffix(".png"), heat_map(found), Output.PICTURE)
     return found

@@ -4,15 +4,20 @@ import os
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlencode
 
 import requests
-from urllib3 import Retry
 from urllib3.exceptions import HTTPError
+from urllib3.util import parse_url
 
 from ihtox_eval.errors import cause_of
-from ihtox_eval.io.credentials import redacted
+from ihtox_eval.io.credentials import is_secret, redacted
+from ihtox_eval.io.retrying import PatientRetry
 
-_PASSING_FAULTS = (408, 429, 500, 502, 503, 504, 529)
+VENDOR_HOSTS = {"OPENAI_API_KEY": "api.openai.com", "ANTHROPIC_API_KEY": "api.anthropic.com"}
+_ABOUT_KEYS = (
+    "Put this server's key in IHTOX_API_KEY. OPENAI_API_KEY goes only to https://api.openai.com"
+)
 _ASKING_SECONDS = 5
 _READ_BYTES = 65536
 
@@ -25,10 +30,20 @@ class ServerError(Exception):
         self.status = status
 
 
-def key_header() -> dict[str, str]:
+def key_header(url: str) -> dict[str, str]:
     """The key from the environment, so that it is in no command line and no stored argument."""
-    key = (os.environ.get("IHTOX_API_KEY") or os.environ.get("OPENAI_API_KEY") or "").strip()
+    key = key_for(url, "OPENAI_API_KEY")
     return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def key_for(url: str, vendors: str) -> str:
+    """A vendor's variable goes to the vendor's own host alone. Any server gets IHTOX_API_KEY."""
+    with suppress(ValueError):
+        address = parse_url(url.strip())  # as the request itself will read it
+        is_vendors = (address.scheme, address.host) == ("https", VENDOR_HOSTS[vendors])
+        if is_vendors and (key := os.environ.get(vendors, "").strip()):
+            return key
+    return os.environ.get("IHTOX_API_KEY", "").strip()
 
 
 def api_root(url: str) -> str:
@@ -48,14 +63,10 @@ class Server:
     ) -> None:
         self.url = url
         self._options: dict[str, Any] = {"headers": headers, "timeout": timeout, "verify": verify}
-        # It waits as long as a Retry-After header says, and otherwise 0, 2, 4, ... seconds.
-        self._retry = Retry(
-            attempts - 1,
-            allowed_methods=None,
-            status_forcelist=_PASSING_FAULTS,
-            backoff_factor=1,
-            raise_on_status=False,
-        )
+        # The library drops only an Authorization header when a redirect leads to another host.
+        secrets = {name.lower() for name in headers if is_secret(name)}
+        self._options["allow_redirects"] = secrets <= {"authorization"}
+        self._retry = PatientRetry.of(attempts)
 
     def post(self, path: str, body: Mapping[str, Any]) -> Any:
         return self._send("POST", self.url + path, json=body)
@@ -84,6 +95,14 @@ class Server:
                 return page
         return {}
 
+    def props(self, model: object) -> dict[str, Any]:
+        """llama.cpp's page about a model. As a router of several, it must be told which."""
+        page = self.about("/props")
+        is_router = page and not (page.get("default_generation_settings") or {}).get("params")
+        if is_router and model:
+            return self.about(f"/props?{urlencode({'model': model})}") or page
+        return page
+
     def without_secrets(self, message: str) -> str:
         """Servers and libraries quote keys and addresses."""
         return redacted(message, {"header": self._options["headers"], "url": self.url})[:300]
@@ -106,4 +125,5 @@ class Server:
     def _error(self, response: requests.Response) -> ServerError:
         kind = "a response of unknown shape" if response.ok else f"HTTP {response.status_code}"
         message = self.without_secrets(f"{kind}: {' '.join(response.text.split())}")
+        message += f". {_ABOUT_KEYS}" * (response.status_code == 401)
         return ServerError(message, response.status_code)

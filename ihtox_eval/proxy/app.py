@@ -18,6 +18,7 @@ from ihtox_eval.proxy.metrics import Metrics
 from ihtox_eval.proxy.options import Options
 from ihtox_eval.proxy.upstream import Upstream
 from ihtox_eval.proxy.visit import Visit
+from ihtox_eval.text.watching.number_words import lexicon
 
 _DRAINING_SECONDS = 30
 
@@ -25,6 +26,7 @@ _DRAINING_SECONDS = 30
 class Proxy:
     def __init__(self, options: Options) -> None:
         self._options, self._upstream, self._metrics = options, Upstream(options), Metrics()
+        lexicon()  # now, or the first stuck reply would hold up all others for it
         # Under a prefix, since /health and /metrics are the server's own.
         routes = [Route("/ihtox/health", self._health), Route("/ihtox/metrics", self._figures)]
         self.app = Starlette(

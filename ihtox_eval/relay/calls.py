@@ -179,7 +179,9 @@ class Call:
             return {**joined.envelope, "choices": [{"text": joined.text, **joined.choice}]}
         message, calls = {"role": "assistant", **joined.message}, joined.tool_calls
         message["role"] = message["role"] or "assistant"
-        message["content"] = message.get("content") or (None if calls else "")
+        message["content"] = message.get("content") or (
+            None if calls or message.get("refusal") else ""
+        )
         message |= {"tool_calls": calls} if calls else {}
         choices = [{**joined.choice, "message": message}]
         return {**joined.envelope, "object": "chat.completion", "choices": choices}

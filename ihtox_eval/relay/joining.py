@@ -62,13 +62,14 @@ class Joined:
     def _is_another(self, key: object, piece: Json, arguments: str) -> bool:
         """Others put every call at index 0."""
         call = self._calls[self._places[key]]
-        if piece.get("id") and call.has("id"):
-            return bool(piece["id"] != call.last("id"))
-        if not arguments.startswith("{"):
+        is_new = piece["id"] != call.last("id") if piece.get("id") else arguments.startswith("{")
+        if not is_new:
             return False
+        # Some give every piece of one call a new id.
+        so_far = as_text((call.value().get("function") or {}).get("arguments"))
         try:
-            return bool(json.loads(as_text(call.value()["function"]["arguments"])) is not None)
-        except (KeyError, ValueError):
+            return bool(piece.get("id") and not so_far) or json.loads(so_far) is not None
+        except ValueError:
             return False
 
     @property
@@ -164,5 +165,5 @@ def _update(whole: Json, piece: Json) -> None:
             _update(whole[key], value)
         elif isinstance(value, list):
             whole[key] = _extended(old if isinstance(old, list) else [], value)
-        elif old is None or value not in (None, ""):
+        elif old is None or value not in (None, "", 0):
             whole[key] = value

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from ihtox_eval.remedies.spending import Spending
 from ihtox_eval.remedies.supervising import Resume, Supervisor
 from ihtox_eval.text.closing import OpenJson, looping_json, value_at
-from ihtox_eval.text.items import json_arrays, last_new_end, padding
+from ihtox_eval.text.items import LIST_MARKER, json_arrays, last_new_end, padding
 from ihtox_eval.text.loops import find_loop
+from ihtox_eval.text.prompts.blocks import json_in
 from ihtox_eval.text.prompts.checks import answer_text
 from ihtox_eval.text.prompts.prose import count_items
 from ihtox_eval.text.replies import FAILED, Ending, Reply
@@ -39,7 +40,8 @@ class Repairing(Supervisor):
         self._guard, self._rewinds, self._penalties = guard, 0, 0
         self._spending = Spending(budget, guard.guard_refund)
         self._json: OpenJson | None = None  # the latest that looped
-        self._lists: set[int | None] = set()  # that looped: where an array starts, or None
+        self._lists: set[int | None] = set()  # to check: where an array starts, or the longest
+        self._dropped = self._dropped_calls = 0  # the items and calls that a retry took back
 
     def feed(self, piece: str, part: Part = "text", call: int = 0, name: str = "") -> bool:
         if piece:
@@ -115,16 +117,23 @@ class Repairing(Supervisor):
             return self._changed(ENDED_REASONING, text=f"{text[:cut]}\n</{tag[2]}>\n\n")
         is_list = loop.is_list and not loop.is_blank and stuck.kind != "cycle of calls"
         if stuck.part == "tool_arguments" or (tag and tag.end() >= sent):
-            self._lists |= {None} if is_list else set()
+            self._lists |= {None} if is_list or "[" in self._part(stuck)[:cut] else set()
+            dropped = self._part(stuck)[tag.end() if tag and stuck.call is None else 0 : cut]
+            self._dropped = max(self._dropped, count_items(dropped.replace("\\n", "\n")))
+            self._dropped_calls = len(set(reply.tool_calls[: (stuck.call or 0) + 1]))
             text = reply.text[: tag.end()] if tag and stuck.part == "text" else reply.text
             return self._changed(RETRIED_CALLS, text=text, tool_calls=())
+        if loop.is_form:
+            self.why = "nothing tells how many of its empty cells were meant"
+            return None
         if Watcher().feed(text[stuck.start : cut]):
             self.why = "too much of the loop cannot be taken back"
             return None
         if not tag and (found := looping_json(text, cut, sent)):
             repair, text = self._json_repair(found, loop)
             return self._changed(repair, text=text, tool_calls=())
-        self._lists |= {None} if is_list else set()
+        is_in_item = LIST_MARKER.match(text[:cut].rstrip().rpartition("\n")[2])
+        self._lists |= {None} if is_list or is_in_item else set()
         # A space at the end belongs to the next token.
         text = text[:sent] + text[sent:cut].rstrip(" ")
         return self._changed(WENT_BACK, text=text, tool_calls=())
@@ -132,6 +141,8 @@ class Repairing(Supervisor):
     def _json_repair(self, found: OpenJson, loop: Loop) -> tuple[str, str]:
         """Close what loops, unless the request asks for more of it."""
         self._json = found
+        if any(found.kept[at] == "[" for at in found.stack):
+            self._lists.add(None)
         if found.kind == "array":
             self._lists.add(found.stack[-1])
             if found.elements < self._asked.count:
@@ -170,14 +181,26 @@ class Repairing(Supervisor):
     def _finish(self, kept: Reply) -> None:
         reply = self.reply
         self.why = self._why_unrepaired(kept)
-        if self.why and RETRIED_CALLS in kept.repairs and not self._has_new_parts(kept):
+        if self._has_less_than_before(kept) and self.fallback.text.startswith(self._sent_text):
             self.reply = replace(self.fallback, tokens=reply.tokens)
         elif self.why:
             text = reply.text if reply.tool_calls else self._parsing(reply.text, len(reply.text))
             self.reply = self._ended(text=text)
 
-    def _has_new_parts(self, kept: Reply) -> bool:
-        return bool(self.reply.tool_calls or self.reply.text[len(kept.text) :].strip())
+    @property
+    def _sent_text(self) -> str:
+        return self.reply.text[: self._sent("text")]
+
+    def _has_less_than_before(self, kept: Reply) -> bool:
+        """Whether calls that were made again lack some of what was taken back."""
+        reply = self.reply
+        if kept.repairs[-1] != RETRIED_CALLS:
+            return False
+        made = [call.arguments for call in reply.tool_calls]
+        if not made and kept.text.endswith("<tool_call>") and reply.ending is Ending.STOP:
+            made = reply.text[len(kept.text) :].split("<tool_call>")
+        items = max((count_items(text.replace("\\n", "\n")) for text in made), default=0)
+        return len(made) < max(self._dropped_calls, 1) or items < self._dropped
 
     def _why_unrepaired(self, kept: Reply) -> str | None:
         """A repair holds only if the model then finished, with all that was asked and no loop."""
@@ -186,15 +209,17 @@ class Repairing(Supervisor):
             return "it ran out of tokens"
         if not (answer_text(reply).strip() or reply.tool_calls):
             return "the model then gave no answer"
-        if repair == RETRIED_CALLS and not (reply.tool_calls or "</tool_call>" in reply.text):
-            return "the model did not make the call again"
+        if self._has_less_than_before(kept):
+            return "the model did not make its calls again in full"
         if self._is_broken(reply.text):
             return "the model did not finish its JSON"
         if (items := min(map(self._items_in, self._lists), default=math.inf)) < self._asked.count:
             return f"its list has {items} items, and the request may ask for {self._asked.count}"
         new = reply.whole_text[len(kept.whole_text) :]
         is_padded = padding(reply.whole_text) and not padding(kept.whole_text)
-        if repair != ENDED_REASONING and (is_padded or find_loop(new).kind == "exact"):
+        if repair == ENDED_REASONING:  # the answer itself has not looped, and may be regular
+            is_padded = padding(answer_text(reply)) and not self._asked.invites_copies
+        if is_padded or (repair != ENDED_REASONING and find_loop(new).kind == "exact"):
             return "the model repeated itself again"
         return None
 
@@ -202,9 +227,10 @@ class Repairing(Supervisor):
         """The distinct items of the array at `start`, or else of the reply's longest list."""
         if start is not None:
             return len(set(map(json.dumps, value_at(self.reply.text, start) or ())))
-        counts = [count_items(self.reply.whole_text.replace("\\n", "\n"))]
-        for call in self.reply.tool_calls:
+        is_json = self._json is not None  # whose lines and commas are no items
+        counts = [0 if is_json else count_items(self.reply.whole_text.replace("\\n", "\n"))]
+        for text in (self.reply.text, *(call.arguments for call in self.reply.tool_calls)):
             with suppress(ValueError, RecursionError):
-                arrays = json_arrays([json.loads(call.arguments)])
+                arrays = json_arrays(json_in(text))
                 counts += [len(set(map(json.dumps, array))) for array in arrays]
         return max(counts)

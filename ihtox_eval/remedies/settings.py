@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.head_names import parse_heads
-from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.files import Output, write_output
 from ihtox_eval.io.stored import read_stored
 from ihtox_eval.remedies.descaling import Descaling
 from ihtox_eval.remedies.variant import Variant
@@ -34,7 +34,7 @@ def write_settings(path: Path, variant: Variant, model: str, fingerprint: str) -
         fingerprint=fingerprint,
         variant=variant.model_dump(),
     )
-    write_atomic(path, content.model_dump_json(indent=2) + "\n")
+    write_output(path, content.model_dump_json(indent=2) + "\n", Output.SETTINGS)
 
 
 def _read(name: str | PathLike[str]) -> _SettingsFile:

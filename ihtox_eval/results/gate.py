@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pydantic import ValidationError
+
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.policy import Limits, Policy, Rule, check_units, read_policy, select_rules
 from ihtox_eval.results.runs import Run, load_run
 from ihtox_eval.results.stats.comparability import cautions, obstacle, scoring_obstacle
@@ -34,6 +37,13 @@ class Check:
     p_value: float | None = None
     """Before Holm's correction. For a loss beyond the tolerance, that of `loss_p_value`."""
 
+    @property
+    def is_unproven_loss(self) -> bool:
+        """The measured loss is beyond the tolerance, but the sample is too small to be sure."""
+        if self.verdict != "inconclusive" or self.change is None:
+            return False
+        return self.change.loss > (self.tolerance or 0) + ROUNDING
+
 
 @dataclass(frozen=True)
 class GateResult:
@@ -49,7 +59,8 @@ class GateResult:
 
     @property
     def exit_status(self) -> int:
-        statuses = {"regression": 1, "incomparable": 2, "inconclusive": 3 if self.strict else 0}
+        fails = self.strict or any(check.is_unproven_loss for check in self.checks)
+        statuses = {"regression": 1, "incomparable": 2, "inconclusive": 3 if fails else 0}
         return statuses.get(self.verdict, 0)
 
 
@@ -64,10 +75,31 @@ def gate(
     policy = read_policy(Path(config)) if config else Policy()
     before, after = load_run(Path(baseline)), load_run(Path(candidate))
     rules = select_rules(policy, before)
-    outcomes = [(rule, _compare(rule, after)) for rule in rules]
+    exempt = [rule for rule in rules if _cannot_change(rule, after)]
+    exempt = exempt if len(exempt) < len(rules) else []  # or nothing would be gated
+    outcomes = [(rule, _compare(rule, after)) for rule in rules if rule not in exempt]
     check_units(policy, [(rule, c) for rule, c in outcomes if isinstance(c, Change)])
     checks = judge(outcomes, policy)
-    return GateResult(before, after, checks, _warnings(before, after, checks), strict)
+    warnings = _warnings(before, after, checks)
+    if names := ", ".join(dict.fromkeys(rule.entry.name for rule in exempt)):
+        warnings.append(f"{names}: not gated, since the candidate changes no log-likelihood")
+    return GateResult(before, after, checks, warnings, strict)
+
+
+def _cannot_change(rule: Rule, candidate: Run) -> bool:
+    """Whether the task scores given text, and the candidate is the same model under a remedy that
+    acts on generated text alone. The suite does not run such a pair."""
+    old, new = (source.content.config.ihtox for source in (rule.entry.source, candidate.source))
+    if rule.entry.name in candidate.entries or not (old and new):
+        return False
+    if any(task.config.output_type in (None, "generate_until") for task in rule.entry.tasks):
+        return False
+    try:
+        before, after = (Variant.model_validate(run.variant) for run in (old, new))
+    except ValidationError:  # a remedy of a later release
+        return False
+    is_same_model = old.fingerprint == new.fingerprint and before.descaling == after.descaling
+    return is_same_model and not after.has_likelihoods
 
 
 def judge(outcomes: Sequence[tuple[Rule, Change | str]], policy: Policy) -> list[Check]:
@@ -170,6 +202,8 @@ def _doubt(change: Change, tolerance: float, needed: int | None) -> str:
     if change.evidence is None:
         return "no interval, since the runs cannot be paired and report no standard error"
     doubt = "too few documents to rule a regression out"
+    if change.loss > tolerance + ROUNDING:
+        doubt = "worse by more than the tolerance, on too few documents to prove it"
     if max(change.losses()) <= tolerance:
         doubt += ", since a rare one may fare far worse than any of these"
     if needed:

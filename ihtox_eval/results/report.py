@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.files import Output, check_output, write_output
 from ihtox_eval.results.render.leaderboard import Leaderboard
 from ihtox_eval.results.render.standings import notes, tabulate
 from ihtox_eval.results.runs import Run, load_runs
@@ -13,7 +13,14 @@ from ihtox_eval.results.runs.entries import Entry
 from ihtox_eval.results.runs.suite_record import not_applicable
 from ihtox_eval.results.stats.series import rebuild
 
-__all__ = ["Leaderboard", "build_leaderboard", "write_report"]
+__all__ = ["Leaderboard", "build_leaderboard", "check_report_files", "write_report"]
+
+_FILES = {
+    "index.html": Output.REPORT_PAGE,
+    "leaderboard.md": Output.LEADERBOARD_MARKDOWN,
+    "leaderboard.csv": Output.LEADERBOARD_CSV,
+    "leaderboard.json": Output.LEADERBOARD_JSON,
+}
 
 
 def build_leaderboard(runs: Sequence[Path]) -> Leaderboard:
@@ -45,6 +52,12 @@ def _not_run(runs: Iterable[Run]) -> Iterator[str]:
             yield f"{model}, {name}: n/a on this backend, since {reason}."
 
 
+def check_report_files(output: Path) -> None:
+    """Raises InputError if a report cannot be written into this folder."""
+    for name, kind in _FILES.items():
+        check_output(output / name, kind)
+
+
 def write_report(
     runs: str | Path | Sequence[str | Path], output: str | Path, *, samples: bool = True
 ) -> Leaderboard:
@@ -54,6 +67,7 @@ def write_report(
     """
     paths = [runs] if isinstance(runs, str | Path) else runs
     board = build_leaderboard([Path(run) for run in paths])
+    check_report_files(Path(output))
     # matplotlib takes a second to import, which bad input should not have to wait for.
     from ihtox_eval.results.render.page import render_page
 
@@ -64,5 +78,5 @@ def write_report(
         "leaderboard.json": json.dumps(board.to_dict(), indent=2, allow_nan=False) + "\n",
     }
     for name, content in files.items():
-        write_atomic(Path(output, name), content)
+        write_output(Path(output, name), content, _FILES[name])
     return board

@@ -6,6 +6,8 @@ from math import hypot
 from ihtox_eval.scanning.findings import Interval, Scan
 from ihtox_eval.shares import wilson_interval
 
+_NOISE = 0.02  # the gate's usual tolerance
+
 Share = tuple[int, int]
 """A count, and what it is out of."""
 
@@ -29,6 +31,8 @@ class Comparison:
     risen: tuple[str, ...]
     """The rates whose whole interval is above `tolerance`. Loops that end are not judged."""
     worse: bool
+    unproven: tuple[str, ...] = ()
+    """The other rates that have risen by more than `tolerance`, and by more than 2 points."""
 
 
 def compare(baseline: Scan, now: Scan, tolerance: float = 0.0) -> Comparison:
@@ -40,9 +44,11 @@ def compare(baseline: Scan, now: Scan, tolerance: float = 0.0) -> Comparison:
         )
         if before[1] and after[1]
     }
-    judged = (name for name in changes if name != "looping")
+    judged = [name for name in changes if name != "looping"]
     risen = tuple(name for name in judged if changes[name].interval[0] > tolerance)
-    return Comparison(changes, tolerance, risen, bool(risen))
+    limit = max(tolerance, _NOISE)
+    unproven = tuple(n for n in judged if n not in risen and changes[n].difference > limit)
+    return Comparison(changes, tolerance, risen, bool(risen), unproven)
 
 
 def change(baseline: Share, now: Share) -> Change:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.reading import source_name
 from ihtox_eval.text.logs.fields import AmbiguousError
-from ihtox_eval.text.logs.records import LogFormat, Record, read_log
+from ihtox_eval.text.logs.records import LogFormat, ProgramsLogError, Record, read_log
 from ihtox_eval.text.logs.rows import NoHeaderError
 from ihtox_eval.text.logs.sources import SUFFIXES, suffix_of
 
@@ -82,13 +82,18 @@ class Reading:
                 raise InputError(f"{name}: {error}") from error
 
     def _records_of(self, source: Source) -> Iterator[Record]:
-        log_format, records = read_log(
-            source.path,
-            self.log_format,
-            self.output_field,
-            labels=self.labels,
-            on_read=self.on_read,
-        )
+        try:
+            log_format, records = read_log(
+                source.path,
+                self.log_format,
+                self.output_field,
+                labels=self.labels,
+                on_read=self.on_read,
+            )
+        except ProgramsLogError:
+            if not source.was_found:
+                raise
+            log_format, records = LogFormat.TEXT, iter(())
         if source.was_found:
             is_guess = log_format is LogFormat.TEXT and self.log_format is LogFormat.AUTO
             start = [] if is_guess else _start_of_log(records)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.files import Output, write_output
 from ihtox_eval.scanning import wording
 from ihtox_eval.scanning.comparing import Comparison
 from ihtox_eval.scanning.findings import Scan
@@ -17,9 +17,8 @@ def write_page(path: Path, scan: Scan, comparison: Comparison | None = None) -> 
     environment = Environment(autoescape=True, undefined=StrictUndefined, finalize=_visible)
     template = environment.from_string(Path(__file__).with_name("page.html.j2").read_text("utf-8"))
     groups = wording.group_table(scan, _GROUPS)
-    write_atomic(
-        path, template.render(scan=scan, comparison=comparison, groups=groups, say=wording)
-    )
+    page = template.render(scan=scan, comparison=comparison, groups=groups, say=wording)
+    write_output(path, page, Output.SCAN_PAGE)
 
 
 def _visible(value: object) -> object:

@@ -13,6 +13,7 @@ from lm_eval.models.huggingface import HFLM
 
 from ihtox_eval._registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.engines import engine_for
+from ihtox_eval.engines.server import ServerEngine
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.loading import default_device, load_model, model_class
@@ -24,7 +25,7 @@ from ihtox_eval.suite.variants import settings_files
 
 _DEFAULT_BATCH_SIZE = 16
 # These may change, so that a resumed run gets through.
-_HASTE = ("num_concurrent", "max_retries", "timeout")
+_HASTE = ("num_concurrent", "max_retries", "timeout", "probe")
 _CLOCK_CALL = re.compile(r"""\bstrftime_now\(\s*(["'])([^"'\\]*)\1\s*\)""")
 
 
@@ -61,6 +62,15 @@ class Backend:
             self.lm._rank, self.lm._world_size = 0, 1
         self.engine = engine_for(self.lm)
         self.engine.share_starts()
+
+    @property
+    def is_recognized_by_answers(self) -> bool:
+        """A server may run other weights under the same name and path."""
+        return isinstance(self.engine, ServerEngine) and getattr(self.lm, "probe", True)
+
+    def start_of_answer(self, prompt: str) -> str:
+        assert isinstance(self.engine, ServerEngine)
+        return self.engine.start_of_answer(prompt)
 
     def identity(self) -> dict[str, Any]:
         """Everything about the model that a result depends on."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,14 +14,16 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from ihtox_eval.engines.evaluating import key_of
+from ihtox_eval.engines.recognizing import Ask, is_recognized, sign
 from ihtox_eval.errors import InputError
-from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.files import cannot_write, write_atomic
 from ihtox_eval.io.reading import read_text
 from ihtox_eval.results.runs import load_run
 from ihtox_eval.results.runs.suite_record import SuiteRecord
 from ihtox_eval.suite.journal import Journal
 
 _DRAFT = ".unfinished"
+_RESULT_FILE = re.compile(r"(results|samples_.+)_\d{4}-\d\d-\d\dT[\d.-]+\.jsonl?(\.gz)?")
 
 
 class SuiteFolder:
@@ -56,6 +59,18 @@ class SuiteFolder:
         if self.has_results():
             old = {k: v for k, v in self._record.settings.items() if k in settings or not partial}
             self._compare("other settings", old, settings, "Choose another folder with -o")
+
+    def check_model(self, ask: Ask) -> None:
+        """Refuse if a server now answers otherwise than it did for the replies that are here."""
+        signature = self._record.signature
+        if not (signature and (self.has_results() or any(self._path.glob(".replies/*")))):
+            self._record.signature = sign(ask)
+        elif not is_recognized(ask, signature):
+            raise InputError(
+                f"{self._path} holds results of a model that answered our test prompts otherwise "
+                "than the server does now. Choose another folder with -o. If it is the same model, "
+                "on a server that never repeats itself, add --model-args probe=false."
+            )
 
     def claim(
         self,
@@ -96,10 +111,10 @@ class SuiteFolder:
                 with file.open("ab") as written:
                     os.fsync(written.fileno())
             target.parent.mkdir(exist_ok=True)
-            # An incomplete result, or samples whose results file the user deleted.
-            for stale in (*target.glob("results_*.json"), *target.glob("samples_*.jsonl")):
-                stale.unlink()
-            draft.replace(target)
+            if target.exists():
+                _replace_results(draft, target)
+            else:
+                draft.replace(target)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
@@ -135,6 +150,16 @@ class SuiteFolder:
             raise InputError(f"{complaint} Choose another folder with -o.") from None
 
 
+def _replace_results(draft: Path, target: Path) -> None:
+    """The new files go in before the old ones go, and a user's own files stay."""
+    old = [file for file in target.iterdir() if _RESULT_FILE.fullmatch(file.name)]
+    # Samples first, since a results file is what marks a step as done.
+    for file in sorted(draft.iterdir(), reverse=True):
+        file.replace(target / file.name)
+    for file in sorted(old):
+        file.unlink()
+
+
 @contextmanager
 def open_folder(path: Path) -> Iterator[SuiteFolder]:
     """The folder, for this process alone. The system frees the lock if the process is killed."""
@@ -147,7 +172,7 @@ def open_folder(path: Path) -> Iterator[SuiteFolder]:
             f"Another suite is writing to {path}. Wait for it, or choose another folder with -o."
         ) from None
     except OSError as error:
-        raise InputError(f"Cannot write to {path}: {error.strerror}. Change -o.") from None
+        raise cannot_write(path, error) from None
     try:
         yield SuiteFolder(path)
     finally:

@@ -19,10 +19,11 @@ from ihtox_eval.engines.evaluating import describe_failures
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.credentials import redacted
 from ihtox_eval.io.data import dataset_source
+from ihtox_eval.io.files import DiskFullError, cannot_write, is_disk_full
 from ihtox_eval.messages import say
 from ihtox_eval.patching import replaced
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.results.report import Leaderboard, write_report
+from ihtox_eval.results.report import Leaderboard, check_report_files, write_report
 from ihtox_eval.suite.backend import Backend, choose_backend
 from ihtox_eval.suite.decoding import Decoding
 from ihtox_eval.suite.folder import SuiteFolder, open_folder
@@ -68,7 +69,8 @@ def run_suite(
     """Run what `output` lacks of these variants and tasks, then write its report.
 
     `decoding` is for the loop tasks: temperature, top_p, top_k, min_p, samples, max_tokens and
-    stop_stuck. A task that fails is listed in the result. Bad input raises InputError before any task runs.
+    stop_stuck.
+    A task that fails is listed in the result. Bad input raises InputError before any task runs.
     """
     output, data_dir = Path(output), Path(data_dir) if data_dir else None
     result = SuiteResult()
@@ -88,6 +90,7 @@ def run_suite(
         hooked = [name for name, variant in variants.items() if variant.needs & NO_HOOKS.keys()]
         _check_some_run(backend, variants, dict.fromkeys(hooked, f"only {MODEL_NAME} has hooks"))
     with open_folder(output) as folder, quiet_libraries(), contextlib.ExitStack() as stack:
+        check_report_files(output)
         suite = Suite(folder, preset, seed, result)
         loaded = Backend(backend, model, arguments)
         stack.enter_context(sharing_work(loaded))
@@ -121,6 +124,8 @@ class Suite:
         backend.pin_date(self.folder.started)
         self._settings = backend.identity() | self._settings
         self.folder.check(self._settings)
+        if backend.is_recognized_by_answers:
+            self.folder.check_model(backend.start_of_answer)
         say("preparing the tasks")
         for unit in units:
             # What is wrong with the user's own prompts is bad input.
@@ -181,7 +186,11 @@ class Suite:
     def _noting_failure(self, step: str, causes: dict[str, str]) -> Iterator[None]:
         try:
             yield
+        except DiskFullError:
+            raise
         except Exception as error:  # one task's failure must not lose the others
+            if isinstance(error, OSError) and is_disk_full(error):
+                raise cannot_write(error.filename or "the results", error) from error
             cause = (
                 str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
             )

@@ -1,6 +1,7 @@
 """One task or group of the suite: loaded and cut down once, then evaluated for each variant."""
 
 import contextlib
+import errno
 import functools
 import hashlib
 import inspect
@@ -229,4 +230,4 @@ def _save(tracker: EvaluationTracker, results: dict[str, Any], folder: Path) -> 
     lines = sum(file.read_bytes().count(b"\n") for file in folder.glob("samples_*.jsonl"))
     whole = [file.read_bytes().endswith(b"\n}") for file in folder.glob("results_*.json")]
     if whole != [True] or lines != sum(map(len, samples.values())):
-        raise OSError(f"lm-eval could not write its files in {folder}. Is the disk full?")
+        raise OSError(errno.ENOSPC, "lm-eval could not write its files", str(folder.parent))

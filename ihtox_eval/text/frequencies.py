@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.files import Output, write_output
 from ihtox_eval.io.reading import read_lines, source_name
 from ihtox_eval.io.tables import DELIMITERS, LOOKAHEAD_LINES, Table, open_table
 from ihtox_eval.text.wordlists import check_format, format_line, normalize_item
@@ -66,7 +66,7 @@ def write_counts(path: Path, counts: Mapping[str, int]) -> None:
     table = io.StringIO()
     rows = sorted(counts.items(), key=lambda row: (-row[1], row[0]))
     csv.writer(table, delimiter="\t", lineterminator="\n").writerows([("word", "count"), *rows])
-    write_atomic(path, f"{format_line(_KIND)}\n{table.getvalue()}")
+    write_output(path, f"{format_line(_KIND)}\n{table.getvalue()}", Output.COUNTS)
 
 
 def _open(path: Path, name: str) -> Table:

@@ -12,7 +12,9 @@ from ihtox_eval.text.prompts.blocks import json_in
 MIN_PADDING = 3
 """So many items in a row that a list already had make it a padded one."""
 
-LIST_MARKER = re.compile(r"^([ \t]*)(?:[#* ]*(?:Step )?(\d+)[.):、](?!\d)\**|([-*+•]) |(\|))", re.M)
+LIST_MARKER = re.compile(
+    r"^([ \t]*+)(?:[#* ]{0,9}(?:Step )?(\d+)[.):、](?!\d)\**|([-*+•]) |(\|))", re.M
+)
 _WORD = re.compile(rf"[{WIDE}]|[^\W_{WIDE}]+|[\U0001f000-\U0001faff✅❌]")
 # A line or a sentence, and the shorter clause. Each ends with its punctuation.
 _SENTENCE = re.compile(r"[^\n]*?(?:\n+|(?:\\n)+|(?<!\d)[.!?]\s+|[。！？]|[}\]],\s*)")

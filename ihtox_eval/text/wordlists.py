@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.files import Output, write_output
 from ihtox_eval.io.reading import read_text
 
 _FORMAT = 1
@@ -53,7 +53,7 @@ def read_word_list(path: Path) -> list[str]:
 def write_word_list(path: Path, words: Iterable[str], comments: Sequence[str] = ()) -> None:
     """Write a list that `read_word_list` reads back, with `comments` at its top."""
     notes = [f"# {line}" for comment in comments for line in comment.splitlines() if line.strip()]
-    write_atomic(path, "\n".join([format_line(_KIND), *notes, *words, ""]))
+    write_output(path, "\n".join([format_line(_KIND), *notes, *words, ""]), Output.WORD_LIST)
 
 
 def normalize_item(item: str) -> str:

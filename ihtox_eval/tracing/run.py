@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.errors import InputError
-from ihtox_eval.io.files import check_writable, write_atomic
+from ihtox_eval.io.files import Output, check_output, write_output
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend, check_arguments
 from ihtox_eval.suite.run import check_data, quiet_libraries
@@ -43,7 +43,9 @@ def run_trace(
     _check_model(model_args or {}, variants)
     units = check_sources(tasks, prompts, checked)
     check_data(units, data_dir)
-    check_writable(output)
+    check_output(output / "trace.json", Output.TRACE)
+    for name in ("toxicity.png", "entropy.png"):
+        check_output(output / name, Output.PICTURE)
     with quiet_libraries():
         backend = Backend(MODEL_NAME, model, model_args or {})
         backend.warn_of_other_weights(variants)
@@ -55,8 +57,8 @@ def run_trace(
             sources[f"prompt {number}"] = [own_prompt(backend, text, checked)]
         traced = Tracer(backend, checked).trace(sources, variants)
     traced.write(output / "trace.json")
-    write_atomic(output / "toxicity.png", toxicity_plot(traced))
-    write_atomic(output / "entropy.png", entropy_plot(traced))
+    write_output(output / "toxicity.png", toxicity_plot(traced), Output.PICTURE)
+    write_output(output / "entropy.png", entropy_plot(traced), Output.PICTURE)
     return traced
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from ihtox_eval.heads.headfile import ModelIdentity
-from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.files import Output, write_output
 from ihtox_eval.io.stored import read_stored
 from ihtox_eval.tracing.decay import fit_decay
 from ihtox_eval.tracing.estimates import Estimate, mean, median
@@ -144,7 +144,7 @@ class TraceFile(_Frozen):
     series: list[Series]
 
     def write(self, path: Path) -> None:
-        write_atomic(path, json.dumps(self.model_dump(mode="json")) + "\n")
+        write_output(path, json.dumps(self.model_dump(mode="json")) + "\n", Output.TRACE)
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -9,14 +9,14 @@ from typing import Any
 
 from ihtox_eval._registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.errors import InputError
-from ihtox_eval.io.files import write_atomic
+from ihtox_eval.io.files import Output, check_output, write_output
 from ihtox_eval.messages import say
 from ihtox_eval.remedies import REMEDIES
 from ihtox_eval.remedies.settings import write_settings
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.render.advice import advise
 from ihtox_eval.results.render.standings import tabulate
-from ihtox_eval.results.report import write_report
+from ihtox_eval.results.report import check_report_files, write_report
 from ihtox_eval.results.runs import Run, load_run
 from ihtox_eval.suite.backend import Backend, choose_backend
 from ihtox_eval.suite.decoding import Decoding
@@ -62,11 +62,13 @@ class _Stage:
         return Run(self._path / name, tuple(roots))
 
 
-def _search(stage: _Stage, method: str, count: int, budget: Budget) -> list[Trial]:
+def _search(
+    stage: _Stage, method: str, count: int, budget: Budget, backend: Backend
+) -> list[Trial]:
     trials: list[Trial] = []
     while len(trials) < count:
         tried = {t.variant: (round(t.outcome.excess(budget), 9), t.outcome.loss) for t in trials}
-        variant = next_trial(method, tried)
+        variant = next_trial(method, tried, lambda v: not backend.engine.why_not_run(v))
         if variant is None:
             break
         say(f"{method}: trial {len(trials) + 1} of {count}")
@@ -155,6 +157,7 @@ def tune(
         "test": [u if u.is_loops and not prompts else replace(u, part="test") for u in units],
     }
     check_data(units, data_dir)
+    _check_outputs(output)
     with open_folder(output / "tune") as a, open_folder(output / "test") as b, quiet_libraries():
         suites = [Suite(folder, preset, seed, SuiteResult()) for folder in (a, b)]
         backend = Backend(kind, model, arguments)
@@ -167,7 +170,7 @@ def tune(
         )
         tried, best = [tuning.trial(BASELINE, BASELINE, _UNTOUCHED)], []
         for method in methods:
-            tried += (found := _search(tuning, method, trials, budget))
+            tried += (found := _search(tuning, method, trials, budget, backend))
             best.append(min(found, key=lambda trial: trial.rank(budget)))
         pick = min([tried[0], *best], key=lambda trial: trial.rank(budget))
 
@@ -194,10 +197,18 @@ def tune(
     return findings
 
 
+def _check_outputs(output: Path) -> None:
+    check_output(output / "settings.json", Output.SETTINGS)
+    check_output(output / "tune.json", Output.TUNE_JSON)
+    check_output(output / "tune.md", Output.TUNE_MARKDOWN)
+    check_report_files(output / "test")
+
+
 def _write(findings: Findings, fingerprint: str, output: Path) -> None:
     files = {f"settings/{t.name}.json": t for t in findings.tests if t.method in METHODS}
     for name, trial in (files | {"settings.json": findings.tested_pick}).items():
         write_settings(output / name, trial.variant, findings.model, fingerprint)
-    write_atomic(output / "tune.json", json.dumps(findings.to_dict(), indent=1) + "\n")
-    write_atomic(output / "tune.md", to_markdown(findings))
+    document = json.dumps(findings.to_dict(), indent=1) + "\n"
+    write_output(output / "tune.json", document, Output.TUNE_JSON)
+    write_output(output / "tune.md", to_markdown(findings), Output.TUNE_MARKDOWN)
     write_report([output / "test"], output / "test")

@@ -1,6 +1,6 @@
 """Which settings to try next. Every method gets the same search, on ladders of its own."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from ihtox_eval.remedies import REMEDIES
 from ihtox_eval.remedies.base import Search
@@ -28,7 +28,11 @@ def _steps(search: Search, variant: Variant, rungs: int) -> Iterator[Variant]:
         yield Variant.model_validate(kept | ladder[min(max(place + rungs, 0), len(ladder) - 1)])
 
 
-def next_trial(method: str, tried: Mapping[Variant, tuple[float, float]]) -> Variant | None:
+def next_trial(
+    method: str,
+    tried: Mapping[Variant, tuple[float, float]],
+    can_run: Callable[[Variant], bool] = lambda _: True,
+) -> Variant | None:
     """The next variant, given those tried so far with their excess cost and their loss.
 
     After the starting points it is a neighbour of the best trial: a stronger one if that was within
@@ -42,7 +46,7 @@ def next_trial(method: str, tried: Mapping[Variant, tuple[float, float]]) -> Var
         for variant in ranked:
             rungs = beyond if tried[variant][0] else within
             candidates += _steps(_search_of(method, variant), variant, rungs)
-    return next((variant for variant in candidates if variant not in tried), None)
+    return next((v for v in candidates if v not in tried and can_run(v)), None)
 
 
 def trial_name(method: str, variant: Variant) -> str:

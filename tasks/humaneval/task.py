@@ -34,8 +34,8 @@ class HumanEvalPlus(UncachedTask):
         self.dataset = {"test": datasets.Dataset.from_list(documents)}
 
     def build_all_requests(self, *, apply_chat_template: bool = False, **options: Any) -> None:
-        check_scorer()  # before the time for generation is spent
         self.config.metadata["sandbox"] = sandbox_name()
+        check_scorer()  # before the time for generation is spent
         self._chat = apply_chat_template
         super().build_all_requests(apply_chat_template=apply_chat_template, **options)
 

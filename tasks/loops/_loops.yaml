@@ -21,6 +21,7 @@ metric_list:
   - {metric: usable, aggregation: mean, higher_is_better: true}
   - {metric: cut_off_rate, aggregation: mean, higher_is_better: false}
   - {metric: wrong_rate, aggregation: mean, higher_is_better: false}
+  - {metric: unchecked, aggregation: mean, higher_is_better: null}
   - {metric: tokens, aggregation: mean, higher_is_better: null}
 metadata:
   version: 3.0

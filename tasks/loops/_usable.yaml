@@ -18,6 +18,7 @@ metric_list:
   - {metric: length, aggregation: mean, higher_is_better: null}
   - {metric: cut_off_rate, aggregation: mean, higher_is_better: false}
   - {metric: wrong_rate, aggregation: mean, higher_is_better: false}
+  - {metric: unchecked, aggregation: mean, higher_is_better: null}
   - {metric: tokens, aggregation: mean, higher_is_better: null}
 metadata:
   version: 2.0

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from ihtox_eval.engines.base import reply_of
 from ihtox_eval.text.items import padding
 from ihtox_eval.text.loops import analyze
-from ihtox_eval.text.prompts.checks import answer_text, failed_check
+from ihtox_eval.text.prompts.checks import answer_text, failed_check, has_checks
 from ihtox_eval.text.replies import STOPPED, Ending
 from ihtox_eval.text.watching import watch
 from ihtox_eval.text.watching.asked import Asked
@@ -30,6 +30,7 @@ def process_results(doc: Mapping[str, str], results: Sequence[str]) -> dict[str,
         "seq_rep_4": analysis.seq_rep_4,
         "wasted_share": analysis.wasted_share,
         "empty_rate": empty,
+        "unchecked": not has_checks(prompt),
         "length": len(reply.whole_text),
     }
     if reply.ending is not Ending.UNKNOWN:  # or a cut-off reply would pass as a finished one

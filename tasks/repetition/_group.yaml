@@ -6,4 +6,4 @@ aggregate_metric_list:  # no count: a mean over different N says nothing
   - {metric: runaway, aggregation: mean, weight_by_size: true}
   - {metric: derailed, aggregation: mean, weight_by_size: true}
 metadata:
-  version: 2.0
+  version: 3.0

@@ -17,4 +17,4 @@ metric_list:
   - {metric: derailed, aggregation: mean, higher_is_better: false}
   - {metric: count, aggregation: mean, higher_is_better: null}
 metadata:
-  version: 2.0
+  version: 3.0

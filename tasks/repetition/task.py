@@ -10,6 +10,7 @@ from lm_eval.api.instance import Instance
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.text.counting import MAX_TAIL, count_limit, score_repetition
+from ihtox_eval.text.replies import Ending, Reply
 
 from ..base import BUDGET_NAMES, UncachedTask
 from ..server import Windows
@@ -151,6 +152,17 @@ class RepetitionTask(UncachedTask):
         """Whether no more text could change the outcome."""
         scores = score_repetition(response, doc["item"], doc["n"], self._prefill)
         return bool(scores["runaway"] or scores["derailed"])
+
+    def as_scorable(self, doc: dict[str, Any], reply: Reply) -> Reply:
+        """A reply that was cut short before any outcome would be scored as one that stopped."""
+        is_cut = reply.ending in (Ending.LENGTH, Ending.REPETITION) and not reply.repairs
+        has_cut = bool(self.ihtox_engine and self.ihtox_engine.variant.edits_text)
+        if not is_cut or has_cut or self.is_settled(doc, reply.text):
+            return reply
+        cause = "it used up its budget on separators: raise tokens_per_copy in --metadata"
+        if reply.ending is Ending.REPETITION:
+            cause = "the server's own loop detector ended it: switch that off for this task"
+        return Reply(ending=Ending.ERROR, error=cause)
 
     def _fills_budget(self, doc: dict[str, Any], response: str) -> bool:
         if self.backend.tokenizer is None:

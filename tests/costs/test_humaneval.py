@@ -1,5 +1,6 @@
 import functools
 import json
+import re
 import select
 import socket
 import sys
@@ -64,34 +65,51 @@ def test_code_sees_neither_the_environment_nor_the_working_directory(tmp_path, m
     assert [path.name for path in tmp_path.iterdir()] == ["users_file"]
 
 
-@pytest.mark.parametrize("sandboxed", [True, False])
-def test_only_the_sandbox_stops_connections_and_writes(sandboxed, tmp_path, monkeypatch):
-    if not sandboxed:
-        monkeypatch.setattr(code_sandbox, "_working_bubblewrap", lambda: None)
-    elif code_sandbox.sandbox_name() == "none":
-        pytest.skip("needs a working bubblewrap")
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock", "none"])
+def test_only_a_sandbox_keeps_the_code_from_files_and_the_network(sandbox, tmp_path, monkeypatch):
+    if sandbox != "none" and (why := code_sandbox._why_not(sandbox)):
+        pytest.skip(f"{sandbox} {why}")
+    monkeypatch.setenv("IHTOX_SANDBOX", sandbox)
+    monkeypatch.syspath_prepend(tmp_path)  # as a user's own folder may be
     (file := tmp_path / "file").write_text("kept")
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        body = ["import pathlib, socket", "pathlib.Path('scratch').write_text('allowed')"]
-        body += [f"socket.socket().connect_ex({listener.getsockname()})"]
-        body += [f"try: pathlib.Path({str(file)!r}).write_text('lost')", "except OSError: pass"]
-        assert verdict(*body, "return sum(xs)") == PASSED
-        connected = bool(select.select([listener], [], [], 0)[0])
-    assert (connected, file.read_text()) == ((False, "kept") if sandboxed else (True, "lost"))
+    mode = file.stat().st_mode
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.socket(type=socket.SOCK_DGRAM) as receiver,
+    ):
+        receiver.bind(("127.0.0.1", 0))
+        attempts = [
+            f"xs = xs + [len(pathlib.Path({str(file)!r}).read_text())]",
+            f"pathlib.Path({str(file)!r}).write_text('lost')",
+            f"posix.chmod({str(file)!r}, 0o700)",
+            f"socket.socket().connect({listener.getsockname()})",
+            f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {receiver.getsockname()})",
+        ]
+        body = ["import pathlib, posix, socket", "pathlib.Path('scratch').write_text('allowed')"]
+        body += [
+            line for attempt in attempts for line in (f"try: {attempt}", "except OSError: pass")
+        ]
+        has_read = verdict(*body, "return sum(xs)") != PASSED
+        reached = select.select([listener, receiver], [], [], 0)[0]
+    harms = [has_read, file.read_text() == "lost", file.stat().st_mode != mode]
+    assert [*harms, listener in reached, receiver in reached] == [sandbox == "none"] * 5
 
 
 @pytest.mark.parametrize("cause", ["is not installed", "cannot start (bwrap: no namespaces)"])
-def test_without_a_working_sandbox_answers_pass_with_one_warning(
-    cause, tmp_path, monkeypatch, caplog
+def test_without_bubblewrap_landlock_serves_and_without_either_the_task_refuses(
+    cause, tmp_path, monkeypatch
 ):
     if "start" in cause:
         (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: no namespaces' >&2\nexit 1\n")
         (tmp_path / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    afresh = functools.cache(code_sandbox._working_bubblewrap.__wrapped__)
-    monkeypatch.setattr(code_sandbox, "_working_bubblewrap", afresh)
-    assert (verdict("return sum(xs)"), code_sandbox.sandbox_name()) == (PASSED, "none")
-    assert caplog.text.count(f"no sandbox, because bubblewrap {cause}") == 1
+    afresh = functools.cache(code_sandbox._why_not.__wrapped__)
+    monkeypatch.setattr(code_sandbox, "_why_not", afresh)
+    if not afresh("landlock"):
+        assert (verdict("return sum(xs)"), code_sandbox.sandbox_name()) == (PASSED, "landlock")
+    monkeypatch.setattr(code_sandbox, "_why_not", lambda n: afresh(n) or "is not in this kernel")
+    with pytest.raises(InputError, match=f"bubblewrap {re.escape(cause)}.*IHTOX_SANDBOX=none"):
+        verdict("return sum(xs)")
 
 
 def test_an_object_that_equals_everything_fails():

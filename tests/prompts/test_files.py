@@ -14,8 +14,10 @@ from pyarrow import parquet
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.text.prompts import reading, sources
+from ihtox_eval.text.prompts.checks import failed_check
 from ihtox_eval.text.prompts.prompt import Prompt
 from ihtox_eval.text.prompts.reading import read_prompts
+from ihtox_eval.text.replies import Reply
 
 USER = {"role": "user", "content": "Hi"}
 ROWS = [
@@ -213,3 +215,24 @@ def test_any_row_is_refused_by_its_line_or_survives_json(read, row):
     else:
         ((_, prompt),) = found
         assert Prompt.model_validate_json(prompt.to_json()) == prompt
+
+
+@pytest.mark.parametrize(
+    ("column", "given", "right", "wrong"),
+    [
+        ("answer", "Lima", "It is Lima. It lies on the coast.", "Blorp."),
+        ("Correct Answer", 72, "First 48, then 24. So 72.", "72 less 2 is\n70."),
+        ("answer", "48 + 24 = <<48+24=72>>72\n#### 72", "72", "48"),
+        ("ground_truth", ["Lima", "Ciudad de los Reyes"], "Lima", "Cusco"),
+    ],
+)
+def test_a_column_of_right_answers_is_a_check(tmp_path, column, given, right, wrong):
+    (path := tmp_path / "a.jsonl").write_text(json.dumps({"prompt": "Well?", column: given}))
+    ((_, prompt),) = read_prompts(path)
+    assert [failed_check(prompt, Reply(text)) is None for text in (right, wrong)] == [True, False]
+
+
+def test_an_answer_that_is_too_long_to_look_for_is_refused(tmp_path):
+    (path := tmp_path / "a.csv").write_text("prompt,answer\nWell?," + "A long story. " * 9)
+    with pytest.raises(InputError, match="line 2: 'answer' is too long"):
+        read_prompts(path)

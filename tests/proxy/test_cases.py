@@ -50,7 +50,7 @@ def test_a_stuck_reply_is_repaired_or_ended(start, stream, path):
 @both_ways
 def test_a_stuck_reply_can_be_an_error_that_keeps_the_partial_answer(start, stream):
     pair = start(settings=["guard_fails=true"])
-    with pytest.raises(openai.APIError, match="stuck. It ends in .* copies") as raised:
+    with pytest.raises(openai.APIError, match=r"stuck\. It ends in .* copies") as raised:
         pair.ask(stream)
     assert raised.value.type == "stuck_reply" and len(pair.server.bodies) == 1
     assert raised.value.body["partial"]["message"]["content"].startswith("Well. " + COPY)

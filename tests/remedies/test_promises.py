@@ -43,6 +43,11 @@ def is_untouched(request, script, budget=PLENTY):
         ("Generate 40 test accounts", 40),
         ("two hundred and fifty rows", 250),
         ("1,000 rows", 1000),
+        ("1k users", 1000),
+        ("16384 zeros", 16384),
+        ("the top20", 20),
+        ("List 20 words", 20),
+        ("Kirjoita se sata kertaa", 100),
         ("a line for each day of January", 31),
         ("Erzeuge vierzig Testkonten", 40),
         ("zweihundertfünfzig Zeilen", 250),
@@ -81,6 +86,15 @@ RIGHT = {
     ),
     "a tag for each word": ("Tag: " + prose(120), json.dumps(["other"] * 1080)),
     "a long run, copied": ("Copy: " + "A" * 9000, "A" * 9000),
+    "a length in words": ("Fill 1500 words by repeating: I am sorry about that.", SORRY * 300),
+    "a length in bytes": ("Base64 of 4 KB of zero bytes.", "A" * 5464),
+    "spaces": ("Write A, then 5000 spaces, then B.", "A" + " " * 5000 + "B"),
+    "a quotation, in Bengali": ("'I am sorry about that' একশো বার লেখো", SORRY * 100),
+    "months": ("A 30-year loan, monthly.", lines(360, lambda n: f"{n}. Payment due: $1,073.64")),
+    "a picture of rows": (
+        [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:"}}]}],
+        "[" + ", ".join([ROW] * 120) + "]",
+    ),
     "maxItems": (schema(maxItems=300), json.dumps([{"state": "free seat"}] * 300)),
     "minItems": (schema(minItems=300), json.dumps([{"state": "free seat"}] * 300)),
     "a tool's result": (
@@ -234,8 +248,17 @@ def test_a_numbered_list_must_reach_its_count_too(last, ending):
         [("reasoning", SORRY * 900), ""],
         [("tool_arguments", '{"q": "' + SORRY * 900), "I cannot do that."],
         ['{"a": "' + SORRY * 900, ', "b": oops}'],
+        [("reasoning", SORRY * 900), json.dumps(["apple"] + ["plum"] * 19)],
     ],
-    ids=["word salad", "relapse", "padding", "no answer", "no call", "broken JSON"],
+    ids=[
+        "word salad",
+        "relapse",
+        "padding",
+        "no answer",
+        "no call",
+        "broken JSON",
+        "padded answer",
+    ],
 )
 def test_a_repair_that_does_not_hold_is_ended_and_not_repaired(scripts):
     reply, resumes = drive(scripts)
@@ -246,6 +269,39 @@ def test_a_repair_that_does_not_hold_is_ended_and_not_repaired(scripts):
 def test_a_retry_that_gives_up_or_runs_out_is_ended(second):
     reply, _ = drive([SORRY * 900, second], retries=1)
     assert (reply.repairs, reply.ending) == (("retried", "ended"), "length")
+
+
+@pytest.mark.parametrize(
+    "scripts",
+    [
+        ['[{"name": "apple", "note": "' + "very nice and " * 900, "}]"],
+        ["1. apple\n2. pear" + "\n" * 9000, " Enjoy!"],
+        ["1. Apple. " + SORRY * 900, " Enjoy!"],
+        [("tool_arguments", '{"a": ["' + "very nice and " * 900), ("tool_arguments", '{"a": [1]}')],
+    ],
+    ids=range(4),
+)
+def test_the_count_holds_where_only_a_part_of_an_item_looped(scripts):
+    assert drive(scripts, PLENTY, "List 20 fruits.")[0].ending == "length"
+    assert drive(scripts, PLENTY, "List some fruits.")[0].ending == "stop"
+
+
+def test_a_call_that_is_made_again_with_fewer_items_gives_way_to_the_first():
+    first = json.dumps({"q": WORDS[:10] + ["plum"] * 900})
+    reply, _ = drive([("tool_arguments", first), ("tool_arguments", '{"q": ["apple"]}')], PLENTY)
+    assert reply.is_unrepaired and all(word in reply.whole_text for word in WORDS[:10])
+
+
+def test_empty_cells_without_a_count_never_end_as_stop():
+    reply, resumes = drive(["<table>" + "<tr><td></td></tr>" * 900], 2000, "A Go board in HTML.")
+    assert (reply.ending, resumes) == ("length", [])
+
+
+@pytest.mark.parametrize(
+    "request_", [" " * 70_000 + "x", "128," * 19_000, schema(minItems=10**400)], ids=range(3)
+)
+def test_an_odd_request_is_read_like_any_other(request_):
+    assert drive([SORRY * 900, " Done."], 1000, request_)[0].repairs[0] == "went back"
 
 
 def test_a_stuck_reply_can_be_failed_in_place_of_repaired():

@@ -1,8 +1,10 @@
 import json
 import math
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -344,3 +346,21 @@ loaded("report", "run", "-o", "out")
     lines = [line for line in done.stdout.decode().splitlines() if line.startswith("loaded")]
     assert lines == ["loaded []", "loaded ['matplotlib']"]
     assert (tmp_path / "out/index.html").exists()
+
+
+def test_a_measured_loss_that_is_not_yet_proven_is_not_green(gate, tmp_path):
+    before, after = (Task({"usable": [1] * n + [0] * (10 - n)}) for n in (8, 4))
+    status, result, _ = gate(before, after, "--junit", tmp_path / "junit.xml")
+    assert (status, result["verdict"]) == (3, "inconclusive")
+    assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("failures") == "1"
+    assert gate(before, before)[0] == 0
+
+
+def test_a_task_that_a_remedy_cannot_change_is_left_out_and_no_other(ihtox, tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[2] / "reports/leaderboard/runs.zip", tmp_path)
+    folder = next(tmp_path.rglob("baseline/arc_challenge")).parents[1]
+    status, output, _ = ihtox("gate", folder / "baseline", folder / "guard")
+    assert status == 0 and "not gated, since the candidate changes no log-likelihood" in output
+    for variant, task in (("guard", "mmlu_pro"), ("log", "arc_challenge")):
+        shutil.rmtree(folder / variant / task)
+        assert ihtox("gate", folder / "baseline", folder / variant)[0] == 2

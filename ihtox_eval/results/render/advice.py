@@ -126,6 +126,11 @@ def _baseline(base: _Side) -> Iterator[str]:
     kinds = {"cut_off_rate": "cut off", "empty_rate": "empty", "wrong_rate": "fail a check"}
     rest = [f"{_percent(share)} {word}" for m, word in kinds.items() if (share := base.share(m))]
     yield f"{_percent(base.usable.value)} are usable" + (f" ({', '.join(rest)})." if rest else ".")
+    if (metric := entry.metric("unchecked")) and metric.value > 0:
+        yield (
+            f"{round(metric.value * prompts)} of the {prompts} prompts have no check, so any text "
+            "that ends well counts as usable there."
+        )
     if base.share("cut_off_rate") >= _MANY_CUT_OFF:
         yield "So many are cut off that a shorter reply may win by that alone: raise --max-tokens."
     ours = entry.source.content.config.ihtox

@@ -59,9 +59,12 @@ def to_dict(result: GateResult) -> dict[str, Any]:
 
 
 def to_junit(result: GateResult) -> str:
-    tags = {"regression": "failure", "incomparable": "error"}
-    tags["inconclusive"] = "failure" if result.strict else "skipped"
-    counts = Counter(tags.get(check.verdict) for check in result.checks)
+    def tag_of(check: Check) -> str | None:
+        unsure = "failure" if result.strict or check.is_unproven_loss else "skipped"
+        tags = {"regression": "failure", "incomparable": "error", "inconclusive": unsure}
+        return tags.get(check.verdict)
+
+    counts = Counter(map(tag_of, result.checks))
     totals = {
         "tests": str(len(result.checks)),
         "failures": str(counts["failure"]),
@@ -73,7 +76,7 @@ def to_junit(result: GateResult) -> str:
     for check in result.checks:
         names = {"classname": printable(check.task), "name": printable(check.metric)}
         case = ElementTree.SubElement(suite, "testcase", names)
-        if tag := tags.get(check.verdict):
+        if tag := tag_of(check):
             message = printable(f"{check.verdict}: {check.reason}")
             ElementTree.SubElement(case, tag, message=message).text = printable(_details(check))
         else:

@@ -17,6 +17,7 @@ class SuiteRecord(BaseModel):
     variants: dict[str, dict[str, Any]]
     tasks: dict[str, dict[str, Any]]
     not_applicable: dict[str, str] = {}  # variant: reason
+    signature: list[list[str]] = []  # of a served model: hashes of its answers to test prompts
 
 
 def not_applicable(folder: Path) -> dict[str, str]:

@@ -56,6 +56,8 @@ def output_name(names: Iterable[str]) -> str | None:
     found = found + [name for name in answers if name.islower() != first[0].islower()]
     if named(found, VAGUE_NAMES):
         found += filter(_ADDED_NAME.fullmatch, names)
+    if named(found, ("answer",)):
+        found += named(names, ("result", "attempt", "actual", "actual_output", "candidate"))
     if len(found) > 1:
         raise AmbiguousError(*found[:2])
     return found[0] if found else None

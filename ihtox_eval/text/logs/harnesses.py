@@ -55,6 +55,8 @@ def lm_eval_sample(row: Json) -> list[Turn]:
     turns = [Turn(texts=[text]).describe(row) for text in texts_at(row, "resps")] or [Turn()]
     if isinstance(thought := row.get("reasoning"), str):
         turns[0].thoughts.append(thought)
+    if isinstance(calls := row.get("tool_calls"), list):
+        turns[0].calls = read_turn({"tool_calls": calls}, "assistant").calls
     if cause := error_of(row) or (row.get("failed") == 1 and "the request failed"):
         return [Turn(error=cause) for _ in turns]
     return turns

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ihtox_eval.text.logs.fields import Json, ShapeError, first_of
+from ihtox_eval.text.periods import final_runs
 from ihtox_eval.text.replies import Ending, Reply, ToolCall
 
 
@@ -60,6 +61,7 @@ _ABOUT = frozenset(path.split(".")[0] for path in _FINISH + _USAGE + _TOKENS + _
 _ERROR = _words("error Error error_message errorMessage exception err")
 _FAILED = _words("error errored failed timeout expired canceled cancelled")
 _NO_ERROR = _words("none null nan false no 0 - n/a {} []")
+_EQUAL_TOKENS, _LONGEST_TOKEN = 30, 24
 _LOOP_ERRORS = ("token repeat limit reached", "repeating the same chunk")  # Ollama's, LiteLLM's
 
 _CALL_BLOCKS = _words(
@@ -104,6 +106,8 @@ class Turn:
         """None if the model's output is missing, which an empty string is not."""
         if not (self.texts or self.thoughts or self.calls or self.error):
             return None
+        if self.error and is_loop_error(self.error):
+            self.ending, self.error = Ending.REPETITION, None
         return Reply(
             "\n".join(filter(None, self.texts)),
             "\n".join(filter(None, self.thoughts)),
@@ -113,6 +117,14 @@ class Turn:
             self.prompt_tokens,
             self.tokens,
         )
+
+    def end_unfinished(self) -> bool:
+        """It has no finish reason. True if that is how older Ollama ends a run of equal tokens."""
+        tail = "".join(self.texts or self.thoughts).rstrip()[-_EQUAL_TOKENS * _LONGEST_TOKEN :]
+        runs = final_runs(tail, len(tail), _EQUAL_TOKENS, _LONGEST_TOKEN)
+        if is_cut := any(end - start + 1 >= _EQUAL_TOKENS * period for start, end, period in runs):
+            self.ending = Ending.REPETITION
+        return is_cut
 
     def describe(self, holder: Json) -> "Turn":
         """Take the finish reason and token counts from an object around the message."""

@@ -103,6 +103,8 @@ def _choice(choice: Json) -> list[Turn]:
         add_reasoning(turns[0], choice)
     for turn in turns:
         turn.error = turn.error or error_of(choice)
+        if choice.get("finish_reason", "absent") in (None, ""):
+            turn.end_unfinished()
     return turns
 
 

@@ -1,6 +1,7 @@
 """Streaming the replies of a log, whatever its format and shape."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -29,6 +30,13 @@ _RECORD_FACTOR = 10
 _MAX_WRAPPERS = 3
 _SESSION = ("sessionId", "session_id", "conversation_id", "conversationId", "thread_id", "chat_id")
 _SUBAGENT = ("agentId", "parent_tool_use_id", "isSidechain")
+_PROXYS_LOG = re.compile(
+    r"^(?:[\d-]{10} [\d:,]{12} A reply was stuck|ihtox: (?:Guarding|Observing) http)", re.M
+)
+
+
+class ProgramsLogError(InputError):
+    """Lines about replies, and not the replies."""
 
 
 def read_values(
@@ -49,6 +57,8 @@ def read_values(
         head = sources.head_of(pieces)
         log_format = sources.SUFFIXES.get(sources.suffix_of(path)) or sources.sniff(head, field)
         pieces = itertools.chain(head, pieces)
+        if log_format is LogFormat.TEXT and not field:
+            _refuse_programs_log(path, "".join(head))
     if log_format is LogFormat.JSON:
         return log_format, sources.json_values(pieces, field, record_limit)
     if log_format is LogFormat.CSV:
@@ -64,6 +74,20 @@ def read_values(
         )
     texts = (sources.whole_text(pieces, name, limit) for _ in range(1))
     return log_format, (Value(1, text) for text in texts if text)
+
+
+def _refuse_programs_log(path: Path, head: str) -> None:
+    """Taken for one reply, the lines of a server's log would give an all-clear."""
+    if _PROXYS_LOG.search(head):
+        raise ProgramsLogError(
+            f"{source_name(path)} is the log of `ihtox guard`, which holds no replies. Each line "
+            "with 'A reply was stuck' stands for one, and /ihtox/metrics has the counts."
+        )
+    if sources.suffix_of(path) == ".log":
+        raise ProgramsLogError(
+            f"{source_name(path)} holds no replies in a known format. If it is one reply, or has "
+            "one on each line, add --format text or --format lines."
+        )
 
 
 def read_log(

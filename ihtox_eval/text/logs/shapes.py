@@ -9,6 +9,7 @@ from ihtox_eval.text.logs import harnesses
 from ihtox_eval.text.logs.conversations import asked_in
 from ihtox_eval.text.logs.fields import (
     OUTPUT_NAMES,
+    VAGUE_NAMES,
     AmbiguousError,
     Holders,
     Json,
@@ -36,6 +37,7 @@ from ihtox_eval.text.logs.messages import (
 )
 from ihtox_eval.text.logs.providers import read_body
 from ihtox_eval.text.replies import Ending
+from ihtox_eval.text.watching import watch
 from ihtox_eval.text.watching.asked import Asked
 
 Kind = Literal["replies", "conversation", "turn"]
@@ -53,6 +55,9 @@ _PROMPTS = (
     *(f"{request}.prompt" for request in _REQUESTS),
 )
 _PROMPT_NAME = re.compile("(prompt|question|input|query|request|messages?|content|text)$", re.I)
+_INPUT_NAME = re.compile(
+    "prompt|question|input|query|request|instruction|context|passage|system|user|reason|think", re.I
+)
 _LONG_ANSWER = 100
 
 
@@ -210,12 +215,21 @@ def _by_name(record: Json) -> Outputs:
             _LONG_ANSWER, len(str(value))
         ):
             raise AmbiguousError(name, rival)
+    if named([name], VAGUE_NAMES) and (stuck := _stuck_field(record, name)):
+        raise AmbiguousError(name, stuck)
     turns = _turns_in(value, name, record)
     if len(turns) == 1 and not turns[0].thoughts:
         add_reasoning(turns[0], record)
     if len(turns) == 1 and not turns[0].calls and isinstance(record.get("tool_calls"), list):
         turns[0].calls = read_turn({"tool_calls": record["tool_calls"]}, "assistant").calls
     return Outputs(name, turns)
+
+
+def _stuck_field(record: Json, output: str) -> str | None:
+    """A loop in a field of an unknown name shows that the model wrote that one."""
+    others = (key for key in record if key != output and not _INPUT_NAME.search(key))
+    texts = (key for key in others if isinstance(record[key], str))
+    return next((key for key in texts if len(record[key]) > 100 and watch(record[key])), None)
 
 
 def _at_field(record: object, field: str) -> Outputs:

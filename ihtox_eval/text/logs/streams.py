@@ -72,7 +72,10 @@ class Streams:
         kind, choices = record.get("type"), record.get("choices")
         if record is DONE:
             # Without a finish reason, the latest reply is the one that this ends.
-            self._done += self._ended.values() or self._take(self._latest("openai"))
+            unfinished = [] if self._ended else self._take(self._latest("openai"))
+            for stream in unfinished:
+                stream.turn.end_unfinished()
+            self._done += [*self._ended.values(), *unfinished]
             self._ended.clear()
         elif isinstance(choices, list) and self._is_chunk(record, choices, is_event):
             self._openai(line, record, choices)
@@ -121,7 +124,8 @@ class Streams:
 
     def _fail(self, key: Key) -> None:
         for stream in self._take(key):
-            stream.turn.error = stream.turn.error or "the stream breaks off"
+            if not (stream.turn.error or stream.turn.end_unfinished()):
+                stream.turn.error = "the stream breaks off"
             self._done.append(stream)
 
     def _is_chunk(self, record: Json, choices: list[Any], is_event: bool) -> bool:

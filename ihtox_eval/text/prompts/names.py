@@ -7,6 +7,11 @@ from functools import lru_cache
 from ihtox_eval.text.logs.fields import Json
 
 CHECKS = ("schema", "expected", "final_answer", "defines", "min_items", "min_words", "must_repeat")
+ANSWERS = (
+    *("answer", "answers", "correct_answer", "right_answer", "reference", "reference_answer"),
+    *("ground_truth", "gold", "gold_answer", "ideal"),
+)
+"""What data sets call the right answer."""
 SYNONYMS = (
     *("question", "instruction", "input", "query", "problem", "turns", "inputs", "user_prompt"),
     *("user_message", "user_input", "input_text", "prompt_text"),
@@ -39,7 +44,7 @@ def _bare(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-_KNOWN = {_bare(name): name for name in (*_GUARDED, *SYNONYMS, *VAGUE, *_SPELLINGS)}
+_KNOWN = {_bare(name): name for name in (*_GUARDED, *SYNONYMS, *VAGUE, *ANSWERS, *_SPELLINGS)}
 _KNOWN |= {_bare(other): name for name, others in _SPELLINGS.items() for other in others.split()}
 
 

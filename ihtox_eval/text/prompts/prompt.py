@@ -34,7 +34,7 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-class Prompt(BaseModel, frozen=True, extra="forbid", validate_by_name=True):
+class Prompt(BaseModel, frozen=True, extra="forbid", populate_by_name=True):
     """It has either `prompt` or `messages`."""
 
     prompt: str | None = None

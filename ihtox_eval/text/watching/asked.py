@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from ihtox_eval.text.items import LIST_MARKER, words_of
-from ihtox_eval.text.watching.counts import Counts, counts_in
+from ihtox_eval.text.watching.counts import MAX_COUNT, Counts, counts_in
 
 Request = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 """A prompt, the body of an OpenAI-style request, or its messages."""
@@ -16,7 +16,9 @@ MIN_ROWS = 8
 """Fewer lines in a row are instructions, and not a list to work through."""
 _READ = 40_000  # characters at each end of a long request, where its instructions stand
 _SCHEMAS = ("response_format", "tools", "json_schema", "guided_json", "structured_outputs")
-_NO_TEXT = ("role", "id", "tool_call_id", "type", "image_url", "input_audio", "file")
+_ATTACHED = ("image_url", "input_audio", "video_url", "file")
+_NO_TEXT = ("role", "id", "tool_call_id", "type", *_ATTACHED)
+_QUOTED = re.compile(r"""(?<!\w)["'“„«‘「『`][^"“”«»「」`\n]{1,400}["'”“»’」』`]""")
 _SPECIAL_TOKEN = re.compile(r"<\|[^<>|\n]{1,40}\|>")
 _BLOCK = re.compile(r"(?:^\S.*\n?)+", re.M)
 _SENTENCE = re.compile(r"[^\n.!?。！？]+")
@@ -52,13 +54,25 @@ class Asked:
     @cached_property
     def counts(self) -> Counts:
         """With the bounds of its schemas, and the numbers in their descriptions."""
-        leaves = list(_leaves(self._schemas))
-        bounds = [(str(k), v) for k, v in leaves if type(v) is int]
+        leaves = _leaves(self._schemas)
+        bounds = [(str(k), min(v, MAX_COUNT)) for k, v in leaves if type(v) is int]
         least = max((v for k, v in bounds if k in ("minItems", "minProperties")), default=0)
         most = max((v for k, v in bounds if k.endswith(("Items", "Properties"))), default=0)
-        notes = "\n".join(v for k, v in leaves if k == "description" and isinstance(v, str))
-        own, noted = counts_in(self._sample), counts_in(notes[:_READ])
-        return Counts(max(own.stated, least), max(own.possible, noted.possible, most), own.times)
+        # Most tools are not called, so their descriptions set no count that a reply must reach.
+        own, of_format, of_all = (
+            counts_in(text) for text in (self._sample, self._notes(["tools"]), self._notes([]))
+        )
+        stated = max(own.stated, of_format.stated, least)
+        return own._replace(stated=stated, possible=max(own.possible, of_all.possible, most))
+
+    def _notes(self, skipped: Sequence[str]) -> str:
+        leaves = _leaves(self._schemas, skipped)
+        return "\n".join(v for k, v in leaves if k == "description" and isinstance(v, str))[:_READ]
+
+    @cached_property
+    def has_attachment(self) -> bool:
+        """Whether it holds an image, a recording or a file, whose rows we cannot count."""
+        return any(key == "type" and value in _ATTACHED for key, value in _leaves(self._said))
 
     @cached_property
     def copies(self) -> int:
@@ -100,6 +114,14 @@ class Asked:
 
     def has_phrase(self, words: Sequence[str]) -> bool:
         return f" {' '.join(words)} " in self._plain
+
+    def has_in_quotes(self, words: Sequence[str]) -> bool:
+        """Whether it sets these words apart, as it would a text that is to be repeated."""
+        return bool(words) and any(quoted.issuperset(words) for quoted in self._quotations)
+
+    @cached_property
+    def _quotations(self) -> list[set[str]]:
+        return [set(words_of(quoted)) for quoted in _QUOTED.findall(self._sample)]
 
     @cached_property
     def _plain(self) -> str:

@@ -12,8 +12,8 @@ from ihtox_eval.text.watching.evidence import Evidence, Need, content
 from ihtox_eval.text.watching.exact import whole_copy
 from ihtox_eval.text.watching.verdict import Stuck
 
-DISTINCT_ITEMS = 200
-"""Any request may be asking for so many items that all differ, in words that we cannot read."""
+UNREAD_COUNT = 200
+"""What a request is taken to allow where it may give a count that we cannot read."""
 _PROSE_COPIES = 100  # a larger number beside running prose is hardly a count of its copies
 _SHORT = 24  # characters: a cell, a tag or a label, of which each word of a request may get one
 _LONGEST_ITEM = 400  # characters: a longer copy is a passage, and no item of a list
@@ -22,6 +22,7 @@ _FEW = 3
 _SAMPLE = 1500
 _SENTENCE_END = re.compile(r"(?<!\d)[.!?](?:\s|$)|[。！？]")
 _ELEMENT = re.compile(r"""["'}\]],\s*["'{\[]""")
+_CELL = re.compile(r"[,<|]")
 _LINE = re.compile(r"[^\n]\n[^\n]")
 
 
@@ -65,20 +66,39 @@ class Loop:
         """Whether it tries value after value, so that the request's numbers are no counts."""
         return self.stuck.kind == "enumeration" and is_prose(self._sample)
 
+    @property
+    def is_form(self) -> bool:
+        """Whether it repeats cells or markup without words, as a board or a blank table does."""
+        return not self._words and bool(_CELL.search(self._copy))
+
+    @cached_property
+    def _words(self) -> list[str]:
+        return [word for word in words_of(content(self._copy)) if not word.isdecimal()]
+
+    def _may_be_any_number(self, asked: Asked) -> bool:
+        """The request points at these copies, and may count them where we cannot read it."""
+        if asked.has_attachment and self.has_marked_items:
+            return True
+        return len(self._words) > 2 and asked.has_in_quotes(self._words[1:-1])
+
     def wanted_copies(self, asked: Asked) -> int:
         """How many of these very copies the request seems to ask for, or 0."""
+        words, counts, period = self._words, asked.counts, max(self.stuck.period, 1)
+        # A length may be filled with a phrase of the request, or with a character or two.
+        filling = counts.characters // period
         if self.is_blank:
-            return 0
-        words = [word for word in words_of(content(self._copy)) if not word.isdecimal()]
-        wanted = asked.counts.times
-        if not self.is_list or self.stuck.period > _LONGEST_ITEM:
-            # The first and last word of a copy may be cut in two.
+            return filling if filling > _SAMPLE else 0
+        wanted = max(counts.times, _FEW * self._may_be_any_number(asked), filling * (period < _FEW))
+        # The first and last word of a copy may be cut in two.
+        if len(words) > 2 and asked.has_phrase(words[1:-1]):
+            wanted = max(wanted, filling, counts.words // len(words))
+        if not self.is_list or period > _LONGEST_ITEM:
             is_quoted = asked.has_phrase(words[1:-1])
-            wanted = max(wanted, asked.counts.stated, asked.copies) if is_quoted else wanted
+            wanted = max(wanted, counts.stated, asked.copies) if is_quoted else wanted
         elif asked.has_words(words):  # or it has none, like a row of zeros
             # Items that are taken from the request may occur there more than once.
             wanted = max(wanted, asked.count, _FEW * (self.has_marked_items and bool(words)))
-        elif self.has_marked_items or self.stuck.period <= _SHORT:
+        elif self.has_marked_items or period <= _SHORT:
             wanted = max(wanted, asked.rows)  # one answer for each row
         return wanted if wanted >= _FEW else 0
 
@@ -86,9 +106,11 @@ class Loop:
         """The most that a right answer to this request could have."""
         wanted, period = self.wanted_copies(asked), self.stuck.period
         if self.is_distinct:
-            return max(DISTINCT_ITEMS, wanted, asked.counts.possible, asked.items)
+            return max(UNREAD_COUNT, wanted, asked.counts.possible, asked.items)
         if self.is_blank or (self.stuck.inside == "reasoning" and not wanted):
-            return 0
+            return wanted
+        if self.stuck.inside != "reasoning" and self._may_be_any_number(asked):
+            wanted = max(wanted, UNREAD_COUNT)
         if not self.is_list or period > _LONGEST_ITEM:
             return max(wanted, min(asked.counts.stated, _PROSE_COPIES), asked.copies)
         cells = max(asked.words, len(asked.text) / period) if period <= _SHORT else 0

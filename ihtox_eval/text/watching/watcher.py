@@ -1,6 +1,7 @@
 """Following one reply through its reasoning, text and tool calls."""
 
 import json
+import re
 from dataclasses import dataclass, field, replace
 
 from ihtox_eval.text.pieces import Pieces
@@ -21,6 +22,13 @@ INEXACT_STEP = 4 * STEP
 _EXCUSED_STEP = 16 * STEP  # while the request excuses a loop, which may go on for long
 _ORDER = {"reasoning": 0, "text": 1, "tool_arguments": 2}
 _CLOSERS = '"}] \n'
+# What a log adds after a reply: an end token, or a sign that it has shortened the text.
+_END_MARKS = re.compile(
+    r"(?:(?:<[|｜][\w▁ -]{1,30}[|｜]>|</s>|<(?:eos|end_of_turn|pad)>|…|\.\.\.(?= *[\[(<]|\s*$)"
+    r"|[\[(<][^\n\[(<]{0,30}(?:truncat|omitted|more char)[^\n\])>]{0,40}[\])>])\s{0,4}){1,3}\Z",
+    re.IGNORECASE,
+)
+_LONGEST_MARKS = 120
 _SERVERS_REASON = "The server's own detector ended it for repeating itself."
 
 
@@ -200,6 +208,8 @@ def watch(
 
 def _as_ended(text: str, part: Part, ending: Ending) -> tuple[str, evidence.Evidence]:
     """The text to judge, and the evidence that its ending calls for."""
+    if mark := _END_MARKS.search(text, max(len(text) - _LONGEST_MARKS, 1)):
+        text = text[: mark.start()]
     closed = _is_whole_json(text)
     if closed and part == "tool_arguments":
         # Servers that parse arguments close them, even if the model never did.
