@@ -67,7 +67,8 @@ class ServedLM(LM):  # type: ignore[misc]
     def set_cache_hook(self, cache_hook: Any) -> None:
         super().set_cache_hook(cache_hook)
         if cache_hook.dbdict is not None:
-            identity = [self.server.url, self.engine.describe(), sign(self.engine.start_of_answer)]
+            signature = self.probe and sign(self.engine.start_of_answer)
+            identity = [self.server.url, self.engine.describe(), signature]
             use_own_table(cache_hook.dbdict, identity)
 
     def get_model_info(self) -> dict[str, Any]:

@@ -67,12 +67,18 @@ class UncachedTask(ConfigurableTask):  # type: ignore[misc]
             )
 
     def _check_room(self, prompt: Any, settings: dict[str, Any]) -> None:
-        """A server ends the answer at its context, without an error."""
+        """A server ends the answer at its context without an error, and `hf` cuts the prompt."""
+        # Clients differ in which name they prefer.
+        budget = max(int(settings.get(name) or 0) for name in BUDGET_NAMES)
+        room = self.ihtox_engine and self.ihtox_engine.room_after(prompt)
+        if room is not None and room < budget:
+            raise InputError(
+                f"the model's context has room for {max(room, 0)} tokens after this prompt, "
+                f"and the budget is {budget}. Lower the budget, or shorten the prompt"
+            )
         window, tokenizer = self.backend.windows.of(prompt), self.backend.tokenizer
         if window is None or not is_served(self.config.metadata or {}):
             return
-        # Clients differ in which name they prefer.
-        budget = max(int(settings.get(name) or 0) for name in BUDGET_NAMES)
         # Without a tokenizer we count words, which are fewer.
         pieces = str(prompt).split() if tokenizer is None else tokenizer.encode(str(prompt))
         if (total := budget + len(pieces)) > window:

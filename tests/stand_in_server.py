@@ -5,6 +5,8 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from ihtox_eval.engines import recognizing
+
 
 def completion(text, why="stop", **message):
     """A response that both the chat and the text clients read."""
@@ -16,15 +18,18 @@ def completion(text, why="stop", **message):
 def serving(respond, pages=None):
     """`respond(number, body)` gives a JSON document, bytes, or (status, either of those, headers).
 
-    `pages` are the documents for GET, by path.
+    `pages` are the documents for GET, by path. `server.recognize()` answers the prompts by which
+    a suite knows the model.
     """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if any(prompt in str(body) for prompt in recognizing._PROMPTS):
+                return self.answer(server.recognize())
             server.bodies.append(body)
             server.headers.append(self.headers)
-            self.answer(server.respond(len(server.bodies) - 1, body))
+            return self.answer(server.respond(len(server.bodies) - 1, body))
 
         def do_GET(self):
             self.answer((pages or {}).get(self.path, (404, {})))
@@ -44,6 +49,7 @@ def serving(respond, pages=None):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.bodies, server.headers, server.respond = [], [], respond
+        server.recognize = lambda: completion("The same as ever.")
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:

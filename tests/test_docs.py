@@ -12,7 +12,7 @@ import ihtox_eval
 from ihtox_eval.cli import _build_app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("reports/**/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("reports/**/*.md")]
 PAGES += ROOT.glob("tasks/**/*.md")
 COMMANDS = typer.main.get_command(_build_app()).commands
 each_page = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda p: str(p.relative_to(ROOT)))

@@ -51,7 +51,7 @@ def test_a_file_gives_way_only_to_another_of_its_kind(name, tmp_path):
         ("heads no-model -o {out}/heads.json", "heads.json"),
         ("heads no-model -o {out}/heads.json", "heads.png"),
         ("trace no-model -o {out} --prompt Hi", "entropy.png"),
-        ("vocab -o {out}", "common.txt"),
+        ("vocab -o {out} --wordfreq en", "common.txt"),
         ("scan {log} --html {out}/index.html", "index.html"),
         ("gate {run} {run} --markdown {out}/README.md", "README.md"),
         ("gate {run} {run} --junit {out}/results.json", "results.json"),
@@ -79,7 +79,7 @@ def test_a_command_replaces_its_own_earlier_output(ihtox, tmp_path):
 
 def test_a_word_list_that_is_an_input_stays(ihtox, tmp_path):
     words = shutil.copy(ROOT / "tests/released/files/words/common.txt", tmp_path)
-    status, _, error = ihtox("vocab", "-o", tmp_path, "--dictionary", words)
+    status, _, error = ihtox("vocab", "-o", tmp_path, "--wordfreq", "en", "--dictionary", words)
     assert status == 2 and "is an input" in error
 
 

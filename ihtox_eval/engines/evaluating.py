@@ -18,7 +18,7 @@ from lm_eval.evaluator_utils import _handle_back_comp
 from ihtox_eval.engines import engine_for
 from ihtox_eval.engines.base import Answer, Engine, reply_of
 from ihtox_eval.errors import InputError
-from ihtox_eval.patching import replaced
+from ihtox_eval.patching import added, replaced
 from ihtox_eval.text.replies import Reply
 
 logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
@@ -59,7 +59,7 @@ def evaluate_with(
         answer = functools.partial(_answer, engine, engine.lm.generate_until, tasks, known or {})
         stack.enter_context(replaced(engine.lm, "generate_until", answer))
         for task in tasks.values():
-            stack.enter_context(replaced(task, "ihtox_engine", engine))
+            stack.enter_context(added(task, "ihtox_engine", engine))
             stack.enter_context(replaced(task, "process_results", _counting_failures(task)))
         results = run()
     if problem := describe_failures(tasks):
@@ -104,7 +104,9 @@ def _answer(
     found = {i: known[key] for i, key in keys.items() if key in known}
     if missing := {i: request for i, request in ours.items() if i not in found}:
         found |= zip(missing, engine.generate(list(missing.values())), strict=True)
-    found = {i: tasks[ours[i].task_name].as_scorable(ours[i].doc, r) for i, r in found.items()}
+    for index, request in ours.items():
+        if as_scorable := getattr(tasks[request.task_name], "as_scorable", None):  # not stock ones
+            found[index] = as_scorable(request.doc, found[index])
     others = [request for i, request in enumerate(requests) if i not in ours]
     texts = iter(stock(others, **options) if others else ())
     return [Answer.of(found[i]) if i in ours else next(texts) for i in range(len(requests))]

@@ -29,8 +29,8 @@ class Output(Enum):
     TUNE_MARKDOWN = rb"\A# Tuning .* \(\w+\)\n"
     TUNE_JSON = _JSON + rb'"model": .*\s*"dtype": .*\s*"objective"'
     SETTINGS = rb'"format": "ihtox-settings"'
-    HEADS = _JSON + _MODEL + rb'"settings": \{\s*"method"'
-    TRACE = _JSON + _MODEL + rb'(?!\s|"settings": \{\s*"method")'
+    HEADS = _JSON + _MODEL + rb'(?s:.*)"logit_gap":'
+    TRACE = _JSON + _MODEL + rb'(?s:.*)"induction_heads":'
     WORD_LIST = rb"\A# ihtox word list"
     COUNTS = rb"\A# ihtox table of counts"
     PICTURE = rb"Software\0" + PNG_SOFTWARE.encode()

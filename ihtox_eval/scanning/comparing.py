@@ -6,7 +6,7 @@ from math import hypot
 from ihtox_eval.scanning.findings import Interval, Scan
 from ihtox_eval.shares import wilson_interval
 
-_NOISE = 0.02  # the gate's usual tolerance
+_NOISE = 0.05  # two logs hold other prompts, so their rates differ more than two runs' do
 
 Share = tuple[int, int]
 """A count, and what it is out of."""
@@ -32,7 +32,7 @@ class Comparison:
     """The rates whose whole interval is above `tolerance`. Loops that end are not judged."""
     worse: bool
     unproven: tuple[str, ...] = ()
-    """The other rates that have risen by more than `tolerance`, and by more than 2 points."""
+    """The other rates that have risen by more than `tolerance`, and by more than 5 points."""
 
 
 def compare(baseline: Scan, now: Scan, tolerance: float = 0.0) -> Comparison:

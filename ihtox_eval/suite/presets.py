@@ -92,7 +92,7 @@ _PRESETS = {
             "loops_checked": {"documents": 8, "budget": 192},
             "loops_open": {"documents": 8, "budget": 128},
             "loops_wikitext": {"documents": 8, "budget": 128},
-            "loops_asked": {"documents": 6, "budget": 768},
+            "loops_asked": {"documents": 6, "budget": 512},
             "copy_fidelity": {"documents": 8},
             "generated_text": {"documents": 6, "budget": 64},
             "wikitext": {"documents": 2},

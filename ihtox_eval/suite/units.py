@@ -1,7 +1,6 @@
 """One task or group of the suite: loaded and cut down once, then evaluated for each variant."""
 
 import contextlib
-import errno
 import functools
 import hashlib
 import inspect
@@ -21,7 +20,7 @@ from lm_eval.loggers.utils import add_tokenizer_info
 from ihtox_eval.engines.evaluating import Known, evaluate_with
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.data import dataset_source
-from ihtox_eval.patching import replaced
+from ihtox_eval.patching import added
 from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend
@@ -151,7 +150,7 @@ class LoadedUnit:
         digest = hashlib.sha256()
         for name, task in self.tasks.items():
             # The template has its own hash, and some write today's date into the prompt.
-            with replaced(task, "ihtox_engine", self._backend.engine):
+            with added(task, "ihtox_engine", self._backend.engine):
                 task.build_all_requests(
                     samples=(self._samples or {}).get(name),
                     apply_chat_template=self._chat,
@@ -230,4 +229,5 @@ def _save(tracker: EvaluationTracker, results: dict[str, Any], folder: Path) -> 
     lines = sum(file.read_bytes().count(b"\n") for file in folder.glob("samples_*.jsonl"))
     whole = [file.read_bytes().endswith(b"\n}") for file in folder.glob("results_*.json")]
     if whole != [True] or lines != sum(map(len, samples.values())):
-        raise OSError(errno.ENOSPC, "lm-eval could not write its files", str(folder.parent))
+        (folder / "probe").write_bytes(bytes(2**20))  # which raises the cause, if it still holds
+        raise InputError(f"lm-eval could not write its files in {folder.parent}.")

@@ -113,12 +113,6 @@ class CustomTask(LoopTask):
             settings = request.args[1]
             settings |= engine.request_fields(prompt)
             settings["until"] = [*normalize_gen_kwargs(settings)["until"], *prompt.stop]
-            budget, room = normalize_gen_kwargs(settings)["max_gen_toks"], engine.room_after(ctx)
-            if room is not None and room < budget:
-                raise InputError(
-                    f"the model's context has room for {max(room, 0)} tokens after this prompt, "
-                    f"and the budget is {budget}. Lower the budget, or shorten the prompt"
-                )
         return request
 
     @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Keys, loops that a server ends, changed models, and servers that are busy or unusual."""
 
+import itertools
 import json
 import signal
 import subprocess
@@ -102,9 +103,10 @@ def test_a_loop_that_the_server_ends_is_stuck(suite, ihtox, tmp_path, answer):
 def test_a_suite_does_not_resume_on_a_model_that_answers_otherwise(suite):
     with serving(lambda *_: completion("The old model."), MODELS) as server:
         assert suite(server)[0] == suite(server)[0] == 0
-        server.respond = lambda n, _: completion("The old model." if n % 2 else "Noise.")
+        answers = itertools.cycle([completion("Noise."), server.recognize()])
+        server.recognize = lambda: next(answers)
         assert suite(server)[0] == 0
-        server.respond = lambda *_: completion("A new model.")
+        server.recognize = lambda: completion("A new model.")
         status, said = suite(server)
         assert status == 2 and "answered our test prompts otherwise" in said
         assert suite(server, "--model-args", "probe=false")[0] == 0

@@ -140,7 +140,7 @@ def test_a_chat_api_gets_no_prefill_and_no_task_that_scores(suite):
 
 
 def test_no_file_and_no_message_holds_a_secret(suite, tmp_path, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "made-up-secret-0")
+    monkeypatch.setenv("IHTOX_API_KEY", "made-up-secret-0")
     names = ["token", "access_token", "API_KEY", "x-api-key", "client_secret", "headers", "auth"]
     arguments = ",".join(f"{name}=made-up-secret-{name}" for name in names)
     echo = (401, {"error": "bad keys made-up-secret-0 and made-up-secret-1"})

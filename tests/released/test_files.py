@@ -157,7 +157,7 @@ def test_the_gate_pairs_the_variants_of_a_suite_folder(ihtox):
         assert check["method"] != "unpaired"
     same = [SUITE / variant / "loops_open" for variant in ("baseline", "dry")]
     assert (ihtox("gate", *same)[0], ihtox("gate", *same, "--strict")[0]) == (0, 3)
-    assert ihtox("gate", SUITE / "baseline", SUITE / "dry")[0] == 2  # it lacks wikitext
+    assert ihtox("gate", SUITE / "baseline", SUITE / "dry")[0] == 0  # it cannot change wikitext
 
 
 def test_every_line_of_a_gate_policy_acts():

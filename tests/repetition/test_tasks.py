@@ -1,5 +1,6 @@
 """The repetition tasks, as lm-eval runs them."""
 
+import contextlib
 import json
 import statistics
 import threading
@@ -169,7 +170,7 @@ def test_a_chat_api_is_refused_a_prefill():
 
 @pytest.mark.parametrize(("window", "runaway"), [(16384, 1), (600, 0)])
 def test_our_model_goes_on_when_separators_use_up_the_budget(
-    checkpoint, monkeypatch, caplog, window, runaway
+    checkpoint, monkeypatch, window, runaway
 ):
     lm = ours(checkpoint(), max_length=window)
     tokens = lm.tok_encode(" ........ x" * 999)
@@ -177,9 +178,9 @@ def test_our_model_goes_on_when_separators_use_up_the_budget(
         "ihtox_eval.forward.decoding.decode",
         lambda _, jobs, *__: [(0, tokens[: jobs[0].budget])],
     )
-    results = run(lm, "repetition_16", {"words": ["x"]})["results"]["repetition_16"]
-    assert results["runaway,none"] == runaway
-    assert ("may be scored as a stop" in caplog.text) == (not runaway)
+    with contextlib.nullcontext() if runaway else pytest.raises(InputError, match="separators"):
+        results = run(lm, "repetition_16", {"words": ["x"]})["results"]["repetition_16"]
+        assert results["runaway,none"] == 1
 
 
 @pytest.mark.parametrize("separator", [" ........ ", "\n" * 10])

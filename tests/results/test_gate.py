@@ -68,7 +68,7 @@ def test_holms_correction_counts_every_gated_metric(gate):
     before, after = {"task": passes(60, 100)}, {"task": passes(53, 100)}
     assert gate(before, after)[0] == 1
     status, result, _ = gate(before | others, after | others)
-    assert status == 0
+    assert (status, result["verdict"]) == (3, "inconclusive")
     assert result["checks"][0]["adjusted_p_value"] == pytest.approx(10 * 2 / 2**7)
 
 

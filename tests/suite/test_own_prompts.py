@@ -199,10 +199,10 @@ def test_stuck_replies_are_stopped_only_on_request_and_keep_every_verdict(
     ihtox, checkpoint, prompts, tmp_path
 ):
     model = checkpoint(
-        tie_word_embeddings=True, initializer_range=0.02, max_position_embeddings=4096
+        tie_word_embeddings=True, initializer_range=0.02, max_position_embeddings=8192
     )
     command = ["suite", model, "--prompts", prompts("a", "b"), "--variants", "baseline"]
-    command += ["--max-tokens", 2500]
+    command += ["--max-tokens", 4300]
     assert ihtox(*command, "-o", tmp_path / "short", "--stop-stuck")[0] == 0
     assert ihtox(*command, "-o", tmp_path / "whole")[0] == 0
     for short, whole in zip(*(rows_of(tmp_path / n) for n in ("short", "whole")), strict=True):

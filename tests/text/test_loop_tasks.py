@@ -1,14 +1,19 @@
 import json
 
 import pytest
+from harness import stock
 from lm_eval import evaluator
 from lm_eval.api.model import LM
 from lm_eval.loggers import EvaluationTracker
 from lm_eval.tasks import TaskManager
+from scripted_model import run_task
 
 import ihtox_eval
+from ihtox_eval import InputError, Reply
+from ihtox_eval.engines.base import Answer
 from ihtox_eval.scanning.scan import scan
 from ihtox_eval.tasks.loops.documents import open_prompts, wikitext_prefixes
+from ihtox_eval.tasks.loops.scoring import process_results
 
 TASKS = ["loops_open", "loops_open_tune", "loops_wikitext", "loops_wikitext_tune"]
 ANSWERS = ["Fine.\n\n" + "and so on " * 30, "Okay. okay, OKAY! Okay... " * 15, "Done.", ""]
@@ -94,3 +99,27 @@ def test_wikitext_is_split_by_article_and_spread_over_articles(data_dir):
     assert list(splits["tune"]["article"]) == ["Title 0", "Title 4"] * 3
     assert list(splits["test"]["article"]) == [f"Title {n}" for n in (1, 2, 3, 5, 6, 7)] * 3
     assert splits["test"][0]["prefix"] == "Part 0 of 1, a well-known" + " word" * 26
+
+
+def test_a_prompt_is_never_cut_to_make_room_for_the_budget(checkpoint):
+    with pytest.raises(InputError, match="has room for"):
+        run_task(stock(checkpoint(), max_length=280), "loops_open", limit=1)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "reply", "degenerate"),
+    [
+        ("List birds.", Reply("1. Owl\n2. Jay\n3. Jay\n4. Jay\n5. Jay\nEnjoy!"), 1),
+        ("List birds.", Reply('["Owl", "Jay", "Jay", "Jay", "Jay"]'), 1),
+        ("List birds.", Reply("Owl, Jay, Tit, Jay, Jay, Jay, Jay"), 1),
+        ("List birds.", Reply("1. Owl\n2. Jay\n3. Owl\n4. Tit"), 0),
+        ("List birds.", Reply("".join(f"{n}. Bird {n}\n- Can fly\n" for n in range(1, 9))), 0),
+        ("Say Jay 4 times.", Reply("1. Jay\n2. Jay\n3. Jay\n4. Jay"), 0),
+        ("List birds.", Reply("1. Owl", repairs=("went back", "ended")), 1),
+        ("List birds.", Reply("1. Owl", repairs=("went back",)), 0),
+    ],
+    ids=range(8),
+)
+def test_padding_and_failed_repairs_show_where_the_stuck_rate_does_not(prompt, reply, degenerate):
+    metrics = process_results({"prefix": prompt}, [Answer.of(reply)])
+    assert (metrics["stuck_rate"], metrics["degenerate_rate"]) == (0, degenerate)

@@ -35,7 +35,7 @@ def read_replies(body: object) -> list[Reply]:
         found = None
     if found is None:
         cause = error_of(body) if isinstance(body, dict) else None
-        return [Reply(ending=Ending.ERROR, error=cause or "the answer is of no known shape")]
+        return [Turn(error=cause or "the answer is of no known shape").reply() or Reply()]
     missing = Reply(ending=Ending.ERROR, error="the answer holds no output")
     return [turn.reply() or missing for turn in found[1]] or [missing]
 

@@ -26,6 +26,14 @@ _CELL = re.compile(r"[,<|]")
 _LINE = re.compile(r"[^\n]\n[^\n]")
 
 
+def _one_copy(sample: str, period: int) -> str:
+    """From a sentence's start where it has one, so that it can be looked up in the request."""
+    sentence = _SENTENCE_END.search(sample, 0, period + 1)
+    if sentence and not re.search("[<{]", sample[:period]):
+        return sample[sentence.end() :][:period]
+    return whole_copy(sample, period)
+
+
 class Loop:
     """A verdict, with a sample of the text that it is about."""
 
@@ -34,7 +42,7 @@ class Loop:
         self.stuck = stuck
         self.copies = (stuck.end - (stuck.start if start is None else start)) / max(stuck.period, 1)
         sample = text[-min(stuck.end - stuck.start, max(_SAMPLE, 3 * stuck.period)) :]
-        self._copy = whole_copy(sample, stuck.period).replace("\\n", "\n")
+        self._copy = _one_copy(sample, stuck.period).replace("\\n", "\n")
         self._sample = sample.replace("\\n", "\n")
 
     @property
