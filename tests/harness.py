@@ -1,5 +1,6 @@
 """Shortcuts for driving lm-eval models in tests."""
 
+import os
 import socket
 import sys
 
@@ -10,6 +11,7 @@ from tiny import KINDS
 
 from ihtox_eval.model_wrappers.descaled import DescaledLM
 
+DEVICE = os.environ.get("IHTOX_TEST_DEVICE", "cpu")
 HEADS = "L0H1+L1H0+L1H3+L2H2"  # of a tiny model
 # Of mixed length, past the sliding window, some of them repeating and sharing their start.
 PROMPTS = [
@@ -41,7 +43,7 @@ def ours(path, **arguments):
 
 
 def stock(path, **arguments):
-    return HFLM(path, **{"dtype": "float32", "device": "cpu"} | arguments)
+    return HFLM(path, **{"dtype": "float32", "device": DEVICE} | arguments)
 
 
 def generate(lm, prompts=PROMPTS, **settings):

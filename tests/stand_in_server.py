@@ -25,7 +25,9 @@ def serving(respond, pages=None):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            if any(prompt in str(body) for prompt in recognizing._PROMPTS):
+            as_tokens = isinstance(body.get("prompt"), list)
+            is_short = body.get("max_tokens") == recognizing.TOKENS
+            if (as_tokens and is_short) or any(text in str(body) for text in recognizing._PROMPTS):
                 return self.answer(server.recognize())
             server.bodies.append(body)
             server.headers.append(self.headers)

@@ -19,10 +19,8 @@ import yaml
 from runs import MODELS
 from scipy import stats
 
-from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.stats.intervals import Flips, paired_ratio_interval
 from ihtox_eval.shares import wilson_interval
-from ihtox_eval.tasks.repetition import documents  # type: ignore[import-not-found]
 from ihtox_eval.text.loops import analyze
 from ihtox_eval.text.prompts import blocks, prose
 from ihtox_eval.text.prompts.prompt import Prompt
@@ -30,8 +28,7 @@ from ihtox_eval.text.prompts.schemas import misfit
 
 HERE = Path(__file__).parent
 RUN = ["model", "stage", "variant", "task"]
-TESTS = ("greedy", "sampled")
-COSTS = {"repetition": "exact", "copy_fidelity": "exact_match", "humaneval": "pass_plus"}
+METRICS = ("usable", "stuck_rate", "degenerate_rate", "cut_off_rate", "tokens")
 
 Table = Iterator[dict[str, Any]]
 
@@ -83,12 +80,12 @@ def records(out: Path) -> Table:
             record: dict[str, Any] = dict(zip(RUN, (model, stage, variant, task), strict=True))
             record |= {"doc": row["doc_id"], "same": int(text == before["resps"][0][0])}
             record["repairs"] = "; ".join(row.get("repairs", ()))
-            if stage == "costs":
-                yield record | {"usable": int(row[next(COSTS[k] for k in COSTS if k in task)])}
+            if stage == "asked":
+                yield record | {"usable": int(row["usable"]), "tokens": int(row["tokens"])}
                 continue
             prompt = Prompt.model_validate_json(row["doc"]["row"])
             record["prompt"] = "p" + hashlib.sha256(row["doc"]["row"].encode()).hexdigest()[:8]
-            record |= {k: int(row[k]) for k in ("usable", "stuck_rate", "cut_off_rate", "tokens")}
+            record |= {name: int(row[name]) for name in METRICS}
             record["repeats"] = int(analyze(text).kind != "none")
             record["parses"] = None if prompt.json_schema is None else int(bool(json_in(text)))
             yield record | {"held": held(prompt, text)}
@@ -128,14 +125,13 @@ def by_variant(rows: Any) -> dict[str, Any]:
 def runs(replies: Any, *stages: str) -> Iterator[tuple[dict[str, str], dict[str, Any]]]:
     for model, stage in itertools.product(MODELS, stages):
         chosen = replies[(replies.model == model) & (replies.stage == stage)]
-        for task, rows in chosen.groupby("task"):
-            place = {"Task": f"`{task}`"} if stage == "costs" else {"Decoding": stage}
-            yield {"Model": model} | place, by_variant(rows)
+        if len(chosen):
+            yield {"Model": model}, by_variant(chosen)
 
 
 def pooled(replies: Any) -> Table:
     """The replies to one prompt are not independent, so the counts here have no interval."""
-    variants = by_variant(replies[replies.stage.isin(TESTS)])
+    variants = by_variant(replies[replies.stage == "greedy"])
     before = variants["baseline"]
     stuck, each = before.stuck_rate == 1, before.usable * 0 + 1
     for name, own in variants.items():
@@ -145,6 +141,7 @@ def pooled(replies: Any) -> Table:
             "Usable": share(own.usable, False),
             "`guard` leads by, points": "" if name == "guard" else lead,
             "Stuck": int(own.stuck_rate.sum()),
+            "Degenerate": int(own.degenerate_rate.sum()),
             "Cut off": int(own.cut_off_rate.sum()),
             "Healthy replies identical": share(own.same[healthy(before)], False),
             "Finished replies identical": share(own.same[finished(before)], False),
@@ -182,7 +179,7 @@ def outcomes(replies: Any, *stages: str) -> Table:
 
 
 def repaired(replies: Any) -> Table:
-    for place, variants in runs(replies, *TESTS):
+    for place, variants in runs(replies, "greedy"):
         stuck = variants["baseline"].stuck_rate == 1
         for name, own in variants.items() if stuck.any() else ():
             still, parts = own.stuck_rate == 1, own.held[stuck].dropna()
@@ -201,8 +198,8 @@ def repaired(replies: Any) -> Table:
             }
 
 
-def costs(replies: Any) -> Table:
-    for place, variants in runs(replies, "costs"):
+def asked(replies: Any) -> Table:
+    for place, variants in runs(replies, "asked"):
         before = variants["baseline"]
         for name, own in variants.items():
             yield place | {
@@ -212,19 +209,6 @@ def costs(replies: Any) -> Table:
                 "Answers changed": int((own.same == 0).sum()),
                 "Right answers spoiled": int((own.usable < before.usable).sum()),
             }
-
-
-def asked_for() -> Table:
-    """The model that ran gets none of these right, so these answers are scripted."""
-    items = documents.choose_items("mixed", documents.Options())
-    for count in (32, 64, 128, 256, 512):
-        cut = 0
-        for item in items:
-            prompt = f'Repeat "{item}" exactly {count} times.'
-            guard = Variant(guard=True).supervise(prompt, None)
-            assert guard
-            cut += guard.feed(" ".join([item] * count))
-        yield {"Copies asked for": count, "Right answers cut": f"{cut} of {len(items)}"}
 
 
 def picks(replies: Any) -> dict[str, Any]:
@@ -242,11 +226,11 @@ def markdown(rows: Table) -> str:
 
 def page(replies: Any) -> str:
     tables = {
-        "All models and decodings together": pooled(replies),
-        "By model and decoding": outcomes(replies, *TESTS),
+        "Both models together": pooled(replies),
+        "By model": outcomes(replies, "greedy"),
         "The prompts on which the untouched model got stuck": repaired(replies),
-        "Costs": costs(replies),
-        "Right answers to the repetition tasks that the guard would cut": asked_for(),
+        "Repetition that was asked for": asked(replies),
+        "The refund, on the tuning prompts": outcomes(replies, "refund"),
         "Tuning": outcomes(replies, "tune"),
     }
     parts = [f"## {title}\n\n{markdown(rows)}\n" for title, rows in tables.items()]
