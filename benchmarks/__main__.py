@@ -13,7 +13,7 @@ ROWS = {
     for row in (
         *(decoding.ordinary, decoding.llama_16, decoding.llama_1, decoding.samplers),
         *(decoding.profile, decoding.stuck, decoding.long),
-        *(processes.start, processes.released),
+        processes.start,
         *(evaluation.default_batch, evaluation.best_batch, evaluation.lookup, evaluation.limit),
         *(evaluation.descaled, evaluation.arc),
         *(evaluation.mmlu_pro, evaluation.flips, evaluation.scaling),

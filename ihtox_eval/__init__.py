@@ -1,7 +1,6 @@
 """Does a language model loop, why, and what does a fix cost?"""
 
 # Every Python program in the environment imports this file through the .pth hook: keep it light.
-from ihtox_eval._aliases import install_aliases
 from ihtox_eval._registration import register as register
 
 TYPE_CHECKING = False
@@ -19,15 +18,20 @@ if TYPE_CHECKING:
     from ihtox_eval.suite.variants import read_variants as read_variants
     from ihtox_eval.text.loops import analyze as analyze
     from ihtox_eval.text.replies import Reply as Reply
+    from ihtox_eval.text.watching import Stuck as Stuck
+    from ihtox_eval.text.watching import Watcher as Watcher
     from ihtox_eval.text.watching import watch as watch
+    from ihtox_eval.text.watching import watch_conversation as watch_conversation
     from ihtox_eval.tracing.run import run_trace as run_trace
     from ihtox_eval.tuning.run import tune as tune
 
 _HOMES = {
     "InputError": "errors",
     "Reply": "text.replies",
+    "Stuck": "text.watching",
     "StuckError": "errors",
     "Variant": "remedies.variant",
+    "Watcher": "text.watching",
     "analyze": "text.loops",
     "descaled": "shipping",
     "find_heads": "heads.finding",
@@ -40,11 +44,10 @@ _HOMES = {
     "scan": "scanning.scan",
     "tune": "tuning.run",
     "watch": "text.watching",
+    "watch_conversation": "text.watching",
     "write_report": "results.report",
 }
 __all__ = list(_HOMES)
-
-install_aliases()
 
 
 def __getattr__(name: str) -> object:

@@ -94,7 +94,7 @@ _AFTER_IMPORT = {
 }
 
 
-def spec_with_step(
+def _spec_with_step(
     name: str, path: "Sequence[str] | None", step: "Callable[[ModuleType], None]"
 ) -> "ModuleSpec | None":
     """The module's usual spec, which runs `step` as soon as the module has been executed."""
@@ -139,7 +139,7 @@ class _PostImportFinder:
             self._is_active = not (problem := why_not_supported())
             if problem:  # lm-eval itself must go on working
                 print(f"{problem}. Until then it leaves lm-eval alone.", file=sys.stderr)
-        return spec_with_step(name, path, _AFTER_IMPORT[name]) if self._is_active else None
+        return _spec_with_step(name, path, _AFTER_IMPORT[name]) if self._is_active else None
 
 
 def install_hook() -> None:

@@ -1,10 +1,6 @@
-"""Every task, metric and remedy that reports know: its title, its direction and what it means."""
+"""Every task and metric that reports know: its title, its direction and what it means."""
 
 from typing import NamedTuple
-
-from ihtox_eval.remedies import REMEDIES
-
-__all__ = ["METRICS", "REMEDIES", "TASKS"]
 
 
 class Task(NamedTuple):

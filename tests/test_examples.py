@@ -36,7 +36,7 @@ LEFT_OUT = {
 }
 _WORDS = ("River", "river", "passes", "mill")
 GOES_ON_FROM = {"report.md": ["gate.md"]}
-QUICK = ("tutorial.md", "guard.md", "python.md", "watcher.md", "proxy.md")
+QUICK = ("README.md", "tutorial.md", "guard.md", "python.md", "watcher.md", "proxy.md")
 # Commands that import torch run in this process, which has done so already.
 SHELL = """
 set -euo pipefail

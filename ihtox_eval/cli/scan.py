@@ -69,7 +69,7 @@ def command(
     from ihtox_eval.scanning.scan import scan
     from ihtox_eval.scanning.terminal import summary
     from ihtox_eval.scanning.wording import comparison_verdict
-    from ihtox_eval.text.logs.records import LogFormat
+    from ihtox_eval.text.logs.sources import LogFormat
 
     _check_rates(fail_above=fail_above, fail_stuck_above=fail_stuck_above, tolerance=tolerance)
     if tolerance is not None and not baseline:

@@ -176,7 +176,7 @@ def _count(
 def _ask(
     dictionary: list[str] | None, tokenizers: list[str], output: Path, **server: Any
 ) -> _Frequencies:
-    from ihtox_eval.io.infinigram import REDPAJAMA, infini_gram_counts
+    from ihtox_eval.text.corpus.infinigram import REDPAJAMA, infini_gram_counts
     from ihtox_eval.text.frequencies import write_counts
     from ihtox_eval.text.tokens import load_tokenizer, token_words
     from ihtox_eval.text.vocabulary import filter_words

@@ -108,15 +108,6 @@ class Variant(_AllSettings):
         """Whether the heads are scaled only once the guard has gone back."""
         return cast(Guard, _split(self)["guard"]).guard_descales
 
-    @property
-    def is_gated(self) -> bool:
-        """The released name of `descaling.waits_for_loops`."""
-        return self.descaling.waits_for_loops
-
-    def factor(self, t: int) -> float:
-        """The descaled heads' factor at time t, counted from 1."""
-        return self.descaling.factor(t)
-
     def supervise(self, request: Request, budget: int | None) -> Supervisor | None:
         """For one reply, if a remedy follows replies as they are written."""
         found = (remedy.supervise(request, budget) for remedy in self.remedies.values())

@@ -13,8 +13,6 @@ from ihtox_eval.results.runs.entries import Entry
 from ihtox_eval.results.runs.suite_record import not_applicable
 from ihtox_eval.results.stats.series import rebuild
 
-__all__ = ["Leaderboard", "build_leaderboard", "check_report_files", "write_report"]
-
 _FILES = {
     "index.html": Output.REPORT_PAGE,
     "leaderboard.md": Output.LEADERBOARD_MARKDOWN,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ihtox_eval.text.logs.records import LogFormat
+from ihtox_eval.text.logs.sources import LogFormat
 from ihtox_eval.text.loops import LoopAnalysis
 from ihtox_eval.text.watching import Stuck
 

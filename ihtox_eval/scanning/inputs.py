@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.reading import source_name
+from ihtox_eval.text.logs.conversations import Record
 from ihtox_eval.text.logs.fields import AmbiguousError
-from ihtox_eval.text.logs.records import LogFormat, ProgramsLogError, Record, read_log
+from ihtox_eval.text.logs.records import ProgramsLogError, read_log
 from ihtox_eval.text.logs.rows import NoHeaderError
-from ihtox_eval.text.logs.sources import SUFFIXES, suffix_of
+from ihtox_eval.text.logs.sources import SUFFIXES, LogFormat, suffix_of
 
 _LOG_SUFFIXES = (*SUFFIXES, ".parquet", ".eval", ".txt", ".log")
 _FOREIGN_RECORDS = 100

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from ihtox_eval.text.logs.records import Record
+from ihtox_eval.text.logs.conversations import Record
 from ihtox_eval.text.loops import LoopAnalysis, find_loop
 from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.text.watching import Stuck, watch, watch_conversation

@@ -7,14 +7,12 @@ from pathlib import Path
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.reading import source_name
-from ihtox_eval.scanning.findings import Case, Scan
+from ihtox_eval.scanning.findings import Scan
 from ihtox_eval.scanning.inputs import Reading, Source, find_sources
 from ihtox_eval.scanning.judging import judge_all
 from ihtox_eval.scanning.tally import Tally
 from ihtox_eval.shares import wilson_interval
-from ihtox_eval.text.logs.records import LogFormat
-
-__all__ = ["Case", "Scan", "scan"]
+from ihtox_eval.text.logs.sources import LogFormat
 
 _MAX_FIELDS = 10
 

@@ -10,7 +10,7 @@ from ihtox_eval.scanning.findings import Case, Group, StuckCase
 from ihtox_eval.scanning.judging import Cycle, Verdict
 from ihtox_eval.scanning.passages import cycle_passage, passage, reply_passage
 from ihtox_eval.shares import wilson_interval
-from ihtox_eval.text.logs.records import Record
+from ihtox_eval.text.logs.conversations import Record
 from ihtox_eval.text.loops import with_measures
 from ihtox_eval.text.replies import Ending, Reply
 

@@ -23,7 +23,8 @@ from ihtox_eval.io.files import DiskFullError, cannot_write, is_disk_full
 from ihtox_eval.messages import say
 from ihtox_eval.patching import replaced
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.results.report import Leaderboard, check_report_files, write_report
+from ihtox_eval.results.render.leaderboard import Leaderboard
+from ihtox_eval.results.report import check_report_files, write_report
 from ihtox_eval.suite.backend import Backend, choose_backend
 from ihtox_eval.suite.decoding import Decoding
 from ihtox_eval.suite.folder import SuiteFolder, open_folder

@@ -133,7 +133,6 @@ def test_a_model_that_cannot_copy_is_reported(caplog):
 
 
 @pytest.mark.real_weights
-@pytest.mark.thorough
 def test_gpt2_has_the_published_induction_heads():
     lm = ours("openai-community/gpt2", schedule=None)
     found = detect(Anatomy(lm.model), lm.tokenizer, DetectionOptions(trials=8))

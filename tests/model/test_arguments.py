@@ -68,7 +68,7 @@ def test_a_factor_above_one_gets_a_warning(caplog, settings, warns):
 
 
 def test_a_scale_is_never_ignored_silently(caplog):
-    assert Variant.parse({"scale": 0}).factor(5) == 0
+    assert Variant.parse({"scale": 0}).descaling.factor(5) == 0
     assert not caplog.text
     Variant.parse({"schedule": "log", "scale": 0})
     assert "scale has no effect" in caplog.text

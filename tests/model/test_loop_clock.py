@@ -123,7 +123,6 @@ def test_the_gated_share_is_recorded_for_each_task(looping_checkpoint):
 
 
 @pytest.mark.real_weights
-@pytest.mark.thorough
 def test_the_defaults_alone_break_a_real_loop():
     from ihtox_eval.text.loops import analyze
 

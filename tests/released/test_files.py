@@ -1,4 +1,4 @@
-"""Each kind of file that release 0.1.0 stored opens whole."""
+"""Each kind of file that a release stored opens whole."""
 
 import csv
 import json
@@ -9,19 +9,20 @@ import torch
 from harness import PROMPTS, generate
 from tiny import byte_tokenizer, tiny_model
 
-from ihtox_eval import descaled
+from ihtox_eval import descaled, scan
 from ihtox_eval.heads.headfile import HeadFile
 from ihtox_eval.model_wrappers.descaled import DescaledLM
 from ihtox_eval.results.gate import gate
 from ihtox_eval.results.report import write_report
 from ihtox_eval.suite.variants import read_variants
 from ihtox_eval.text.frequencies import read_counts
-from ihtox_eval.text.logs.scan import scan
+from ihtox_eval.text.prompts.reading import read_prompts
 from ihtox_eval.text.wordlists import read_word_list
 from ihtox_eval.tracing.tracefile import TraceFile
 
 FILES = Path(__file__).with_name("files")
 SUITE = FILES / "suite"
+FILES_0_2 = FILES / "0.2"
 WORDS = ["the", ",", '"', "café", "null", "word", "total", "42", "#", "zebra"]
 each_settings_file = pytest.mark.parametrize("name", ["settings", "settings_auto_heads"])
 
@@ -186,3 +187,43 @@ def test_word_lists_open_whole():
 
 def test_a_table_of_counts_opens_whole():
     assert read_counts(FILES / "words/counts.tsv") == {w: 10 - i for i, w in enumerate(WORDS)}
+
+
+def test_the_report_on_a_suite_folder_of_0_2_has_its_figures_and_settings(tmp_path):
+    folder = FILES_0_2 / "suite"
+    board = write_report([folder], tmp_path).to_dict()
+    assert {row["variant"] for row in board["rows"]} == {"baseline", "guard"}
+    for row in board["rows"]:
+        (path,) = folder.glob(f"{row['variant']}/loops_custom/results_*.json")
+        stored = raw(path)["results"]["loops_custom"]
+        cells = {cell["metric"]: cell["value"] for cell in row["results"]}
+        assert cells.keys() >= {"usable", "stuck_rate", "cut_off_rate", "tokens", "loop_rate"}
+        assert cells == pytest.approx({metric: stored[f"{metric},none"] for metric in cells})
+        assert_holds(row["settings"], leaves(raw(path)["config"]["ihtox"]["variant"]))
+
+
+def test_a_suite_folder_of_0_2_is_gated_and_scanned():
+    folder = FILES_0_2 / "suite"
+    result = gate(folder / "baseline", folder / "guard")
+    assert {(check.task, check.metric) for check in result.checks} == {("loops_custom", "usable")}
+    (path,) = folder.glob("baseline/loops_custom/samples_*")
+    assert scan(path).total == 4
+
+
+def test_a_settings_file_with_the_guard_opens_whole():
+    path = FILES_0_2 / "settings_guard.json"
+    (variant,) = read_variants([str(path)]).values()
+    assert_holds(variant.model_dump(), leaves(raw(path)["variant"]))
+
+
+def test_prompts_files_of_0_2_keep_their_prompts_and_checks():
+    def read(name):
+        prompts = [prompt for _, prompt in read_prompts(FILES_0_2 / name)]
+        return [p.model_dump(mode="json", by_alias=True, exclude_defaults=True) for p in prompts]
+
+    (samples,) = FILES_0_2.glob("suite/baseline/loops_custom/samples_*")
+    rows = [
+        json.loads(json.loads(line)["doc"]["row"]) for line in samples.read_bytes().splitlines()
+    ]
+    assert read("prompts.jsonl") == rows
+    assert read("prompts.csv") == [rows[0], {"prompt": "List birds, one a line.", "min_items": 20}]

@@ -11,8 +11,7 @@ from lm_eval.tasks import TaskManager
 from scripted_model import Scripted, run_task
 from tiny import byte_tokenizer, tiny_model
 
-from ihtox_eval import descaled
-from ihtox_eval.descaling.variant import Variant
+from ihtox_eval import Variant, descaled
 from ihtox_eval.errors import InputError
 from ihtox_eval.model_wrappers.descaled import DEFAULT_MODEL
 from ihtox_eval.suite.presets import choose_units

@@ -26,7 +26,7 @@ def test_the_constructor_and_the_parser_agree_on_every_mix_of_settings():
                     Variant(**given)
             else:
                 assert Variant(**given) == parsed == Variant.parse(parsed.model_dump())
-                assert (parsed.factor(3) == 0) == ("scale" in given)
+                assert (parsed.descaling.factor(3) == 0) == ("scale" in given)
     assert refused == 64 - 4 * 3 * 3  # trigger needs its clock, and dry_base its multiplier
 
 

@@ -11,8 +11,8 @@ import pytest
 from tiny import byte_tokenizer
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.io import infinigram
-from ihtox_eval.io.infinigram import infini_gram_counts
+from ihtox_eval.text.corpus import infinigram
+from ihtox_eval.text.corpus.infinigram import infini_gram_counts
 from ihtox_eval.text.frequencies import read_counts
 
 COUNTS = {f"w{rank}": 3 * 10**10 // (rank + 1) for rank in range(100)}

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ihtox_eval.catalog import REMEDIES
 from ihtox_eval.errors import InputError
+from ihtox_eval.remedies import REMEDIES
 from ihtox_eval.remedies.base import Remedy
 from ihtox_eval.results.runs.entries import Entry, read_entries
 from ihtox_eval.results.runs.model_arguments import SPEED

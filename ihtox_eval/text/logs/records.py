@@ -22,8 +22,6 @@ from ihtox_eval.text.logs.shapes import Outputs, find_outputs, history_of, reque
 from ihtox_eval.text.logs.sources import LogFormat
 from ihtox_eval.text.logs.streams import Streams
 
-__all__ = ["LogFormat", "Record", "read_log", "read_values"]
-
 MAX_RECORD_CHARACTERS = 5_000_000
 """For one output. A row or a JSON record may be longer, since it holds prompts and events too."""
 _RECORD_FACTOR = 10
