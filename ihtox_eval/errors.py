@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Self
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
+_LOOP_ERRORS = ("token repeat limit reached", "repeating the same chunk")  # Ollama's, LiteLLM's
+
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the remedy; `ihtox` prints it and exits 2."""
@@ -34,3 +36,8 @@ class StuckError(RuntimeError):
 def cause_of(error: Exception) -> str:
     """Another library's complaint as one line of our own message, without a full stop."""
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+
+
+def is_loop_error(message: str) -> bool:
+    """Whether a server's error says that its own detector ended a loop."""
+    return any(words in message for words in _LOOP_ERRORS)

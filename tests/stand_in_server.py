@@ -26,7 +26,7 @@ def serving(respond, pages=None):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             as_tokens = isinstance(body.get("prompt"), list)
-            is_short = body.get("max_tokens") == recognizing.TOKENS
+            is_short = body.get("max_tokens") == recognizing.BUDGETS[0]
             if (as_tokens and is_short) or any(text in str(body) for text in recognizing._PROMPTS):
                 return self.answer(server.recognize())
             server.bodies.append(body)

@@ -54,7 +54,7 @@ def test_a_file_gives_way_only_to_another_of_its_kind(name, tmp_path):
         ("vocab -o {out} --wordfreq en", "common.txt"),
         ("scan {log} --html {out}/index.html", "index.html"),
         ("gate {run} {run} --markdown {out}/README.md", "README.md"),
-        ("gate {run} {run} --junit {out}/results.json", "results.json"),
+        ("gate {run} {run} --markdown {out}/new.md --junit {out}/results.json", "results.json"),
     ],
 )
 def test_a_users_file_stays_and_the_command_says_so_before_its_work(ihtox, tmp_path, command, name):
@@ -64,6 +64,7 @@ def test_a_users_file_stays_and_the_command_says_so_before_its_work(ihtox, tmp_p
     places = {"out": out, "run": ROOT / "reports/ci/baseline", "log": log}
     status, _, error = ihtox(*(word.format(**places) for word in command.split()))
     assert (status, (out / name).read_text()) == (2, MINE) and "would overwrite" in error
+    assert not (out / "new.md").exists()
 
 
 def test_a_command_replaces_its_own_earlier_output(ihtox, tmp_path):

@@ -7,7 +7,7 @@ import typer
 
 from ihtox_eval.cli._output import JsonFlag, print_json
 from ihtox_eval.errors import InputError
-from ihtox_eval.io.files import Output, write_output
+from ihtox_eval.io.files import Output, check_output, write_output
 
 
 def command(
@@ -29,6 +29,9 @@ def command(
     from ihtox_eval.results.render import verdicts
     from ihtox_eval.results.render.display import printable
 
+    for path, kind in ((markdown, Output.GATE_MARKDOWN), (junit, Output.GATE_JUNIT)):
+        if path:
+            check_output(path, kind)
     result = gate(baseline, candidate, config, strict=strict)
     comment = verdicts.to_markdown(result)
     if markdown:

@@ -143,6 +143,8 @@ def _too_few_outputs(result: "Scan", loops: float | None, stuck: float | None) -
     """A request often fails because it loops until it times out."""
     unknown = result.without_output + result.broken
     records = result.total + unknown
+    if 2 * result.empty > result.total:  # a table has no other way to mark a missing output
+        unknown += result.empty
     limits = [(result.looping, loops), (result.stuck, stuck)]
     may_be_over = any(limit is not None and n + unknown > limit * records for n, limit in limits)
     if not (may_be_over and unknown > _FEW_UNANSWERED * records):

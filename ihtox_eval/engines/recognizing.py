@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 Ask = Callable[[str], str]
 """From a prompt to the first tokens of its greedy answer."""
 
-TOKENS = 24
+BUDGETS = (24, 2048)
+"""The second is for a model whose reasoning is hidden."""
 # Open ones, on which two models soon part.
 _PROMPTS = (
     "Invent a name for a lighthouse, and say why it fits.",
@@ -26,7 +27,8 @@ def is_recognized(ask: Ask, signature: Sequence[Sequence[str]]) -> bool:
     """Whether all prompts but one get an answer that they got then."""
     missed = 0
     for prompt, known in zip(_PROMPTS, signature, strict=True):
-        missed += not any(_digest(ask(prompt)) in known for _ in range(_TRIES))
+        answers = filter(None, (ask(prompt) for _ in range(_TRIES)))  # silence is no evidence
+        missed += not any(_digest(answer) in known for answer in answers)
         if missed > 1:
             return False
     return True

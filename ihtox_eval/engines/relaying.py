@@ -3,6 +3,7 @@
 import functools
 from contextlib import closing
 
+from ihtox_eval.errors import is_loop_error
 from ihtox_eval.io.server import Server, ServerError
 from ihtox_eval.relay.calls import REFUSALS, Call
 from ihtox_eval.relay.dialects import Dialect
@@ -61,8 +62,11 @@ def _make(server: Server, call: Call) -> None:
             if not any(map(call.read, stream)):
                 call.end()
     except ServerError as error:
-        if error.status not in REFUSALS:
+        if is_loop_error(str(error)):
+            call.end_as_loop()
+        elif error.status in REFUSALS:
+            call.fail(str(error), error.status)
+        else:
             raise
-        call.fail(str(error), error.status)
     if call.error and not call.is_unreadable and call.status not in REFUSALS:
         raise ServerError(server.without_secrets(call.cause), call.status)

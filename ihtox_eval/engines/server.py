@@ -17,11 +17,10 @@ from lm_eval.models.utils import postprocess_generated_text
 from tqdm import tqdm
 
 from ihtox_eval.engines.base import NO_CONTINUING, NO_HOOKS, NO_SCORES, Answer, Engine
-from ihtox_eval.engines.recognizing import TOKENS
-from ihtox_eval.errors import InputError
+from ihtox_eval.engines.recognizing import BUDGETS
+from ihtox_eval.errors import InputError, is_loop_error
 from ihtox_eval.io.server import Server, ServerError, key_for, key_header
 from ihtox_eval.remedies.base import Ability
-from ihtox_eval.text.logs.messages import is_loop_error
 from ihtox_eval.text.logs.providers import read_replies
 from ihtox_eval.text.prompts.prompt import Prompt
 from ihtox_eval.text.replies import Ending, Reply
@@ -29,6 +28,7 @@ from ihtox_eval.text.replies import Ending, Reply
 # By name: importing the clients would slow down every run that uses none of them.
 _TEXT_CLIENTS = {"LocalCompletionsAPI", "OpenAICompletionsAPI"}
 _CHAT_CLIENTS = {"LocalChatCompletion", "OpenAIChatCompletion", "AnthropicChat"}
+_COMPARED = 120  # characters: later ones differ between runs of one model
 _GIVE_UP_AFTER = 5  # requests in a row that did not reach the server
 
 
@@ -130,14 +130,20 @@ class ServerEngine(Engine):
         return _failure(self.server.without_secrets(str(reply.error))) if reply.failed else reply
 
     def start_of_answer(self, prompt: str) -> str:
-        """Under no remedy, and greedily."""
+        """Under no remedy, and greedily. Empty if the budget ends before any text is shown."""
         messages = [{"role": "user", "content": prompt}]
         context = self.render(messages, None) if self.takes_messages else prompt
-        settings = {"max_gen_toks": TOKENS, "do_sample": False, "temperature": 0, "until": []}
-        try:
-            return self._send_plain(self._payload(context, settings)).whole_text
-        except ServerError as error:
-            raise InputError(f"A test request to the server failed: {error}.") from None
+        for budget in BUDGETS:
+            settings = {"max_gen_toks": budget, "do_sample": False, "temperature": 0, "until": []}
+            try:
+                reply = self._send_plain(self._payload(context, settings))
+            except ServerError as error:
+                if error.status == 400 and budget != BUDGETS[-1]:  # too small to reason in
+                    continue
+                raise InputError(f"A test request to the server failed: {error}.") from None
+            if reply.whole_text.strip() or reply.ending is not Ending.LENGTH:
+                return reply.whole_text[:_COMPARED] or "(no answer)"
+        return ""
 
     def _send_plain(self, payload: dict[str, Any]) -> Reply:
         return self._send(payload)

@@ -7,13 +7,19 @@ from contextlib import suppress
 from typing import Any
 
 from urllib3 import BaseHTTPResponse, Retry
-from urllib3.exceptions import InvalidHeader
+from urllib3.exceptions import HTTPError, InvalidHeader
 
+from ihtox_eval.errors import is_loop_error
 from ihtox_eval.messages import say
 
 PASSING_FAULTS = (408, 429, 500, 502, 503, 504, 529)
 MAX_WAIT_SECONDS = 600
 _QUIET_SECONDS = 30
+_ERROR_BYTES = 4096
+
+
+class LoopError(Exception):
+    """The server ended a loop. Asking until it does not would hide the loop from the count."""
 
 
 class Waits:
@@ -51,6 +57,15 @@ class PatientRetry(Retry):
     def new(self, **changes: Any) -> "PatientRetry":
         retry = super().new(**changes)
         retry.waits = self.waits
+        return retry
+
+    def increment(self, *arguments: Any, **named: Any) -> "PatientRetry":
+        retry = super().increment(*arguments, **named)  # the last response stays unread
+        if (response := named.get("response")) is not None:
+            with suppress(HTTPError):
+                body = response.read(_ERROR_BYTES, decode_content=True).decode(errors="replace")
+                if is_loop_error(body):
+                    raise LoopError(body)
         return retry
 
     def parse_retry_after(self, retry_after: str) -> float:

@@ -12,7 +12,7 @@ from urllib3.util import parse_url
 
 from ihtox_eval.errors import cause_of
 from ihtox_eval.io.credentials import is_secret, redacted
-from ihtox_eval.io.retrying import PatientRetry
+from ihtox_eval.io.retrying import LoopError, PatientRetry
 
 VENDOR_HOSTS = {"OPENAI_API_KEY": "api.openai.com", "ANTHROPIC_API_KEY": "api.anthropic.com"}
 _ABOUT_KEYS = (
@@ -119,6 +119,8 @@ class Server:
                 for scheme in ("http://", "https://") if method == "POST" else ():
                     session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=self._retry))
                 return session.request(method, url, **self._options | options)
+        except LoopError as error:
+            raise ServerError(self.without_secrets(str(error)), 500) from None
         except requests.RequestException as error:
             raise ServerError(self.without_secrets(cause_of(error)), None) from None
 

@@ -13,6 +13,7 @@ from aiohttp import ClientResponse
 from starlette.requests import Request
 from starlette.types import Send
 
+from ihtox_eval.errors import is_loop_error
 from ihtox_eval.proxy.metrics import Metrics
 from ihtox_eval.proxy.options import Options
 from ihtox_eval.proxy.upstream import FAULTS, Headers, Upstream, described, forwarded
@@ -33,6 +34,7 @@ _FIELD_BY_PATH = {
     "/v1/completions": "prompt",
 }
 _JSON = ("content-type", "application/json")
+_EVENTS = ("content-type", "text/event-stream")
 _NOT_ABOUT_STREAMING = (401, 403, 429)
 _QUICK_BYTES, _USUAL_EVENT = 8192, 512
 # Long work goes to a thread, so that other requests go on. None may have to wait for a free one.
@@ -180,16 +182,22 @@ class Visit:
         try:
             async with self._upstream.send("POST", self._target, headers, sent) as got:
                 begun = await _start_of(got)
-                if not (_is_stream(got) or (got.status == 200 and EVENT_START.match(begun))):
+                is_loop = got.status >= 500 and is_loop_error(begun.decode(errors="replace"))
+                is_stream = _is_stream(got) or (got.status == 200 and EVENT_START.match(begun))
+                if not (is_stream or is_loop):
                     if call is exchange.first:
                         return await self._without_stream(got, begun, exchange, is_changed)
                     call.fail("The server sent no stream.", max(got.status, 400))
                     return None
                 if call is exchange.first:
-                    self._head = forwarded(got.raw_headers, "content-length")
+                    head = forwarded(got.raw_headers, "content-length")
+                    self._head = [_EVENTS] if is_loop else head
                     if exchange.outbox:
-                        await self._start(got.status, self._head)
-                await self._follow(got, begun, call, exchange)
+                        await self._start(200, self._head)
+                if is_loop:
+                    call.end_as_loop()
+                else:
+                    await self._follow(got, begun, call, exchange)
         except FAULTS as fault:
             call.fail(*described(fault))
         return None
@@ -264,7 +272,9 @@ def _is_stream(response: ClientResponse) -> bool:
 
 
 async def _start_of(response: ClientResponse) -> bytes:
-    """Enough of a body to tell whether it holds events under another content type."""
+    """A server's error, or enough of a body to tell if it holds events under another type."""
+    if response.status >= 500:
+        return await response.content.read()
     begun = b""
     if response.status == 200 and not _is_stream(response):
         while len(begun.strip()) < len(b"\xef\xbb\xbfevent:"):

@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from ihtox_eval.errors import is_loop_error
 from ihtox_eval.relay.joining import REASONING, Joined, Json, ShapeError, as_text
-from ihtox_eval.text.logs.messages import Turn, error_of, is_loop_error
+from ihtox_eval.text.logs.messages import Turn, error_of
 from ihtox_eval.text.replies import Ending, Reply, ToolCall
 
 REFUSALS = (400, 422)
@@ -88,6 +89,10 @@ class Call:
     def fail(self, message: str, status: int = 502) -> None:
         self.error = {"error": {"message": message, "type": "upstream_error", "code": status}}
         self.status, self.has_broken_off = status, True
+
+    def end_as_loop(self) -> None:
+        """The server's own detector has answered with an error, in place of a stream."""
+        self._is_cut_loop = self.has_loop_error = True
 
     def end(self) -> None:
         """The server has closed the connection in good order."""

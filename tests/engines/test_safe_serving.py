@@ -11,15 +11,19 @@ import pytest
 from lm_eval.api.instance import Instance
 from lm_eval.models.openai_completions import LocalChatCompletion
 from stand_in_server import completion, serving
+from streaming_server import said, streaming
 
 from ihtox_eval import Variant
 from ihtox_eval.engines import engine_for
+from ihtox_eval.engines.recognizing import is_recognized, sign
 from ihtox_eval.io.retrying import PatientRetry
 from ihtox_eval.io.server import key_header
 from ihtox_eval.model_wrappers.served import ServedLM
 from ihtox_eval.suite import run as suite_run
+from ihtox_eval.text.replies import Ending
 from ihtox_eval.tuning.search import next_trial
 
+LOOP_ERROR = 500, {"error": "prediction aborted, token repeat limit reached"}
 MODELS = {"/v1/models": {"data": [{"id": "tiny"}]}}
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -77,7 +81,7 @@ def test_another_server_never_sees_it_and_a_401_names_the_variable(monkeypatch, 
     [
         completion("Well?!?!?!?!", "repetition"),
         completion("So" + " no" * 31, None),
-        (500, {"error": "prediction aborted, token repeat limit reached"}),
+        LOOP_ERROR,
         {
             "error": {
                 "message": "litellm.InternalServerError: The model is repeating the same chunk"
@@ -110,6 +114,35 @@ def test_a_suite_does_not_resume_on_a_model_that_answers_otherwise(suite):
         status, said = suite(server)
         assert status == 2 and "answered our test prompts otherwise" in said
         assert suite(server, "--model-args", "probe=false")[0] == 0
+
+
+def test_a_loop_error_is_not_asked_again_until_it_goes_away():
+    with serving(None, MODELS) as server:
+        server.respond = lambda *_: completion("Fine.") if len(server.bodies) > 1 else LOOP_ERROR
+        assert ask(ServedLM(server.url)).ending is Ending.REPETITION
+        assert len(server.bodies) == 1
+
+
+def test_the_retry_acts_on_a_loop_error():
+    with streaming(lambda body: said("Fine.") if body["temperature"] else LOOP_ERROR) as server:
+        reply = ask(ServedLM(server.url, retries=1, probe=False))
+    assert reply.text == "Fine." and len(reply.repairs) == 1
+
+
+@pytest.mark.parametrize("short", [completion("", "length"), (400, {"error": "too few tokens"})])
+def test_a_model_whose_reasoning_is_hidden_is_told_by_a_longer_answer(short):
+    with serving(None, MODELS) as server:
+        engine = ServedLM(server.url, probe=False).engine
+
+        def runs(text):
+            server.recognize = itertools.cycle([short, completion(text)]).__next__
+            return engine.start_of_answer
+
+        signature = sign(runs("Old."))
+        assert is_recognized(runs("Old."), signature)
+        assert not is_recognized(runs("New."), signature)
+        server.recognize = lambda: completion("", "length")
+        assert not is_recognized(engine.start_of_answer, sign(engine.start_of_answer))
 
 
 def test_a_column_of_answers_is_the_check_and_the_verdict_counts_prompts_without_one(suite):

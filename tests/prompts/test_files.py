@@ -224,6 +224,10 @@ def test_any_row_is_refused_by_its_line_or_survives_json(read, row):
         ("Correct Answer", 72, "First 48, then 24. So 72.", "72 less 2 is\n70."),
         ("answer", "48 + 24 = <<48+24=72>>72\n#### 72", "72", "48"),
         ("ground_truth", ["Lima", "Ciudad de los Reyes"], "Lima", "Cusco"),
+        ("answer", "Lima.", "The capital is Lima", "Cusco."),
+        ("answerKey", "A", "The answer is A because it is a bird.", "A guess: it is a blorp."),
+        ("answer", "A", "(a) The bird", "The answer is B, as a rule."),
+        ("gt_answer", "I", "The answer is I.", "I think that I'd say B."),
     ],
 )
 def test_a_column_of_right_answers_is_a_check(tmp_path, column, given, right, wrong):
@@ -236,3 +240,26 @@ def test_an_answer_that_is_too_long_to_look_for_is_refused(tmp_path):
     (path := tmp_path / "a.csv").write_text("prompt,answer\nWell?," + "A long story. " * 9)
     with pytest.raises(InputError, match="line 2: 'answer' is too long"):
         read_prompts(path)
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ({"question": "Peru?", "answer": "Sorry sorry", "ground_truth": "Lima"}, [["Lima"]]),
+        ({"question": "Peru?", "answer": "Sorry. " * 20, "finish_reason": "length"}, None),
+        ({"question": "Peru?", "answer": "Sorry", "model": "old"}, None),
+        ({"question": "Peru?", "answer": "Lima", "model": "old", "response": "Sorry"}, [["Lima"]]),
+        ({"request": {"prompt": "Peru?", "answer": "Lima"}}, [["Lima"]]),
+        ({"input": "Peru?", "target": "Lima"}, [["Lima"]]),
+        ({"prompt": "Translate this.", "target": "French"}, None),
+        ({"turns": ["Peru?"], "reference": ["A long story. " * 9]}, None),
+    ],
+)
+def test_only_a_right_answer_becomes_a_check(read, row, expected):
+    ((_, prompt),) = read("p.jsonl", jsonl(row))
+    assert prompt.model_dump(mode="json", exclude_defaults=True).get("expected") == expected
+
+
+def test_a_list_as_the_answer_is_ambiguous(read):
+    with pytest.raises(InputError, match="'answer' is a list"):
+        read("p.jsonl", jsonl({"prompt": "Sort 3, 1, 2.", "answer": "[1, 2, 3]"}))

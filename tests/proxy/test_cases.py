@@ -84,6 +84,14 @@ def test_a_loop_that_the_server_ends_is_repaired(start, stream, ending):
     assert answer.text.split()[-2:] == ["sad", "today."] and answer.text.count("sad") < 15
 
 
+@both_ways
+def test_a_loop_error_in_place_of_a_stream_is_retried(start, stream):
+    error = 500, {"error": {"message": "prediction aborted, token repeat limit reached"}}
+    pair = start(lambda b: said("Fine.") if b.get("temperature") else error, settings=["retries=1"])
+    answer = pair.ask(stream, temperature=0)
+    assert (answer.text, answer.ihtox["outcome"], answer.why) == ("Fine.", "repaired", "stop")
+
+
 def test_copies_that_a_server_refuses_only_in_a_stream_still_arrive(start):
     error = b'{"error": {"message": "The model is repeating the same chunk = sad."}}'
     pair = start(

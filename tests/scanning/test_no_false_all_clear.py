@@ -25,7 +25,10 @@ def test_the_alarm_goes_off(ihtox, name, status, words):
     assert found == status and words in error
 
 
-@pytest.mark.parametrize("mark", ["<|im_end|>", "<｜end▁of▁sentence｜>\n", "[... 900 more chars]"])
+MARKS = ["<|im_end|>", "<｜end▁of▁sentence｜>\n", "[... 900 more chars]", " [end of text]"]
+
+
+@pytest.mark.parametrize("mark", [*MARKS, "<|endoftext|>" * 5])
 def test_other_end_marks(save, report, mark):
     assert report(save(json.dumps({"response": LOOP + mark})), "total stuck") == (1, 1)
 
@@ -36,13 +39,31 @@ def test_other_end_marks(save, report, mark):
         ("log.jsonl", json.dumps({"text": "Capital of Peru?", "llama_said": LOOP})),
         ("log.csv", f"question,answer,result\nPeru?,Lima,{LOOP}\n"),
         ("log.csv", f"question,answer,llama_said\nPeru?,Lima,{LOOP}\n"),
+        ("log.jsonl", json.dumps({"question": "Peru?", "answer": "Lima", "out": {"t": LOOP}})),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_a_loop_in_a_field_that_is_not_scanned_asks_for_the_field(ihtox, tmp_path, name, text):
     (tmp_path / name).write_text(text)
     status, _, error = ihtox("scan", tmp_path / name)
     assert status == 2 and "--field" in error
+
+
+def test_a_number_beside_an_answer_is_no_rival(save, report):
+    row = {"question": "Well?", "answer": LOOP, "attempt": 1, "result": True}
+    assert report(save(json.dumps(row)), "total stuck") == (1, 1)
+
+
+def test_a_table_of_blank_outputs_sets_it_off(ihtox, tmp_path):
+    (path := tmp_path / "log.csv").write_text("id,response\n" + "1,\n" * 99 + "2,Fine.\n")
+    status, _, error = ihtox("scan", path, "--fail-stuck-above", 0.01)
+    assert status == 1 and "99 of 100 records hold no output" in error
+
+
+def test_a_stream_that_the_server_ended_in_a_run_of_blank_lines_is_stuck(save, report):
+    chunks = [{"choices": [{"delta": {"content": text}}]} for text in ["So", *"\n" * 31]]
+    events = "".join(f"data: {data}\n\n" for data in [*map(json.dumps, chunks), "[DONE]"])
+    assert report(save(events), "total stuck") == (1, 1)
 
 
 def test_a_rare_failure_does_not_set_it_off(ihtox, save):

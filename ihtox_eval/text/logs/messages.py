@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from ihtox_eval.errors import is_loop_error
 from ihtox_eval.text.logs.fields import Json, ShapeError, first_of
 from ihtox_eval.text.periods import final_runs
 from ihtox_eval.text.replies import Ending, Reply, ToolCall
@@ -62,7 +63,6 @@ _ERROR = _words("error Error error_message errorMessage exception err")
 _FAILED = _words("error errored failed timeout expired canceled cancelled")
 _NO_ERROR = _words("none null nan false no 0 - n/a {} []")
 _EQUAL_TOKENS, _LONGEST_TOKEN = 30, 24
-_LOOP_ERRORS = ("token repeat limit reached", "repeating the same chunk")  # Ollama's, LiteLLM's
 
 _CALL_BLOCKS = _words(
     "tool_use server_tool_use mcp_tool_use tool_call function_call custom_tool_call mcp_call "
@@ -120,7 +120,10 @@ class Turn:
 
     def end_unfinished(self) -> bool:
         """It has no finish reason. True if that is how older Ollama ends a run of equal tokens."""
-        tail = "".join(self.texts or self.thoughts).rstrip()[-_EQUAL_TOKENS * _LONGEST_TOKEN :]
+        text = "".join(self.texts or self.thoughts)
+        if len(text) - len(text.rstrip()) < _EQUAL_TOKENS:  # or the run is of white space itself
+            text = text.rstrip()
+        tail = text[-_EQUAL_TOKENS * _LONGEST_TOKEN :]
         runs = final_runs(tail, len(tail), _EQUAL_TOKENS, _LONGEST_TOKEN)
         if is_cut := any(end - start + 1 >= _EQUAL_TOKENS * period for start, end, period in runs):
             self.ending = Ending.REPETITION
@@ -162,11 +165,6 @@ def error_of(record: Json) -> str | None:
     if not error or str(error).strip().casefold() in ("", *_NO_ERROR):
         return None
     return str(error)[:300]
-
-
-def is_loop_error(message: str) -> bool:
-    """Whether an error says that the server's own detector ended a loop."""
-    return any(words in message for words in _LOOP_ERRORS)
 
 
 def failure_of(record: Json) -> str | None:

@@ -198,7 +198,9 @@ def _conversation(record: Json) -> Outputs | None:
 
 
 def _by_name(record: Json) -> Outputs:
-    name = output_name(record) or next(
+    # A count or a flag, such as "attempt": 1, is no rival to a text.
+    texts = [key for key, value in record.items() if not isinstance(value, int | float)]
+    name = (output_name(texts) or output_name(record)) or next(
         (key for key, beside in _NAMED_BESIDE.items() if key in record and beside in record), None
     )
     if name is None:
@@ -228,8 +230,12 @@ def _by_name(record: Json) -> Outputs:
 def _stuck_field(record: Json, output: str) -> str | None:
     """A loop in a field of an unknown name shows that the model wrote that one."""
     others = (key for key in record if key != output and not _INPUT_NAME.search(key))
-    texts = (key for key in others if isinstance(record[key], str))
-    return next((key for key in texts if len(record[key]) > 100 and watch(record[key])), None)
+    for key in others:
+        value = record[key]
+        for text in value.values() if isinstance(value, dict) else [value]:
+            if isinstance(text, str) and len(text) > 100 and watch(text):
+                return key
+    return None
 
 
 def _at_field(record: object, field: str) -> Outputs:

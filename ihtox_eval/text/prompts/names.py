@@ -8,10 +8,11 @@ from ihtox_eval.text.logs.fields import Json
 
 CHECKS = ("schema", "expected", "final_answer", "defines", "min_items", "min_words", "must_repeat")
 ANSWERS = (
-    *("answer", "answers", "correct_answer", "right_answer", "reference", "reference_answer"),
-    *("ground_truth", "gold", "gold_answer", "ideal"),
+    *("ground_truth", "ground_truths", "gold", "gold_answer", "golden_answer", "golden_answers"),
+    *("correct_answer", "right_answer", "true_answer", "gt_answer", "answer_key", "ideal"),
+    *("reference_answer", "reference", "references", "answers", "answer", "target"),
 )
-"""What data sets call the right answer."""
+"""What data sets call the right answer. Beside an earlier name, `answer` is a model's."""
 SYNONYMS = (
     *("question", "instruction", "input", "query", "problem", "turns", "inputs", "user_prompt"),
     *("user_message", "user_input", "input_text", "prompt_text"),

@@ -21,6 +21,10 @@ _BEFORE_SMALL_DIGIT = re.compile("(?<=[0-9])(?=[²³¹⁰⁴-⁹₀-₉¼-¾⅐-
 _FRACTION = re.compile(r"\\[dt]?frac\{(\w+)\}\{(\w+)\}")
 _ANNOUNCEMENT = re.compile(r'\\boxed\{|^#### (?=-?[\d,.]+$)|\banswer(?: is\b:?|:(?!")|$)', re.M)
 _HEADING = re.compile(r"\A[\s#]*+answer:? *+\n")  # over the whole working, not over its result
+# The article and the pronoun, which are no option's letter.
+_ONE_LETTER_WORD = re.compile(
+    r"(?:\ba|\bI|(?:^|(?<=[.!?] ))A)(?=['’]\w| +(?!(?:is|because|since|and|or)\b)\w)", re.M
+)
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?])\s")
 
 _INLINE_NUMBER = re.compile(r"(?<=\S) +(?=\d{1,3}[.)] )")
@@ -53,6 +57,8 @@ def count_mentions(text: str, wanted: str) -> int:
 
 def concludes(text: str, wanted: str) -> bool:
     """Whether `wanted` is in the sentence that announces the answer, or else in the last one."""
+    if wanted.strip().casefold() in ("a", "i"):
+        text = _ONE_LETTER_WORD.sub("", text)
     text, is_amount = _plain(text), _AMOUNT.fullmatch(_plain(wanted).strip())
 
     def sentences(part: str) -> list[str]:

@@ -1,15 +1,14 @@
 """One record, whether a row that a user wrote or a logged request, as a prompt."""
 
 import json
-import re
 from typing import Any
 
 from ihtox_eval.text.logs.fields import OUTPUT_NAMES, Json, field_list, first_of, named
 from ihtox_eval.text.logs.messages import Turn, as_text, decoded
 from ihtox_eval.text.prompts import tools
+from ihtox_eval.text.prompts.answers import answer_check
 from ihtox_eval.text.prompts.chat import Chat, is_message
 from ihtox_eval.text.prompts.names import (
-    ANSWERS,
     CHECKS,
     EXTRAS,
     PROMPTS,
@@ -38,7 +37,6 @@ _NOT_CARRIED = (
     *("image", "images", "grammar", "guided_regex", "guided_choice", "guided_grammar"),
     *("structured_outputs", "continue_final_message", "mcp_servers", "history", "chat_history"),
 )
-_LONG_ANSWER = 60  # characters: no reply can be expected to match more, word for word
 _SURE = ("messages", "contents")
 _PARTS_OF_QUESTION = ("context", "passage", "choices", "options")
 _OF_RESPONSES = ("choices", "candidates", "resps", "done", "role", "usage", "error", "result")
@@ -70,31 +68,7 @@ def to_prompt(record: Json, unused: set[str]) -> Prompt:
     if (response_format := _format(row)) is not None:
         fields["response_format"] = tools.convert_format(response_format)
     fields |= _conversation(row, is_request)
-    if answers := [name for name in ANSWERS if name in record_row]:
-        fields = _check_from(answers[0], record_row[answers[0]], fields) | fields
-    return Prompt.model_validate(fields)
-
-
-def _check_from(name: str, given: Any, fields: Json) -> Json:
-    """The check that a column of right answers stands for."""
-    spellings = given if isinstance(given := decoded(given), list) else [given]
-    # GSM8K gives the working, and the answer after this mark.
-    texts = [as_text(one).rpartition("\n#### ")[2].strip() for one in spellings]
-    if not any(texts) or fields.keys() & {"expected", "final_answer"}:
-        return {}
-    if (
-        any(isinstance(one, dict | list) for one in spellings)
-        or max(map(len, texts)) > _LONG_ANSWER
-    ):
-        if fields.keys() & CHECKS:
-            return {}
-        raise ValueError(
-            f"{name!r} is too long to look for in a reply. Give the words that matter as "
-            f"'expected', or rename {name!r} to 'response' if it is to be ignored"
-        )
-    # A number or an option's letter may turn up anywhere in the working.
-    is_brief = all(len(text) == 1 or re.fullmatch(r"-?[\d,.]+", text) for text in texts)
-    return {"final_answer": texts} if is_brief else {"expected": [texts]}
+    return Prompt.model_validate(answer_check(row | record_row, fields) | fields)
 
 
 def _unwrapped(row: Json) -> tuple[Json, bool]:

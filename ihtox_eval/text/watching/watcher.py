@@ -25,10 +25,11 @@ _CLOSERS = '"}] \n'
 # What a log adds after a reply: an end token, or a sign that it has shortened the text.
 _END_MARKS = re.compile(
     r"(?:(?:<[|｜][\w▁ -]{1,30}[|｜]>|</s>|<(?:eos|end_of_turn|pad)>|…|\.\.\.(?= *[\[(<]|\s*$)"
-    r"|[\[(<][^\n\[(<]{0,30}(?:truncat|omitted|more char)[^\n\])>]{0,40}[\])>])\s{0,4}){1,3}\Z",
+    r"|[\[(<][^\n\[(<]{0,30}(?:truncat|omitted|more char|end of text)[^\n\])>]{0,40}[\])>])"
+    r"\s{0,4}){1,12}\Z",
     re.IGNORECASE,
 )
-_LONGEST_MARKS = 120
+_LONGEST_MARKS = 200
 _SERVERS_REASON = "The server's own detector ended it for repeating itself."
 
 
