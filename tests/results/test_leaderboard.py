@@ -89,7 +89,7 @@ def test_the_archive_holds_no_texts_or_paths():
 
 
 @pytest.mark.thorough
-def test_one_command_ranks_a_users_model_among_the_stored_ones(checkpoint, tmp_path, monkeypatch):
+def test_one_command_sets_a_users_model_beside_the_stored_ones(checkpoint, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(BOARD)
     board = importlib.import_module("board")
     monkeypatch.setattr(board, "BUDGET", 4)
@@ -97,7 +97,9 @@ def test_one_command_ranks_a_users_model_among_the_stored_ones(checkpoint, tmp_p
     assert board.main([str(model), "-o", str(tmp_path), "--parts", *DECODINGS]) == 0
     for decoding in DECODINGS:
         found = rows(tmp_path, decoding)
-        assert [row["model"] for row in found if row["rank"]].count(str(model)) == 4
+        # The stored runs are of an earlier task version, so a rank among them would be wrong.
+        assert [row["rank"] for row in found if row["model"] == str(model)] == [None] * 4
+        assert "other task version" in (tmp_path / decoding / "leaderboard.md").read_text("utf-8")
         stored = [row for row in found if row["model"] != str(model)]
         assert figures(stored) == pytest.approx(figures(rows(BOARD, decoding)))
     assert board.ARCHIVE.read_bytes() == before
