@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.reading import source_name
+from ihtox_eval.io.spreadsheets import is_workbook
 from ihtox_eval.text.logs import binary, sources
 from ihtox_eval.text.logs.agents import Agents
 from ihtox_eval.text.logs.conversations import Conversations, Record
@@ -50,6 +51,8 @@ def read_values(
         return LogFormat.PARQUET, binary.parquet_values(path, on_read)
     if kind == "inspect":
         return LogFormat.JSON, binary.inspect_values(path, record_limit, on_read)
+    if is_workbook(path):
+        return LogFormat.CSV, table_values(path, name, field, record_limit)
     pieces = sources.read_pieces(path, on_read)
     if log_format is LogFormat.AUTO:
         head = sources.head_of(pieces)

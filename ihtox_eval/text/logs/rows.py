@@ -1,8 +1,10 @@
-"""The rows of a CSV or TSV log, as records."""
+"""The rows of a CSV, TSV or xlsx log, as records."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.io.spreadsheets import open_workbook
 from ihtox_eval.io.tables import Table, open_table
 from ihtox_eval.text.logs.documents import Value
 from ihtox_eval.text.logs.fields import ShapeError, named, output_name, plain_name
@@ -21,9 +23,12 @@ class NoHeaderError(InputError):
 
 
 def table_values(
-    lines: Iterator[str | ShapeError], name: str, field: str | None, limit: int
+    source: Iterator[str | ShapeError] | Path, name: str, field: str | None, limit: int
 ) -> Iterator[Value]:
-    """Each row under its columns' plain names; the output's column is under `field` if given."""
+    """The rows of some lines or of a workbook, under their columns' plain names.
+
+    The output's column is under `field`, if that is given.
+    """
 
     def column(cells: list[str]) -> str | None:
         if field is None:
@@ -37,13 +42,16 @@ def table_values(
 
     skipped: list[Value] = []
 
-    def readable() -> Iterator[str]:
+    def readable(lines: Iterator[str | ShapeError]) -> Iterator[str]:
         for number, line in enumerate(lines, start=1):
             if isinstance(line, ShapeError):
                 skipped.append(Value(number, line))
             yield line if isinstance(line, str) else "\n"
 
-    table = open_table(readable(), name, limit, column)
+    if isinstance(source, Path):
+        table = open_workbook(source, column)
+    else:
+        table = open_table(readable(source), name, limit, column)
     if table is None:
         wanted = repr(field) if field else "'response', 'output', 'text' or the like"
         raise NoHeaderError(

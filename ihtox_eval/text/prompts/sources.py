@@ -8,7 +8,8 @@ from typing import Any
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.reading import source_name
-from ihtox_eval.io.tables import DELIMITERS, open_table
+from ihtox_eval.io.spreadsheets import is_workbook, open_workbook
+from ihtox_eval.io.tables import DELIMITERS, Table, open_table
 from ihtox_eval.text.logs import binary, sources
 from ihtox_eval.text.logs.documents import Value
 from ihtox_eval.text.logs.fields import ShapeError, plain_name
@@ -42,6 +43,8 @@ def read_records(path: Path) -> Iterator[Value]:
         if kind == "parquet":
             return (Value(value.line, _without_nulls(value.value)) for value in values)
         return values
+    if is_workbook(path):
+        return _rows(open_workbook(path, _has_prompts), name)
     pieces = sources.read_pieces(path, count)
     head = sources.head_of(pieces)
     pieces = itertools.chain(head, pieces)
@@ -50,7 +53,7 @@ def read_records(path: Path) -> Iterator[Value]:
         return sources.json_values(pieces, _NO_FIELD, MAX_RECORD_CHARACTERS)
     lines = _lines(pieces, name)
     if log_format is LogFormat.CSV or any(map(_is_header, head)):
-        return _rows(lines, name)
+        return _rows(open_table(lines, name, MAX_RECORD_CHARACTERS, _has_prompts), name)
     texts = (Value(n, line.removesuffix("\n")) for n, line in enumerate(lines, 1) if line.strip())
     return (text for text in texts if text.line > 1 or known_name(text.value) != "prompt")
 
@@ -70,8 +73,7 @@ def _has_prompts(cells: list[str]) -> bool:
     return any(known_name(cell) in _PROMPT_COLUMNS or cell == "request" for cell in cells)
 
 
-def _rows(lines: Iterator[str], name: str) -> Iterator[Value]:
-    table = open_table(lines, name, MAX_RECORD_CHARACTERS, _has_prompts)
+def _rows(table: Table | None, name: str) -> Iterator[Value]:
     if table is None:
         raise InputError(
             f"{name}, line 1: no header row with a column named 'prompt' or 'messages'. Add one; "
