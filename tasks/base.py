@@ -70,7 +70,7 @@ class UncachedTask(ConfigurableTask):  # type: ignore[misc]
         """A server ends the answer at its context without an error, and `hf` cuts the prompt."""
         # Clients differ in which name they prefer.
         budget = max(int(settings.get(name) or 0) for name in BUDGET_NAMES)
-        room = self.ihtox_engine and self.ihtox_engine.room_after(prompt)
+        room = self.ihtox_engine.room_after(prompt) if self.ihtox_engine else None
         if room is not None and room < budget:
             raise InputError(
                 f"the model's context has room for {max(room, 0)} tokens after this prompt, "

@@ -29,8 +29,8 @@ def open_workbook(path: Path, is_first: Callable[[list[str]], object]) -> Table 
         for number, cells in rows[:LOOKAHEAD_LINES]:
             if is_first(header := [cell.strip() for cell in cells]):
                 # A sheet does not store the empty cells at the end of a row.
-                rest = ((n, row + [""] * (len(header) - len(row))) for n, row in rows[number:])
-                tables[title] = Table((number, header), rest, ",", rows[: number - 1])
+                rest = [(n, row + [""] * (len(header) - len(row))) for n, row in rows[number:]]
+                tables[title] = Table((number, header), iter(rest), ",", rows[: number - 1])
                 break
     if len(tables) > 1:
         first, second, *_ = tables

@@ -10,6 +10,8 @@ from ihtox_eval.errors import InputError
 
 DELIMITERS = ",;\t|"
 LOOKAHEAD_LINES = 30
+SUMS = ("total", "totals", "grand total", "sum")
+"""What the first cell of a spreadsheet's last row may say."""
 # Many programs write these without any quoting, so a quotation mark may be part of the text.
 _OFTEN_UNQUOTED = "\t|"
 

@@ -46,7 +46,8 @@ def prompts(path):
 def test_prompts_are_those_of_the_csv_file_and_are_named_by_their_rows(workbook, tmp_path):
     with (plain := tmp_path / "plain.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(PROMPTS)
-    path = workbook([["Notes"], ["See the next sheet."]], [["Our tests"], [], *PROMPTS, []])
+    notes = [["Notes"], ["See the other sheet."]]
+    path = workbook(notes, [["Our tests"], [], *PROMPTS, [], ["Total", 51, 20]], notes)
     assert prompts(path) == prompts(plain) and len(prompts(plain)) == 4
     assert [row for row, _ in read_prompts(path)] == [4, 5, 6, 7]
 

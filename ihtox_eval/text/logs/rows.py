@@ -5,13 +5,12 @@ from pathlib import Path
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.spreadsheets import open_workbook
-from ihtox_eval.io.tables import Table, open_table
+from ihtox_eval.io.tables import SUMS, Table, open_table
 from ihtox_eval.text.logs.documents import Value
 from ihtox_eval.text.logs.fields import ShapeError, named, output_name, plain_name
 from ihtox_eval.text.logs.messages import ROLE
 from ihtox_eval.text.logs.shapes import CONVERSATIONS
 
-_SUMS = ("total", "totals", "grand total", "sum")  # a spreadsheet's last row
 _CAMEL_CASE = {
     name.replace("_", ""): name
     for name in ("trace_id", "start_time", "status_message", "usage_details", "finish_reason")
@@ -72,7 +71,7 @@ def table_values(
             continue
         if len(cells) < width or any(cells[len(header) :]):
             yield Value(line, ShapeError(f"{len(cells)} cells where the header has {width}"))
-        elif cells[0].strip().casefold() in _SUMS and not cells[header.index(chosen)]:
+        elif cells[0].strip().casefold() in SUMS and not cells[header.index(chosen)]:
             continue
         elif any(cells) or len(header) == 1:
             yield Value(line, dict(zip(keys, cells, strict=False)))

@@ -9,7 +9,7 @@ from typing import Any
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.reading import source_name
 from ihtox_eval.io.spreadsheets import is_workbook, open_workbook
-from ihtox_eval.io.tables import DELIMITERS, Table, open_table
+from ihtox_eval.io.tables import DELIMITERS, SUMS, Table, open_table
 from ihtox_eval.text.logs import binary, sources
 from ihtox_eval.text.logs.documents import Value
 from ihtox_eval.text.logs.fields import ShapeError, plain_name
@@ -95,11 +95,19 @@ def _rows(table: Table | None, name: str) -> Iterator[Value]:
     for line, cells in table.rest:
         if not "".join(cells).strip() or [cell.strip() for cell in cells] == header:
             continue
+        if _is_sum_row(cells):
+            continue
         if len(cells) < width or any(cells[len(header) :]):
             problem = f"{len(cells)} cells where the header has {width}"
             yield Value(line, ShapeError(f"{problem}; put text in quotation marks"))
         else:
             yield Value(line, {k: _cell(k, cell) for k, cell in zip(keys, cells, strict=False)})
+
+
+def _is_sum_row(cells: list[str]) -> bool:
+    label, *others = (cell.strip() for cell in cells)
+    is_numeric = any(others) and not any(map(str.isalpha, "".join(others)))
+    return label.casefold() in SUMS and is_numeric
 
 
 def _cell(key: str, cell: str) -> Any:
