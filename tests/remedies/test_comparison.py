@@ -42,34 +42,39 @@ def test_the_tables_and_the_picks_follow_from_the_committed_replies(compare):
     assert compare.picks(replies) == yaml.safe_load((FOLDER / "picks.yaml").read_text("utf-8"))
 
 
-def test_the_summarys_figures_are_those_of_the_committed_replies():
-    replies = pd.read_csv(FOLDER / "replies.csv").query("stage in ('greedy', 'sampled')")
-    runs = replies.set_index(["model", "stage", "doc"]).sort_index().groupby("variant")
-    plain, guard, refunded, penalty, retry = (rows for _, rows in runs)
+def greedy_runs():
+    replies = pd.read_csv(FOLDER / "replies.csv").query("stage == 'greedy'")
+    return [own for _, own in replies.set_index(["model", "doc"]).sort_index().groupby("variant")]
+
+
+def test_the_summarys_table_counts_the_committed_replies():
+    plain, guard, _, penalty, retry = greedy_runs()
     stuck, usable = plain.stuck_rate == 1, plain.usable == 1
-    healthy = plain.stuck_rate + plain.cut_off_rate + plain.repeats == 0
-    phrases = [
-        f"From {stuck.sum()} to {guard.stuck_rate.sum():.0f}.",
-        f"only {(guard.cut_off_rate[stuck] == 0).sum()} of the {stuck.sum()} then finish",
-        f"and {guard.usable[stuck].sum()} are usable",
-        f"{guard.same[healthy].sum()} of {healthy.sum()}. ",
-        f"Under the penalty, {penalty.same[healthy].sum()} ",
-        f"{guard.parses[stuck].sum():.0f} of {guard.parses[stuck].count()}. ",
-        f"{1 - guard.tokens.sum() / plain.tokens.sum():.1%} fewer",
-        f"{guard.usable.sum()}, against {usable.sum()} untouched, {penalty.usable.sum()} with the "
-        f"penalty and {retry.usable.sum()} with the retry",
-        f"the guard has {refunded.usable.sum()} usable",
-        f"spoils {(penalty.usable[usable] == 0).sum()} of the {usable.sum()}",
-        f"hold {plain.held[stuck].mean():.0%} of what was asked, and after the guard "
-        f"{guard.held[stuck].mean():.0%}",
-    ]
+    finished = plain.stuck_rate + plain.cut_off_rate == 0
+    rows = {
+        "Usable": lambda own: own.usable.sum(),
+        "Stuck": lambda own: int(own.stuck_rate.sum()),
+        "Cut off": lambda own: int(own.cut_off_rate.sum()),
+        f"changed, of {finished.sum()}": lambda own: (own.same[finished] == 0).sum(),
+        f"spoiled, of {usable.sum()}": lambda own: (own.usable[usable] == 0).sum(),
+        f"parse, of {plain.parses[stuck].count()}": lambda own: int(own.parses[stuck].sum()),
+        "what was asked": lambda own: f"{own.held[stuck].mean():.0%}",
+        "untouched model": lambda own: f"{own.tokens.sum() / plain.tokens.sum() - 1:+.0%}",
+    }
     summary = (FOLDER / "README.md").read_text("utf-8")
-    assert [phrase for phrase in phrases if phrase not in summary] == []
-    assert not guard.stuck_rate.any()
-    headlines = [
-        f"{stuck.sum()} stuck replies fell to none, and all {guard.same[healthy].sum()} healthy",
-        f"penalty changed {healthy.sum() - penalty.same[healthy].sum()} of them",
-        f"{guard.usable[stuck].sum()} of the {stuck.sum()} became usable",
-    ]
+    for title, cell in rows.items():
+        cells = [str(cell(own)) for own in (plain, guard, penalty, retry)]
+        assert f"{' | '.join([title, *cells])} |" in summary
+
+
+def test_the_headlines_count_the_committed_replies():
+    plain, guard, unrefunded, penalty, _ = greedy_runs()
+    stuck = plain.stuck_rate == 1
+    assert guard.same[~stuck].all()
+    summary = (FOLDER / "README.md").read_text("utf-8")
+    assert f"made {guard.usable[stuck].sum()} of those {stuck.sum()} usable" in summary
+    assert f"has {unrefunded.usable.sum()} usable replies, against {guard.usable.sum()}" in summary
     readme = (FOLDER.parents[1] / "README.md").read_text("utf-8")
-    assert [phrase for phrase in headlines if phrase not in readme] == []
+    assert f"{guard.usable[stuck].sum()} of {stuck.sum()} stuck replies usable" in readme
+    assert f"none of the other {(~stuck).sum()}" in readme
+    assert f"penalty changed {(penalty.same[~stuck] == 0).sum()} of those" in readme
