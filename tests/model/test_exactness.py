@@ -112,7 +112,7 @@ def test_every_greedy_path_and_batch_size_gives_the_same_text(any_model):
 @sampled_models
 def test_wrong_guesses_are_rolled_back(any_model, monkeypatch):
     """Random weights seldom loop, so guess the true text and spoil it at varying places."""
-    from ihtox_eval.descaling import decoding
+    from ihtox_eval.forward import decoding
 
     lm = ours(**any_model, batch_size=4)
     jobs = [decoding.Job(lm.tok_encode(prompt), 50, lambda _: False) for prompt in PROMPTS]

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from lm_eval.api.instance import Instance
 from reference import ScaledWeights, loop_times
 
-from ihtox_eval.descaling import clocks
 from ihtox_eval.errors import InputError
+from ihtox_eval.remedies import clocks
 from ihtox_eval.remedies.clocks import Clock
 from ihtox_eval.remedies.variant import Variant
 
