@@ -44,7 +44,7 @@ here() { { printf '%s\\0' "$PWD" "$@"; echo; } >&$ASK; read -r status <&$ANSWER;
 lm_eval() { here lm_eval "$@"; }
 ihtox() {
   case $1 in
-    scan | gate | report) command ihtox "$@" || [ $? = 1 ] ;;  # 1 is a verdict
+    scan | gate | report) command ihtox "$@" || [[ $? = [13] ]] ;;  # 1 and 3 are verdicts
     tune) here ihtox "$@" || [ $? = 1 ] ;;
     guard) here ihtox "$@" --port 0 ;;
     *) here ihtox "$@" ;;
