@@ -4,6 +4,7 @@ import types
 import openai
 import pytest
 import requests
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from streaming_server import looping, proxying, streaming
 
 CHAT = {"model": "tiny", "messages": [{"role": "user", "content": "A private question"}]}
@@ -25,7 +26,7 @@ class Pair:
     def ask(self, stream, **fields):
         """The answer, with a stream's chunks joined by the client's own code."""
         if stream:
-            state = openai.lib.streaming.chat.ChatCompletionStreamState()
+            state = ChatCompletionStreamState()
             chunks = list(
                 self.create(stream=True, stream_options={"include_usage": True}, **fields)
             )
