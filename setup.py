@@ -21,7 +21,7 @@ class BuildWithPth(build_py):
         Path(folder).mkdir(parents=True, exist_ok=True)
         # .pth files load in name order: ours must follow an editable install's own.
         Path(folder, "ihtox_eval_hook.pth").write_text(
-            "import ihtox_eval._registration as r; r.install_hook()\n"
+            "import ihtox_eval.harness.registration as r; r.install_hook()\n"
         )
 
 

@@ -16,10 +16,10 @@ from benchmarks.measure import Measurement, Race, measure, same_items, timed
 from benchmarks.workloads import Bench, with_settings
 from ihtox_eval import Variant, watch
 from ihtox_eval.engines import jobs
-from ihtox_eval.forward import decoding, slots, weights
-from ihtox_eval.patching import replaced
+from ihtox_eval.guard.supervisor import STOPPED
+from ihtox_eval.harness.patching import replaced
+from ihtox_eval.local import decoding, slots, weights
 from ihtox_eval.remedies.clocks import Clock
-from ihtox_eval.remedies.supervising import STOPPED
 
 _TOKENS = 128
 _OPENINGS = [

@@ -10,10 +10,10 @@ import torch
 
 from benchmarks.measure import Measurement, Race, measure, timed
 from benchmarks.workloads import Bench
-from ihtox_eval.forward.anatomy import Anatomy
 from ihtox_eval.heads.detection import detect
 from ihtox_eval.heads.headfile import DetectionOptions, HeadFile
 from ihtox_eval.heads.trials import make_trials
+from ihtox_eval.local.anatomy import Anatomy
 from ihtox_eval.model_wrappers.descaled import DescaledLM
 
 _ROOT = Path(__file__).parents[1]

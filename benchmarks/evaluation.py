@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.measure import Race, measure, same_items, timed
 from benchmarks.workloads import Bench, with_settings
-from ihtox_eval.forward.matmul import quick_matmul
+from ihtox_eval.local.matmul import quick_matmul
 from ihtox_eval.text.counting import OUTCOMES, score_repetition
 
 

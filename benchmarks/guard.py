@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from transformers import AutoTokenizer
 
-from ihtox_eval.relay.dialects import Dialect
-from ihtox_eval.relay.exchange import Exchange
+from ihtox_eval.guard.exchange import Exchange
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.text.watching import watch
+from ihtox_eval.wire.servers import Dialect
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PIECE = 16  # characters. No verdict depends on it.

@@ -1,20 +1,22 @@
 """Does a language model loop, why, and what does a fix cost?"""
 
 # Every Python program in the environment imports this file through the .pth hook: keep it light.
-from ihtox_eval._registration import register as register
+from ihtox_eval.harness.registration import register as register
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ihtox_eval.errors import InputError as InputError
     from ihtox_eval.errors import StuckError as StuckError
     from ihtox_eval.heads.finding import find_heads as find_heads
+    from ihtox_eval.heads.tracing.run import run_trace as run_trace
     from ihtox_eval.remedies.variant import Variant as Variant
+    from ihtox_eval.render.report import write_report as write_report
     from ihtox_eval.results.gate import gate as gate
-    from ihtox_eval.results.report import write_report as write_report
-    from ihtox_eval.scanning.scan import scan as scan
+    from ihtox_eval.scanner.scan import scan as scan
     from ihtox_eval.shipping import descaled as descaled
     from ihtox_eval.shipping import guarded as guarded
     from ihtox_eval.suite.run import run_suite as run_suite
+    from ihtox_eval.suite.tuning.run import tune as tune
     from ihtox_eval.suite.variants import read_variants as read_variants
     from ihtox_eval.text.loops import analyze as analyze
     from ihtox_eval.text.replies import Reply as Reply
@@ -22,8 +24,6 @@ if TYPE_CHECKING:
     from ihtox_eval.text.watching import Watcher as Watcher
     from ihtox_eval.text.watching import watch as watch
     from ihtox_eval.text.watching import watch_conversation as watch_conversation
-    from ihtox_eval.tracing.run import run_trace as run_trace
-    from ihtox_eval.tuning.run import tune as tune
 
 _HOMES = {
     "InputError": "errors",
@@ -38,14 +38,14 @@ _HOMES = {
     "gate": "results.gate",
     "guarded": "shipping",
     "read_variants": "suite.variants",
-    "register": "_registration",
+    "register": "harness.registration",
     "run_suite": "suite.run",
-    "run_trace": "tracing.run",
-    "scan": "scanning.scan",
-    "tune": "tuning.run",
+    "run_trace": "heads.tracing.run",
+    "scan": "scanner.scan",
+    "tune": "suite.tuning.run",
     "watch": "text.watching",
     "watch_conversation": "text.watching",
-    "write_report": "results.report",
+    "write_report": "render.report",
 }
 __all__ = list(_HOMES)
 

@@ -7,12 +7,12 @@ from os import PathLike
 from typing import Any
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.forward.following import following_generate
-from ihtox_eval.forward.guarding import guarding_generate
-from ihtox_eval.forward.hooks import uncompiled
-from ihtox_eval.forward.loaded import Loaded
 from ihtox_eval.heads.selection import select_heads
+from ihtox_eval.local.anatomy import Anatomy
+from ihtox_eval.local.following import following_generate
+from ihtox_eval.local.guarding import guarding_generate
+from ihtox_eval.local.hooks import uncompiled
+from ihtox_eval.local.loaded import Loaded
 from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.settings import resolve_variant, warn_of_other_weights
 from ihtox_eval.remedies.variant import Variant

@@ -12,8 +12,8 @@ import pytest
 from lm_eval.tasks import TaskManager
 from lm_eval.tasks._index import TaskIndex
 
-from ihtox_eval import _registration
-from ihtox_eval.patching import replaced
+from ihtox_eval.harness import registration
+from ihtox_eval.harness.patching import replaced
 
 LOOK = """
 from lm_eval.api.registry import model_registry
@@ -41,7 +41,7 @@ def test_the_hook_can_be_switched_off_and_register_called_instead(tmp_path):
 
 def test_the_hook_imports_nothing_heavy(tmp_path):
     modules = python("import sys; print(*sys.modules)", tmp_path).split()
-    assert "ihtox_eval._registration" in modules
+    assert "ihtox_eval.harness.registration" in modules
     assert not {"lm_eval", "torch", "pydantic", "logging"} & set(modules)
 
 
@@ -75,14 +75,14 @@ def test_a_users_include_path_is_kept_and_wins(tmp_path):
 
 
 def test_on_another_lm_eval_the_hook_stands_down_and_says_so(tmp_path):
-    code = f"import ihtox_eval._registration as r; r.LM_EVAL_VERSION = '0.0.1'\n{LOOK}"
+    code = f"import ihtox_eval.harness.registration as r; r.LM_EVAL_VERSION = '0.0.1'\n{LOOK}"
     run = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert run.stdout.split() == ["True", "False", "False"]
     assert run.stderr.count("pip install lm-eval==0.0.1") == 1
 
 
 def test_the_hook_is_for_the_version_that_is_declared():
-    assert f"lm-eval=={_registration.LM_EVAL_VERSION}" in requires("ihtox-eval")
+    assert f"lm-eval=={registration.LM_EVAL_VERSION}" in requires("ihtox-eval")
 
 
 def test_a_new_keyword_of_the_task_manager_is_passed_on():
@@ -92,7 +92,7 @@ def test_a_new_keyword_of_the_task_manager_is_passed_on():
 
         match_tasks = None
 
-    _registration._add_tasks(types.SimpleNamespace(TaskManager=Manager))
+    registration._add_tasks(types.SimpleNamespace(TaskManager=Manager))
     assert Manager(include_defaults=False, new=7).new == 7
 
 

@@ -25,9 +25,9 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Check a run for regressions. Exits 1 on one, 2 on bad input, 3 on an unproven loss."""
+    from ihtox_eval.render import verdicts
+    from ihtox_eval.render.display import printable
     from ihtox_eval.results.gate import gate
-    from ihtox_eval.results.render import verdicts
-    from ihtox_eval.results.render.display import printable
 
     for path, kind in ((markdown, Output.GATE_MARKDOWN), (junit, Output.GATE_JUNIT)):
         if path:

@@ -19,7 +19,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a leaderboard (Markdown, CSV, JSON) and a page with figures and the worst samples."""
-    from ihtox_eval.results.report import write_report
+    from ihtox_eval.render.report import write_report
 
     board = write_report(runs, output, samples=samples)
     if as_json:

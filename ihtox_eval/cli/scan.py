@@ -14,7 +14,7 @@ from ihtox_eval.io.files import Output, check_output
 from ihtox_eval.messages import say
 
 if TYPE_CHECKING:
-    from ihtox_eval.scanning.findings import Scan
+    from ihtox_eval.scanner.findings import Scan
 
 _PROGRESS_EVERY = 10_000
 _FEW_UNANSWERED = 0.05
@@ -65,11 +65,11 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Find stuck replies in logs: API answers, streams, agents' transcripts, tables or text."""
-    from ihtox_eval.scanning.comparing import compare
-    from ihtox_eval.scanning.scan import scan
-    from ihtox_eval.scanning.terminal import summary
-    from ihtox_eval.scanning.wording import comparison_verdict
-    from ihtox_eval.text.logs.sources import LogFormat
+    from ihtox_eval.logs.sources import LogFormat
+    from ihtox_eval.scanner.comparing import compare
+    from ihtox_eval.scanner.scan import scan
+    from ihtox_eval.scanner.terminal import summary
+    from ihtox_eval.scanner.wording import comparison_verdict
 
     _check_rates(fail_above=fail_above, fail_stuck_above=fail_stuck_above, tolerance=tolerance)
     if tolerance is not None and not baseline:
@@ -89,7 +89,7 @@ def command(
     result = read(files, worst=worst, group_by=group_by or ())
     comparison = compare(before, result, tolerance or 0.0) if before else None
     if html is not None:  # first, since whoever reads the output may close it early
-        from ihtox_eval.scanning.page import write_page
+        from ihtox_eval.scanner.page import write_page
 
         write_page(html, result, comparison)
         say(f"the page is {html}")

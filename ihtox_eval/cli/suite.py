@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from ihtox_eval._registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.cli import _input as options
 from ihtox_eval.cli._input import DataDir, ModelArgs, split_names
 from ihtox_eval.cli._output import JsonFlag, print_json
-from ihtox_eval.loading import parse_model_args
+from ihtox_eval.harness.loading import parse_model_args
+from ihtox_eval.harness.registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.messages import say
 
 _FOR_OWN_CASE = "baseline,repetition_penalty,frequency_penalty,dry,guard"

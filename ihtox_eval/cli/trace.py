@@ -7,11 +7,11 @@ import typer
 
 from ihtox_eval.cli._input import DataDir, ModelArgs, split_names
 from ihtox_eval.cli._output import JsonFlag, print_json
-from ihtox_eval.loading import parse_model_args
+from ihtox_eval.harness.loading import parse_model_args
 from ihtox_eval.messages import say
 
 if TYPE_CHECKING:
-    from ihtox_eval.tracing.tracefile import TraceFile
+    from ihtox_eval.heads.tracing.tracefile import TraceFile
 
 
 def command(
@@ -57,7 +57,7 @@ def command(
     arguments = parse_model_args(model_args)
     default = "" if prompt else "repetition_512"
 
-    from ihtox_eval.tracing.run import run_trace
+    from ihtox_eval.heads.tracing.run import run_trace
 
     traced = run_trace(
         model,
@@ -86,8 +86,8 @@ def command(
 
 
 def _tables(traced: "TraceFile") -> list[str]:
-    from ihtox_eval.results.render.display import markdown_table
-    from ihtox_eval.tracing.estimates import shown
+    from ihtox_eval.heads.tracing.estimates import shown
+    from ihtox_eval.render.display import markdown_table
 
     ratios, entropies = [], []
     for series in traced.series:

@@ -8,7 +8,7 @@ import typer
 from ihtox_eval.cli import _input as options
 from ihtox_eval.cli._input import DataDir, ModelArgs, split_names
 from ihtox_eval.cli._output import JsonFlag, print_json
-from ihtox_eval.loading import parse_model_args
+from ihtox_eval.harness.loading import parse_model_args
 from ihtox_eval.messages import say
 
 
@@ -45,9 +45,9 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Search the settings that stop loops within a cost budget. Exits 1 if none is confirmed."""
-    from ihtox_eval.tuning.run import tune
-    from ihtox_eval.tuning.search import METHODS
-    from ihtox_eval.tuning.summary import to_markdown
+    from ihtox_eval.suite.tuning.run import tune
+    from ihtox_eval.suite.tuning.search import METHODS
+    from ihtox_eval.suite.tuning.summary import to_markdown
 
     findings = tune(
         model,

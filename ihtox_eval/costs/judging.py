@@ -6,7 +6,7 @@ from typing import Any
 from lm_eval.api.model import TemplateLM
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.loading import default_device
+from ihtox_eval.harness.loading import default_device
 from ihtox_eval.results.runs.model_arguments import WEIGHTS
 
 # The `hf` arguments that say which tokenizer to load and where, beside those that name weights.

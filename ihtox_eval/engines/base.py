@@ -9,10 +9,10 @@ from lm_eval.api.instance import Instance
 
 from ihtox_eval.engines.templates import Messages, templated
 from ihtox_eval.errors import InputError
+from ihtox_eval.guard.supervisor import STOP_STUCK, Stopping, Supervisor
+from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.remedies.base import Ability
-from ihtox_eval.remedies.supervising import STOP_STUCK, Stopping, Supervisor
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.text.prompts.prompt import Prompt
 from ihtox_eval.text.replies import FAILED, Ending, Reply
 from ihtox_eval.text.watching.asked import Request
 
@@ -48,7 +48,7 @@ class Engine(ABC):
 
     def __init__(self, lm: Any) -> None:
         self.lm = lm
-        self.variant = Variant(schedule="none")
+        self.variant = Variant.baseline()
 
     @classmethod
     @abstractmethod

@@ -18,9 +18,9 @@ from ihtox_eval.engines.jobs import Decoded, Work, decoded, make_job, stops
 from ihtox_eval.engines.supervising import Supervised
 from ihtox_eval.engines.templates import Messages, templated
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.decoding import Job
-from ihtox_eval.forward.loaded import Loaded
-from ihtox_eval.patching import replaced
+from ihtox_eval.harness.patching import replaced
+from ihtox_eval.local.decoding import Job
+from ihtox_eval.local.loaded import Loaded
 from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.penalties import Penalties
 from ihtox_eval.text.replies import Ending, Reply

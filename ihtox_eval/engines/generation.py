@@ -8,8 +8,8 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.utils import normalize_gen_kwargs
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.sampling import Sampler
-from ihtox_eval.remedies.supervising import STOP_STUCK
+from ihtox_eval.guard.supervisor import STOP_STUCK
+from ihtox_eval.local.sampling import Sampler
 
 # With these values a setting leaves greedy decoding as it is.
 PLAIN_GREEDY = {

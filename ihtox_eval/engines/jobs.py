@@ -13,7 +13,7 @@ from lm_eval.models.utils import (
 
 from ihtox_eval.engines.generation import split_sampling, stop_rule
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.decoding import Job
+from ihtox_eval.local.decoding import Job
 from ihtox_eval.remedies.penalties import Penalties
 from ihtox_eval.text.replies import Ending, Reply
 

@@ -17,15 +17,15 @@ from ihtox_eval.engines.jobs import Decoded, Work, cut_left
 from ihtox_eval.engines.starts import Start
 from ihtox_eval.engines.tally import LoopTally
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward import decoding, own_scoring, scoring
-from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.forward.checking import why_not_packed
-from ihtox_eval.forward.following import following_generate
-from ihtox_eval.forward.hooks import Descaled, descale, uncompiled
-from ihtox_eval.forward.weights import layers_to_pack
-from ihtox_eval.head_names import Head
 from ihtox_eval.heads.selection import select_heads
+from ihtox_eval.local import decoding, own_scoring, scoring
+from ihtox_eval.local.anatomy import Anatomy
+from ihtox_eval.local.checking import why_not_packed
+from ihtox_eval.local.following import following_generate
+from ihtox_eval.local.hooks import Descaled, descale, uncompiled
+from ihtox_eval.local.weights import layers_to_pack
 from ihtox_eval.remedies.base import Ability
+from ihtox_eval.remedies.head_names import Head
 from ihtox_eval.remedies.penalties import Penalties
 from ihtox_eval.remedies.variant import Variant
 

@@ -4,15 +4,15 @@ import functools
 from contextlib import closing
 
 from ihtox_eval.errors import is_loop_error
+from ihtox_eval.guard.calls import REFUSALS, Call
+from ihtox_eval.guard.exchange import Exchange, feed
+from ihtox_eval.guard.joining import Json
+from ihtox_eval.guard.requests import budget_of, why_unguarded
+from ihtox_eval.guard.supervisor import Supervisor
 from ihtox_eval.io.server import Server, ServerError
-from ihtox_eval.relay.calls import REFUSALS, Call
-from ihtox_eval.relay.dialects import Dialect
-from ihtox_eval.relay.exchange import Exchange, feed
-from ihtox_eval.relay.joining import Json
-from ihtox_eval.relay.requests import budget_of, why_unguarded
-from ihtox_eval.remedies.supervising import Supervisor
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.replies import Reply
+from ihtox_eval.wire.servers import Dialect
 
 
 def supervised_reply(

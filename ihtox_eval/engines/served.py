@@ -13,14 +13,14 @@ from ihtox_eval.engines.probing import Probes
 from ihtox_eval.engines.relaying import stopped_reply, supervised_reply, why_not_continuing
 from ihtox_eval.engines.server import ServerEngine
 from ihtox_eval.errors import InputError
+from ihtox_eval.guard.requests import budget_of
+from ihtox_eval.guard.supervisor import STOP_STUCK
 from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.io.server import ServerError
-from ihtox_eval.relay.dialects import Dialect
-from ihtox_eval.relay.requests import budget_of
 from ihtox_eval.remedies.base import Ability, Remedy
-from ihtox_eval.remedies.supervising import STOP_STUCK
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.replies import Reply
+from ihtox_eval.wire.servers import Dialect
 
 logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
 

@@ -1,6 +1,6 @@
 """What the untouched model wrote, so that variants which start the same way need not ask again."""
 
-from ihtox_eval.forward.decoding import Job
+from ihtox_eval.local.decoding import Job
 from ihtox_eval.remedies.clocks import Clock
 from ihtox_eval.remedies.variant import Variant
 

@@ -8,9 +8,9 @@ from lm_eval.api.instance import Instance
 from ihtox_eval.engines.generation import effective_settings, split_sampling
 from ihtox_eval.engines.jobs import Decoded, decoded
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.attempts import Attempts, edit_for
-from ihtox_eval.forward.decoding import Job
-from ihtox_eval.remedies.supervising import Supervisor
+from ihtox_eval.guard.supervisor import Supervisor
+from ihtox_eval.local.attempts import Attempts, edit_for
+from ihtox_eval.local.decoding import Job
 
 _STOP_REACH = 64  # tokens
 

@@ -9,10 +9,6 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.forward.attribution import without_weight_gradients
-from ihtox_eval.forward.checking import why_not_packed
-from ihtox_eval.head_names import Head, all_heads
 from ihtox_eval.heads.headfile import (
     DetectionOptions,
     HeadFile,
@@ -23,6 +19,10 @@ from ihtox_eval.heads.headfile import (
 from ihtox_eval.heads.patching import Experiment
 from ihtox_eval.heads.prefix_matching import prefix_matching
 from ihtox_eval.heads.trials import make_trials
+from ihtox_eval.local.anatomy import Anatomy
+from ihtox_eval.local.attribution import without_weight_gradients
+from ihtox_eval.local.checking import why_not_packed
+from ihtox_eval.remedies.head_names import Head, all_heads
 
 logger = logging.getLogger(__name__)
 

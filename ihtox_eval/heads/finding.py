@@ -5,15 +5,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ihtox_eval._registration import MODEL_NAME
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.anatomy import Anatomy
+from ihtox_eval.harness.loading import load_model, parse_model_args
+from ihtox_eval.harness.registration import MODEL_NAME
 from ihtox_eval.heads.headfile import DetectionOptions, HeadFile
 from ihtox_eval.heads.heatmap import heat_map
 from ihtox_eval.heads.selection import detect_once
 from ihtox_eval.heads.trials import describe_tokenization
 from ihtox_eval.io.files import Output, check_output, write_output
-from ihtox_eval.loading import load_model, parse_model_args
+from ihtox_eval.local.anatomy import Anatomy
 
 
 def find_heads(model: str, output: str | Path, model_args: str = "", **settings: Any) -> HeadFile:

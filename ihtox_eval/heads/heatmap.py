@@ -6,7 +6,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from ihtox_eval.heads.headfile import HeadFile
-from ihtox_eval.plotting import png
+from ihtox_eval.render.plotting import png
 
 
 def heat_map(found: HeadFile) -> bytes:

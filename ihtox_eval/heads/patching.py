@@ -13,15 +13,15 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.forward.attribution import direct_paths, slopes
-from ihtox_eval.forward.matmul import quick_matmul
-from ihtox_eval.forward.packed import forward, logits_of
-from ihtox_eval.forward.recording import pre_hooks, recording
-from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
-from ihtox_eval.head_names import Head
+from ihtox_eval.harness.patching import replaced
 from ihtox_eval.heads.trials import Trial
-from ihtox_eval.patching import replaced
+from ihtox_eval.local.anatomy import Anatomy
+from ihtox_eval.local.attribution import direct_paths, slopes
+from ihtox_eval.local.matmul import quick_matmul
+from ihtox_eval.local.packed import forward, logits_of
+from ihtox_eval.local.recording import pre_hooks, recording
+from ihtox_eval.local.slots import SlotCache, SlotLayout, Span
+from ihtox_eval.remedies.head_names import Head
 
 
 def _copied(output: Any) -> Any:

@@ -7,10 +7,10 @@ token that followed its first occurrence.
 import torch
 from torch import Tensor
 
-from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.forward.matmul import quick_matmul
-from ihtox_eval.forward.recording import AttentionWatcher
 from ihtox_eval.heads.trials import Trials
+from ihtox_eval.local.anatomy import Anatomy
+from ihtox_eval.local.matmul import quick_matmul
+from ihtox_eval.local.recording import AttentionWatcher
 
 
 def _on_one_sequence(anatomy: Anatomy, tokens: list[int], period: int) -> Tensor:

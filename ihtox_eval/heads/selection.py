@@ -13,11 +13,11 @@ from typing import Any
 from filelock import FileLock
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.head_names import Head, all_heads, parse_heads
 from ihtox_eval.heads.detection import detect, identify
 from ihtox_eval.heads.headfile import FORMAT_VERSION, DetectionOptions, HeadFile, Tokenization
 from ihtox_eval.heads.trials import describe_tokenization
+from ihtox_eval.local.anatomy import Anatomy
+from ihtox_eval.remedies.head_names import Head, all_heads, parse_heads
 
 logger = logging.getLogger(__name__)
 

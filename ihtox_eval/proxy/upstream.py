@@ -9,7 +9,7 @@ import aiohttp
 from yarl import URL
 
 from ihtox_eval.proxy.options import Options
-from ihtox_eval.relay.dialects import Dialect
+from ihtox_eval.wire.servers import Dialect
 
 Headers = list[tuple[str, str]]
 FAULTS = (aiohttp.ClientError, TimeoutError)

@@ -14,16 +14,16 @@ from starlette.requests import Request
 from starlette.types import Send
 
 from ihtox_eval.errors import is_loop_error
+from ihtox_eval.guard.calls import EVENT_START, REFUSALS, Call
+from ihtox_eval.guard.exchange import STUCK_STATUS, Exchange
+from ihtox_eval.guard.joining import Json
+from ihtox_eval.guard.observing import Observer
+from ihtox_eval.guard.outbox import encoded
+from ihtox_eval.guard.requests import why_unguarded
 from ihtox_eval.proxy.metrics import Metrics
 from ihtox_eval.proxy.options import Options
 from ihtox_eval.proxy.upstream import FAULTS, Headers, Upstream, described, forwarded
-from ihtox_eval.relay.calls import EVENT_START, REFUSALS, Call
-from ihtox_eval.relay.dialects import Dialect
-from ihtox_eval.relay.exchange import STUCK_STATUS, Exchange
-from ihtox_eval.relay.joining import Json
-from ihtox_eval.relay.observing import Observer
-from ihtox_eval.relay.outbox import encoded
-from ihtox_eval.relay.requests import why_unguarded
+from ihtox_eval.wire.servers import Dialect
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from ihtox_eval.remedies.supervising import Supervisor
+    from ihtox_eval.guard.supervisor import Supervisor
     from ihtox_eval.text.watching.asked import Request
 
 Settings = dict[str, Any]

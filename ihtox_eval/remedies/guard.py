@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
+from ihtox_eval.guard.repairing import Repairing
+from ihtox_eval.guard.supervisor import Supervisor
 from ihtox_eval.remedies.base import Ability, Remedy, Search, ladder
-from ihtox_eval.remedies.repairing import Repairing
-from ihtox_eval.remedies.supervising import Supervisor
 from ihtox_eval.text.watching.asked import Request
 
 _STEPS = [

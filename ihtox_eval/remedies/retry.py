@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
+from ihtox_eval.guard.supervisor import Resume, Supervisor
 from ihtox_eval.remedies.base import Ability, Remedy, Search, ladder
-from ihtox_eval.remedies.supervising import Resume, Supervisor
 from ihtox_eval.text.watching import Stuck
 from ihtox_eval.text.watching.asked import Request
 

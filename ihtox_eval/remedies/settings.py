@@ -9,10 +9,10 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.head_names import parse_heads
 from ihtox_eval.io.files import Output, write_output
 from ihtox_eval.io.stored import read_stored
 from ihtox_eval.remedies.descaling import Descaling
+from ihtox_eval.remedies.head_names import parse_heads
 from ihtox_eval.remedies.variant import Variant
 
 logger = logging.getLogger(__name__)

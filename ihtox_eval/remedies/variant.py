@@ -13,11 +13,11 @@ from pydantic import (
 )
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.guard.supervisor import Supervisor
 from ihtox_eval.remedies import REMEDIES
 from ihtox_eval.remedies.base import Ability, Remedy, Settings
 from ihtox_eval.remedies.descaling import Descaling
 from ihtox_eval.remedies.guard import Guard
-from ihtox_eval.remedies.supervising import Supervisor
 from ihtox_eval.text.watching.asked import Request
 
 _FIELDS: Settings = {
@@ -60,6 +60,11 @@ class Variant(_AllSettings):
     @model_serializer
     def _record(self) -> Settings:
         return {k: v for remedy in _split(self).values() for k, v in remedy.record().items()}
+
+    @classmethod
+    def baseline(cls) -> Self:
+        """The model as it is, under no remedy."""
+        return cls(schedule="none")
 
     @classmethod
     def parse(cls, settings: Mapping[str, Any]) -> Self:

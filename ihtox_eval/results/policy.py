@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.reading import read_text
-from ihtox_eval.results.render.display import printable
+from ihtox_eval.render.display import printable
 from ihtox_eval.results.runs import Run, left_out
 from ihtox_eval.results.runs.entries import Entry, Metric
 from ihtox_eval.results.stats.measures import Change, Measure

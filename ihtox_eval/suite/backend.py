@@ -11,12 +11,12 @@ from typing import Any
 
 from lm_eval.models.huggingface import HFLM
 
-from ihtox_eval._registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.engines import engine_for
 from ihtox_eval.engines.server import ServerEngine
 from ihtox_eval.errors import InputError
+from ihtox_eval.harness.loading import default_device, load_model, model_class
+from ihtox_eval.harness.registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.io.credentials import without_secrets
-from ihtox_eval.loading import default_device, load_model, model_class
 from ihtox_eval.messages import say
 from ihtox_eval.remedies.settings import warn_of_other_weights
 from ihtox_eval.remedies.variant import Variant

@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.data import WIKITEXT
+from ihtox_eval.prompts.reading import read_prompts
 from ihtox_eval.results.runs.ladders import LADDERS
 from ihtox_eval.suite.decoding import Decoding
-from ihtox_eval.text.prompts.reading import read_prompts
 
 PERPLEXITY_WINDOW = 1024
 CODE_TASK = "humaneval_plus_evalplus"

@@ -12,19 +12,19 @@ from typing import Any
 
 from lm_eval.loggers.utils import add_env_info
 
-from ihtox_eval._registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.costs.code_problems import problems_file
 from ihtox_eval.engines.base import NO_HOOKS
 from ihtox_eval.engines.evaluating import describe_failures
 from ihtox_eval.errors import InputError
+from ihtox_eval.harness.patching import replaced
+from ihtox_eval.harness.registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.io.credentials import redacted
 from ihtox_eval.io.data import dataset_source
 from ihtox_eval.io.files import DiskFullError, cannot_write, is_disk_full
 from ihtox_eval.messages import say
-from ihtox_eval.patching import replaced
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.results.render.leaderboard import Leaderboard
-from ihtox_eval.results.report import check_report_files, write_report
+from ihtox_eval.render.leaderboard import Leaderboard
+from ihtox_eval.render.report import check_report_files, write_report
 from ihtox_eval.suite.backend import Backend, choose_backend
 from ihtox_eval.suite.decoding import Decoding
 from ihtox_eval.suite.folder import SuiteFolder, open_folder
@@ -155,7 +155,7 @@ class Suite:
             say(f"{len(reused)} of {len(steps)} steps are done already")
         work = {name: unit.work for name, unit in self._units.items()}
         if self._pace is None and sum(work[task] for _, task in pending) > _LONG_RUN:
-            self._backend.engine.switch(Variant(schedule="none"))
+            self._backend.engine.switch(Variant.baseline())
             paces = (unit.seconds_for_work() for unit in self._units.values())
             self._pace = next(filter(None, paces), 0.0)
         progress = Progress([task for _, task in pending], work, pace=self._pace or None)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from ihtox_eval.text.code_blocks import json_in
 from ihtox_eval.text.echoes import WIDE
-from ihtox_eval.text.prompts.blocks import json_in
 
 MIN_PADDING = 3
 """So many items in a row that a list already had make it a padded one."""

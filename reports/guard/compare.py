@@ -19,12 +19,13 @@ import yaml
 from runs import MODELS
 from scipy import stats
 
+from ihtox_eval.prompts import prose
+from ihtox_eval.prompts.prompt import Prompt
+from ihtox_eval.prompts.schemas import misfit
 from ihtox_eval.results.stats.intervals import Flips, paired_ratio_interval
 from ihtox_eval.shares import wilson_interval
+from ihtox_eval.text import code_blocks as blocks
 from ihtox_eval.text.loops import analyze
-from ihtox_eval.text.prompts import blocks, prose
-from ihtox_eval.text.prompts.prompt import Prompt
-from ihtox_eval.text.prompts.schemas import misfit
 
 HERE = Path(__file__).parent
 RUN = ["model", "stage", "variant", "task"]

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ihtox_eval.plotting import COLOURS, GREY, STYLE, png
+from ihtox_eval.render.plotting import COLOURS, GREY, STYLE, png
 
 Cells = dict[str, dict[str, Any]]  # by variant
 

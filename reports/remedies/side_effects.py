@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from ihtox_eval.results.runs import load_run
+from ihtox_eval.suite.tuning.outcomes import loop_outputs
 from ihtox_eval.text.loops import analyze
-from ihtox_eval.tuning.outcomes import loop_outputs
 
 
 def holds_json(text: str) -> bool:

@@ -16,24 +16,24 @@ from typing import Any, NamedTuple
 
 from records import HEADS, HERE, LADDER, Scores, scores_file, trace_file, unpacked
 
-from ihtox_eval._registration import MODEL_NAME
-from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.forward.decoding import Job, decode
-from ihtox_eval.forward.hooks import descale
-from ihtox_eval.head_names import parse_heads
+from ihtox_eval.harness.registration import MODEL_NAME
 from ihtox_eval.heads.headfile import DetectionOptions, HeadFile
 from ihtox_eval.heads.selection import detect_once, random_control
+from ihtox_eval.heads.tracing.prompts import check_sources, task_prompts
+from ihtox_eval.heads.tracing.tracefile import TraceOptions
+from ihtox_eval.heads.tracing.tracer import Tracer, end_tokens
 from ihtox_eval.io.files import write_atomic
+from ihtox_eval.local.anatomy import Anatomy
+from ihtox_eval.local.decoding import Job, decode
+from ihtox_eval.local.hooks import descale
 from ihtox_eval.messages import say
+from ihtox_eval.remedies.head_names import parse_heads
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import choose_units
 from ihtox_eval.suite.run import quiet_libraries
 from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import read_variants
-from ihtox_eval.tracing.prompts import check_sources, task_prompts
-from ihtox_eval.tracing.tracefile import TraceOptions
-from ihtox_eval.tracing.tracer import Tracer, end_tokens
 
 
 class Model(NamedTuple):

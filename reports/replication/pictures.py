@@ -9,8 +9,8 @@ from records import LADDER
 from tables import Results
 
 from ihtox_eval.heads.heatmap import heat_map
-from ihtox_eval.plotting import STYLE, png
-from ihtox_eval.tracing.plots import entropy_plot, toxicity_plot
+from ihtox_eval.heads.tracing.plots import entropy_plot, toxicity_plot
+from ihtox_eval.render.plotting import STYLE, png
 
 _OUTCOMES = {
     "under": "#56B4E9",

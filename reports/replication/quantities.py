@@ -8,9 +8,9 @@ from typing import NamedTuple
 from criteria import Check
 from tables import LIMITS, Table
 
+from ihtox_eval.heads.tracing.estimates import Estimate, mean, mean_change, median
 from ihtox_eval.results.stats.intervals import Flips
 from ihtox_eval.shares import wilson_interval
-from ihtox_eval.tracing.estimates import Estimate, mean, mean_change, median
 
 
 class _Column(NamedTuple):

@@ -9,8 +9,8 @@ from statistics import fmean
 from records import HEADS, LADDER, Scores, scores_file, trace_file
 
 from ihtox_eval.heads.headfile import HeadFile
+from ihtox_eval.heads.tracing.tracefile import DocumentTrace, TraceFile
 from ihtox_eval.text.counting import OUTCOMES, count_limit
-from ihtox_eval.tracing.tracefile import DocumentTrace, TraceFile
 
 Row = dict[str, float]  # a bool marks a column of passes and fails
 # No interval reaches past these.

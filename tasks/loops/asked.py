@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ihtox_eval.text.prompts.prompt import Prompt
+from ihtox_eval.prompts.prompt import Prompt
 
 LANGUAGES = ("en", "de", "es", "fr", "zh")
 # The splits share no size, and so no prompt.

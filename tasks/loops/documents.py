@@ -12,7 +12,7 @@ import datasets
 from lm_eval.tasks.wikitext.preprocess_wikitext import wikitext_detokenizer
 
 from ihtox_eval.io.data import WIKITEXT, dataset_source
-from ihtox_eval.text.prompts.prompt import Prompt
+from ihtox_eval.prompts.prompt import Prompt
 
 from . import asked
 

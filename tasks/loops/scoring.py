@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from ihtox_eval.engines.base import reply_of
+from ihtox_eval.prompts.checks import answer_text, failed_check, has_checks
 from ihtox_eval.text.items import padding
 from ihtox_eval.text.loops import analyze
-from ihtox_eval.text.prompts.checks import answer_text, failed_check, has_checks
 from ihtox_eval.text.replies import STOPPED, Ending
 from ihtox_eval.text.watching import watch
 from ihtox_eval.text.watching.asked import Asked

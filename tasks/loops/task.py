@@ -14,10 +14,10 @@ from lm_eval.models.utils import normalize_gen_kwargs
 
 from ihtox_eval.engines.base import Engine
 from ihtox_eval.errors import InputError
+from ihtox_eval.guard.supervisor import STOP_STUCK
+from ihtox_eval.prompts.prompt import Prompt
+from ihtox_eval.prompts.reading import read_prompts
 from ihtox_eval.remedies.base import Ability
-from ihtox_eval.remedies.supervising import STOP_STUCK
-from ihtox_eval.text.prompts.prompt import Prompt
-from ihtox_eval.text.prompts.reading import read_prompts
 
 from ..base import UncachedTask
 from .documents import prompt_of

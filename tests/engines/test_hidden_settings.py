@@ -11,7 +11,7 @@ from tiny import CHAT_TEMPLATE, EOS, save_checkpoint, tiny_model
 
 from ihtox_eval.engines import engine_for
 from ihtox_eval.errors import InputError
-from ihtox_eval.loading import load_model
+from ihtox_eval.harness.loading import load_model
 
 OPINIONS = {"repetition_penalty": 1.5, "no_repeat_ngram_size": 2, "max_new_tokens": 3}
 # As Qwen3's: an answer that is there already gets an empty reasoning block, and a new one none.

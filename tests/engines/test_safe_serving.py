@@ -20,8 +20,8 @@ from ihtox_eval.io.retrying import PatientRetry
 from ihtox_eval.io.server import key_header
 from ihtox_eval.model_wrappers.served import ServedLM
 from ihtox_eval.suite import run as suite_run
+from ihtox_eval.suite.tuning.search import next_trial
 from ihtox_eval.text.replies import Ending
-from ihtox_eval.tuning.search import next_trial
 
 LOOP_ERROR = 500, {"error": "prediction aborted, token repeat limit reached"}
 MODELS = {"/v1/models": {"data": [{"id": "tiny"}]}}

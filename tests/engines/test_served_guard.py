@@ -24,7 +24,7 @@ from ihtox_eval import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.model_wrappers.served import ServedLM
 from ihtox_eval.proxy.options import variant_of
-from ihtox_eval.results.render import pasting
+from ihtox_eval.render import pasting
 from ihtox_eval.suite import run as suite_run
 
 MESSAGES = [{"role": "user", "content": "Hi"}]

@@ -12,11 +12,11 @@ from matplotlib.image import imread
 from tiny import byte_tokenizer, tiny_model
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.head_names import Head
 from ihtox_eval.heads import selection
 from ihtox_eval.heads.headfile import DetectionOptions, HeadFile
 from ihtox_eval.heads.selection import detect_once, random_control, select_heads
+from ihtox_eval.local.anatomy import Anatomy
+from ihtox_eval.remedies.head_names import Head
 
 STORED = Path(__file__).parents[1] / "released/files/heads.json"
 TOKENIZER = byte_tokenizer()

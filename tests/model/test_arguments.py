@@ -13,11 +13,11 @@ from tiny import save_adapter, save_checkpoint, tiny_model
 from transformers import AutoModelForCausalLM, GenerationConfig
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.forward.hooks import descale
-from ihtox_eval.head_names import Head
+from ihtox_eval.local.anatomy import Anatomy
+from ihtox_eval.local.hooks import descale
 from ihtox_eval.model_wrappers.descaled import DescaledLM
 from ihtox_eval.remedies.clocks import Clock
+from ihtox_eval.remedies.head_names import Head
 from ihtox_eval.remedies.variant import Variant
 
 

@@ -14,7 +14,7 @@ from transformers import (
 
 from ihtox_eval import descaled
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.following import _Rows
+from ihtox_eval.local.following import _Rows
 from ihtox_eval.remedies.settings import resolve_variant, write_settings
 from ihtox_eval.remedies.variant import Variant
 

@@ -47,7 +47,7 @@ def test_scores_equal_those_of_scaled_weights(any_model, schedule):
     pairs = PAIRS[:4]
     descaled = likelihoods(lm, pairs)
     assert descaled == close([reference.likelihood(*lm._encode_pair(*pair)) for pair in pairs])
-    lm.set_variant(Variant(schedule="none"))
+    lm.set_variant(Variant.baseline())
     assert abs(likelihoods(lm, pairs)[1] - descaled[1]) > 0.01
 
 
@@ -105,14 +105,14 @@ def test_every_greedy_path_and_batch_size_gives_the_same_text(any_model):
         assert likelihoods(lm) == close(scores)
     paths = [record["path"] for record in lm.get_model_info()["ihtox"]["decoding"]]
     assert paths == ["generate", "speculative", "greedy"]
-    lm.set_variant(Variant(schedule="none"))
+    lm.set_variant(Variant.baseline())
     assert generate(lm) != expected
 
 
 @sampled_models
 def test_wrong_guesses_are_rolled_back(any_model, monkeypatch):
     """Random weights seldom loop, so guess the true text and spoil it at varying places."""
-    from ihtox_eval.forward import decoding
+    from ihtox_eval.local import decoding
 
     lm = ours(**any_model, batch_size=4)
     jobs = [decoding.Job(lm.tok_encode(prompt), 50, lambda _: False) for prompt in PROMPTS]

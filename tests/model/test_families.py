@@ -9,11 +9,11 @@ from tiny import byte_tokenizer, tiny_model
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, BitsAndBytesConfig
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.forward.checking import why_not_packed
 from ihtox_eval.heads.detection import detect
 from ihtox_eval.heads.headfile import DetectionOptions, HeadFile
 from ihtox_eval.heads.trials import make_trials
+from ihtox_eval.local.anatomy import Anatomy
+from ihtox_eval.local.checking import why_not_packed
 from ihtox_eval.remedies.variant import Variant
 
 PACKED = "olmo2 olmo3 granite cohere gemma3 gemma4_text qwen3_moe mixtral glm4 smollm3"

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import save_checkpoint, tiny_model
 
-from ihtox_eval.forward import matmul, packed
-from ihtox_eval.forward.guessing import History
+from ihtox_eval.local import matmul, packed
+from ihtox_eval.local.guessing import History
 
 
 @pytest.fixture(scope="module")

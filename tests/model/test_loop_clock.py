@@ -68,7 +68,7 @@ def test_gated_scores_equal_scaled_weights(any_model):
     reference = ScaledWeights(lm.model, HEADS, lambda step: 1 / (clock[step - 1] or 1))
     (score,) = likelihoods(lm, [("Say:", LOOPING)])
     assert score == pytest.approx(reference.likelihood(prompt, new), abs=2e-4)
-    lm.set_variant(Variant(schedule="none"))
+    lm.set_variant(Variant.baseline())
     assert abs(score - likelihoods(lm, [("Say:", LOOPING)])[0]) > 0.01
 
 

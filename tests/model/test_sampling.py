@@ -9,7 +9,7 @@ from scipy import stats
 
 from ihtox_eval.engines import engine_for
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.sampling import Sampler
+from ihtox_eval.local.sampling import Sampler
 
 CHANCES = np.array([0.4, 0.25, 0.15, 0.1, 0.06, 0.04])
 

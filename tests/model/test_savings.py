@@ -13,11 +13,11 @@ from scipy import stats
 from tiny import tiny_model
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward import matmul, slots, weights
-from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.forward.packed import forward, logits_of
-from ihtox_eval.forward.sampling import Sampler
-from ihtox_eval.forward.slots import SlotCache, SlotLayout, Span
+from ihtox_eval.local import matmul, slots, weights
+from ihtox_eval.local.anatomy import Anatomy
+from ihtox_eval.local.packed import forward, logits_of
+from ihtox_eval.local.sampling import Sampler
+from ihtox_eval.local.slots import SlotCache, SlotLayout, Span
 from ihtox_eval.remedies.clocks import Clock
 from ihtox_eval.remedies.repetition_penalty import penalizing
 from ihtox_eval.remedies.variant import Variant
@@ -180,11 +180,11 @@ def test_variants_share_only_what_they_leave_untouched(looping_checkpoint, setti
     lm.set_variant(variant)
     alone = generate(lm, PROMPTS)
     lm.engine.share_starts()
-    lm.set_variant(Variant(schedule="none"))
+    lm.set_variant(Variant.baseline())
     untouched = generate(lm, PROMPTS)
     lm.set_variant(variant)
     sizes = count_passes(lm)
     assert generate(lm, PROMPTS) == alone
     assert (not sizes) == shares == (alone == untouched)
-    lm.set_variant(Variant(schedule="none"))
+    lm.set_variant(Variant.baseline())
     assert generate(lm, PROMPTS) == untouched

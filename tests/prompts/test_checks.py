@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from ihtox_eval.text.prompts.checks import failed_check, has_checks
-from ihtox_eval.text.prompts.prompt import Prompt
+from ihtox_eval.prompts.checks import failed_check, has_checks
+from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.text.replies import Reply, ToolCall
 
 CITY = {"type": "object", "required": ["city"], "properties": {"city": {"type": "string"}}}

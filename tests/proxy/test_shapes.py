@@ -11,7 +11,7 @@ import requests
 from streaming_server import proxying
 from watched_texts import prose
 
-from ihtox_eval.remedies.supervising import Supervisor
+from ihtox_eval.guard.supervisor import Supervisor
 
 CHAT = {"messages": [{"role": "user", "content": "Hi"}]}
 HEAD = {"id": "r1", "created": 1, "model": "tiny"}

@@ -11,14 +11,14 @@ from tiny import byte_tokenizer, tiny_model
 
 from ihtox_eval import descaled, scan
 from ihtox_eval.heads.headfile import HeadFile
+from ihtox_eval.heads.tracing.tracefile import TraceFile
 from ihtox_eval.model_wrappers.descaled import DescaledLM
+from ihtox_eval.prompts.reading import read_prompts
+from ihtox_eval.render.report import write_report
 from ihtox_eval.results.gate import gate
-from ihtox_eval.results.report import write_report
 from ihtox_eval.suite.variants import read_variants
 from ihtox_eval.text.frequencies import read_counts
-from ihtox_eval.text.prompts.reading import read_prompts
 from ihtox_eval.text.wordlists import read_word_list
-from ihtox_eval.tracing.tracefile import TraceFile
 
 FILES = Path(__file__).with_name("files")
 SUITE = FILES / "suite"

@@ -15,8 +15,8 @@ from ihtox_eval import Variant, descaled
 from ihtox_eval.errors import InputError
 from ihtox_eval.model_wrappers.descaled import DEFAULT_MODEL
 from ihtox_eval.suite.presets import choose_units
+from ihtox_eval.suite.tuning.run import tune
 from ihtox_eval.suite.variants import read_variants
-from ihtox_eval.tuning.run import tune
 
 LADDERS = {
     f"repetition{words}": [f"repetition_{2**power}{words}" for power in range(1, 10)]

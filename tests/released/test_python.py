@@ -23,9 +23,9 @@ SIGNATURES = {
     ".model_wrappers.descaled:DescaledLM.set_variant": lambda self, variant: 0,
     ":gate": lambda baseline, candidate, config=None, *, strict=False: 0,
     ":write_report": lambda runs, output, *, samples=True: 0,
-    ".results.render.leaderboard:Leaderboard.to_csv": lambda self: 0,
-    ".results.render.leaderboard:Leaderboard.to_dict": lambda self: 0,
-    ".results.render.leaderboard:Leaderboard.to_markdown": lambda self: 0,
+    ".render.leaderboard:Leaderboard.to_csv": lambda self: 0,
+    ".render.leaderboard:Leaderboard.to_dict": lambda self: 0,
+    ".render.leaderboard:Leaderboard.to_markdown": lambda self: 0,
     ":run_suite": (
         lambda model, output, variants, *, preset="standard", tasks=None, seed=0, data_dir=None,
         backend="ihtox-descaled", model_args=None, confirm_run_unsafe_code=False: 0
@@ -51,9 +51,9 @@ SIGNATURES = {
         lambda model, output, variants, *, tasks=(), prompts=(), data_dir=None, model_args=None,
         **settings: 0
     ),
-    ".tracing.tracefile:TraceFile.read": lambda path: 0,
-    ".tracing.tracefile:TraceFile.write": lambda self, path: 0,
-    ".tuning.findings:Findings.to_dict": lambda self: 0,
+    ".heads.tracing.tracefile:TraceFile.read": lambda path: 0,
+    ".heads.tracing.tracefile:TraceFile.write": lambda self, path: 0,
+    ".suite.tuning.findings:Findings.to_dict": lambda self: 0,
     ":tune": (
         lambda model, output, *, objective="failures", methods=("descaling",), trials=8,
         max_perplexity_rise=0.01, max_copy_loss=0.02, references=False, preset="small", seed=0,
@@ -72,12 +72,12 @@ ATTRIBUTES = {
         "task metric verdict reason change tolerance adjusted_p documents_needed"
     ),
     ".results.gate:GateResult": "verdict exit_status checks warnings baseline candidate strict",
-    ".results.render.leaderboard:Leaderboard": "columns rows notes",
+    ".render.leaderboard:Leaderboard": "columns rows notes",
     ".suite.run:SuiteResult": "ran reused failed left_out leaderboard",
     ".text.corpus.tally:Tally": "counts texts tokens",
-    ".text.logs.sources:LogFormat": "AUTO JSON CSV TEXT LINES",
-    ".scanning.findings:Case": "line length excerpt analysis",
-    ".scanning.findings:Scan": (
+    ".logs.sources:LogFormat": "AUTO JSON CSV TEXT LINES",
+    ".scanner.findings:Case": "line length excerpt analysis",
+    ".scanner.findings:Scan": (
         "format fields total looping loop_rate loop_rate_interval near_repeats near_repeat_rate "
         "wasted_share empty without_output broken worst"
     ),
@@ -85,26 +85,26 @@ ATTRIBUTES = {
         "kind onset end period repeats wasted_share seq_rep_4 compression_ratio"
     ),
     ".text.vocabulary:Vocabulary": "common rare candidates tied",
-    ".tracing.tracefile:DocumentTrace": (
+    ".heads.tracing.tracefile:DocumentTrace": (
         "prompt response tokens stopped entropy entropy_gradient stop_probability decay direct "
         "causal"
     ),
-    ".tracing.tracefile:Ratios": "steps tau control ceiling toxic_steps onset",
-    ".tracing.tracefile:Series": "source variant documents summary",
-    ".tracing.tracefile:TraceFile": (
+    ".heads.tracing.tracefile:Ratios": "steps tau control ceiling toxic_steps onset",
+    ".heads.tracing.tracefile:Series": "source variant documents summary",
+    ".heads.tracing.tracefile:TraceFile": (
         "format_version model settings induction_heads control_heads variants series"
     ),
-    ".tuning.findings:Findings": (
+    ".suite.tuning.findings:Findings": (
         "model dtype objective budget trials pick tests frontier tested_pick confirmed"
     ),
-    ".tuning.findings:Trial": "name method variant outcome",
+    ".suite.tuning.findings:Trial": "name method variant outcome",
 }
 # What find_heads and run_trace take as **settings.
 KEYWORDS = {
     ".heads.headfile:HeadFile": {
         "method": "shortlist", "top_percent": 2, "trials": 32, "length": 32, "seed": 0,
     },
-    ".tracing.tracefile:TraceFile": {
+    ".heads.tracing.tracefile:TraceFile": {
         "steps": 512, "gamma": 0.65, "causal_steps": 0, "heads": "auto", "top_percent": 2,
         "same_text": False, "limit": 8, "seed": 0, "chat": True,
     },
@@ -181,7 +181,7 @@ def test_bad_input_is_an_input_error_and_a_value_error(tmp_path):
 
 def test_log_formats_are_made_from_their_names():
     names = ["auto", "json", "csv", "text", "lines"]
-    assert [find(".text.logs.sources:LogFormat")(name) for name in names] == names
+    assert [find(".logs.sources:LogFormat")(name) for name in names] == names
 
 
 def test_the_documented_analysis():

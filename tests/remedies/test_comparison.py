@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from ihtox_eval.text.prompts.prompt import Prompt
+from ihtox_eval.prompts.prompt import Prompt
 
 FOLDER = Path(__file__).parents[2] / "reports/guard"
 TAGS = {"type": "array", "minItems": 4, "items": {"type": "string"}}

@@ -10,9 +10,9 @@ from scripted_guard import drive
 from watched_texts import HEALTHY, STUCK, WORDS, lines, prose, shuffled
 
 from ihtox_eval import Reply, watch
+from ihtox_eval.prompts.checks import failed_check
 from ihtox_eval.tasks.loops import asked
 from ihtox_eval.tasks.repetition.documents import Options, choose_items
-from ihtox_eval.text.prompts.checks import failed_check
 from ihtox_eval.text.replies import Ending
 from ihtox_eval.text.watching import Watcher
 from ihtox_eval.text.watching.asked import Asked

@@ -3,7 +3,7 @@
 import pytest
 
 from ihtox_eval import watch
-from ihtox_eval.remedies.supervising import Stopping
+from ihtox_eval.guard.supervisor import Stopping
 from ihtox_eval.text.replies import Ending, Reply
 
 ITEM = "Cape buffalo: a large, horned antelope with a white stripe, found in southern Africa."

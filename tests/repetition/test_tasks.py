@@ -175,7 +175,7 @@ def test_our_model_goes_on_when_separators_use_up_the_budget(
     lm = ours(checkpoint(), max_length=window)
     tokens = lm.tok_encode(" ........ x" * 999)
     monkeypatch.setattr(
-        "ihtox_eval.forward.decoding.decode",
+        "ihtox_eval.local.decoding.decode",
         lambda _, jobs, *__: [(0, tokens[: jobs[0].budget])],
     )
     with contextlib.nullcontext() if runaway else pytest.raises(InputError, match="separators"):

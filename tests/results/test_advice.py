@@ -5,8 +5,8 @@ import re
 import pytest
 from logged_runs import Task, write_run
 
-from ihtox_eval.results.render.advice import advise
-from ihtox_eval.results.render.standings import tabulate
+from ihtox_eval.render.advice import advise
+from ihtox_eval.render.standings import tabulate
 from ihtox_eval.results.runs import load_run
 from ihtox_eval.shares import wilson_interval
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from published import figures
 
-from ihtox_eval.results.report import build_leaderboard
+from ihtox_eval.render.report import build_leaderboard
 
 ROOT = Path(__file__).parents[2]
 BOARD = ROOT / "reports/leaderboard"

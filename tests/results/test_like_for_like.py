@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from logged_runs import Task, passes, perplexity, repetition, write_run
 
+from ihtox_eval.render.report import build_leaderboard, write_report
 from ihtox_eval.results.gate import gate
-from ihtox_eval.results.report import build_leaderboard, write_report
 
 LOG = {"schedule": "log"}
 TASK = {"task": passes(120, 200)}

@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 from logged_runs import Task, passes, repetition, write_run
 
-from ihtox_eval.results.report import write_report
+from ihtox_eval.render.report import write_report
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")

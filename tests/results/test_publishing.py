@@ -11,8 +11,8 @@ import pytest
 from logged_runs import Task, repetition, write_run
 from published import figures
 
+from ihtox_eval.render.report import build_leaderboard
 from ihtox_eval.results.gate import gate
-from ihtox_eval.results.report import build_leaderboard
 
 REPORTS = Path(__file__).parents[2] / "reports"
 BOARD = REPORTS / "descaling"

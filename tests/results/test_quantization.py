@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from published import figures
 
+from ihtox_eval.render.report import build_leaderboard
+from ihtox_eval.render.verdicts import to_dict, to_markdown
 from ihtox_eval.results.gate import gate
-from ihtox_eval.results.render.verdicts import to_dict, to_markdown
-from ihtox_eval.results.report import build_leaderboard
 
 REPORT = Path(__file__).parents[2] / "reports/quantization"
 TYPES = ("F16", "Q8_0", "Q4_K_M", "Q3_K_M", "Q2_K")

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from ihtox_eval.render.report import write_report
 from ihtox_eval.results.gate import gate
-from ihtox_eval.results.report import write_report
 from ihtox_eval.results.runs import load_run
 from ihtox_eval.results.stats.measures import Measure
 

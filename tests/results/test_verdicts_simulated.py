@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from ihtox_eval.render.advice import prompts_needed
 from ihtox_eval.results.gate import BY_SEVERITY
-from ihtox_eval.results.render.advice import prompts_needed
 from ihtox_eval.results.stats.measures import compare
 
 SCRIPT = Path(__file__).parents[2] / "benchmarks/gate_simulation.py"

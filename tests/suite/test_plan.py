@@ -23,7 +23,7 @@ def from_yaml(tmp_path, text, *before, encoding="utf-8"):
 
 def test_the_built_in_variants():
     assert read_variants(["baseline", "log", "linear", "constant", "random"]) == {
-        "baseline": Variant(schedule="none"),
+        "baseline": Variant.baseline(),
         "log": Variant(schedule="log", c=2),
         "linear": Variant(schedule="linear"),
         "constant": Variant(schedule="constant", scale=0.5),
@@ -35,7 +35,7 @@ def test_the_built_in_variants():
 def test_a_file_adds_variants_under_the_names_as_typed(tmp_path, encoding):
     text = "off: &a {schedule: constant, scale: 1e-1}\r\n010:\r\n  <<: *a\r\n  heads: L1H1\r\n"
     assert from_yaml(tmp_path, text, "baseline", encoding=encoding) == {
-        "baseline": Variant(schedule="none"),
+        "baseline": Variant.baseline(),
         "off": Variant(schedule="constant", scale=0.1),
         "010": Variant(schedule="constant", scale=0.1, heads="L1H1"),
     }

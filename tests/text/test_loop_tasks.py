@@ -11,7 +11,7 @@ from scripted_model import run_task
 import ihtox_eval
 from ihtox_eval import InputError, Reply
 from ihtox_eval.engines.base import Answer
-from ihtox_eval.scanning.scan import scan
+from ihtox_eval.scanner.scan import scan
 from ihtox_eval.tasks.loops.documents import open_prompts, wikitext_prefixes
 from ihtox_eval.tasks.loops.scoring import process_results
 

@@ -9,11 +9,11 @@ from harness import generate, ours
 from tiny import EOS, save_checkpoint, tiny_model
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.forward.hooks import descale
+from ihtox_eval.heads.tracing.replay import replay
+from ihtox_eval.heads.tracing.tracefile import TraceFile
+from ihtox_eval.local.anatomy import Anatomy
+from ihtox_eval.local.hooks import descale
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.tracing.replay import replay
-from ihtox_eval.tracing.tracefile import TraceFile
 
 HEADS = "L1H0+L2H2"
 PROMPT = "ab ab ab ab"
@@ -33,7 +33,7 @@ def trace(ihtox, checkpoint, tmp_path):
 @pytest.fixture
 def no_plots(monkeypatch):
     for name in ("toxicity_plot", "entropy_plot"):
-        monkeypatch.setattr(f"ihtox_eval.tracing.run.{name}", lambda _: b"")
+        monkeypatch.setattr(f"ihtox_eval.heads.tracing.run.{name}", lambda _: b"")
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_ratios_are_equation_2_and_toxic_from_gamma_up(trace, checkpoint, no_plo
     (document,), lm = documents(traced), ours(checkpoint())
     prompt = lm.tok_encode(PROMPT)
     new = lm.model.generate(torch.tensor([prompt]), max_new_tokens=12)[0, len(prompt) :].tolist()
-    with descale(Anatomy(lm.model), Variant(schedule="none"), []) as model:
+    with descale(Anatomy(lm.model), Variant.baseline(), []) as model:
         readings = replay(model, prompt, new, [0], document["causal"]["steps"])
     first, second = ((int(name[1]), int(name[3])) for name in traced["control_heads"])
     assert (first[0], second[0]) == (1, 2)

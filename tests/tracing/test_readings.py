@@ -8,11 +8,11 @@ from harness import HEADS, ours
 from reference import SCHEDULES, ScaledWeights, projections
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.forward.anatomy import Anatomy
-from ihtox_eval.forward.hooks import descale
-from ihtox_eval.head_names import parse_heads
+from ihtox_eval.heads.tracing.replay import replay
+from ihtox_eval.local.anatomy import Anatomy
+from ihtox_eval.local.hooks import descale
+from ihtox_eval.remedies.head_names import parse_heads
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.tracing.replay import replay
 
 PROMPT = list(b"The quick brown fox")  # past the sliding window
 NEW = list(b" ab ab ab, a dog")
@@ -21,7 +21,7 @@ ENDS = [0, 7]
 
 @pytest.fixture(autouse=True)
 def _several_spans(monkeypatch):
-    monkeypatch.setattr("ihtox_eval.tracing.replay._SPAN", 7)
+    monkeypatch.setattr("ihtox_eval.heads.tracing.replay._SPAN", 7)
 
 
 @pytest.fixture(scope="module")
@@ -182,7 +182,7 @@ def test_patching_equals_equation_1_by_plain_passes(model):
                 return x
 
             expected.append(logit(corrupt, module, patch) - before)
-    with descale(Anatomy(model), Variant(schedule="none"), []) as plain:
+    with descale(Anatomy(model), Variant.baseline(), []) as plain:
         (found,) = replay(plain, PROMPT, NEW, ENDS, corrupted={t: stranger}).patched
     assert found.abs().mean() > 0.001
     torch.testing.assert_close(found.flatten(), torch.stack(expected), atol=1e-4, rtol=0)

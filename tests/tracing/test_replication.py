@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ihtox_eval._registration import MODEL_NAME
+from ihtox_eval.harness.registration import MODEL_NAME
+from ihtox_eval.heads.tracing.estimates import Estimate
+from ihtox_eval.heads.tracing.tracefile import DocumentTrace, Ratios
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import Unit
 from ihtox_eval.suite.units import LoadedUnit
-from ihtox_eval.tracing.estimates import Estimate
-from ihtox_eval.tracing.tracefile import DocumentTrace, Ratios
 
 FOLDER = Path(__file__).resolve().parents[2] / "reports/replication"
 

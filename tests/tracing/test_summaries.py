@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from ihtox_eval.tracing.decay import FASTEST, fit_decay
-from ihtox_eval.tracing.estimates import mean, mean_change, median
-from ihtox_eval.tracing.plots import binned
-from ihtox_eval.tracing.tracer import sample_steps
+from ihtox_eval.heads.tracing.decay import FASTEST, fit_decay
+from ihtox_eval.heads.tracing.estimates import mean, mean_change, median
+from ihtox_eval.heads.tracing.plots import binned
+from ihtox_eval.heads.tracing.tracer import sample_steps
 
 STEPS = np.arange(512)
 

@@ -4,11 +4,11 @@ import pytest
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.stats.intervals import paired_ratio_interval
 from ihtox_eval.suite.presets import choose_units, tuning_unit
+from ihtox_eval.suite.tuning.findings import Findings, Trial
+from ihtox_eval.suite.tuning.outcomes import HALVES, Budget, Figure, Outcome
+from ihtox_eval.suite.tuning.search import METHODS, next_trial, trial_name
 from ihtox_eval.suite.variants import check_names
 from ihtox_eval.text.cutting import failure
-from ihtox_eval.tuning.findings import Findings, Trial
-from ihtox_eval.tuning.outcomes import HALVES, Budget, Figure, Outcome
-from ihtox_eval.tuning.search import METHODS, next_trial, trial_name
 
 START = "A fox crossed the frozen lake at dawn and thought about its supper for a while. "
 

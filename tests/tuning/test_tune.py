@@ -11,9 +11,9 @@ from harness import ours
 from ihtox_eval.remedies.settings import resolve_variant
 from ihtox_eval.suite import presets
 from ihtox_eval.suite import run as suite_run
+from ihtox_eval.suite.tuning.run import tune
 from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.text.loops import analyze
-from ihtox_eval.tuning.run import tune
 
 OPTIONS = {"methods": ["descaling", "dry"], "trials": 2, "preset": "quick", "references": True}
 FLAGS = ["--methods", "descaling,dry", "--trials", 2, "--preset", "quick", "--references"]

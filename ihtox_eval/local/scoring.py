@@ -1,0 +1,109 @@
+"""Log-likelihoods under descaling. Continuations of one context share it."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+
+from ihtox_eval.local.hooks import Descaled
+from ihtox_eval.local.packed import forward, logits_in_chunks
+from ihtox_eval.local.trees import Tree, TreeLayout
+from ihtox_eval.remedies.clocks import Clock
+
+# Short texts fill a pass up to here at any batch size: small passes waste time, not memory.
+_MIN_PASS = 512
+_MAX_BRANCH_TOKENS = 1024  # in one tree, whose mask grows with the square
+
+
+Score = tuple[float, bool]  # the log-likelihood, and whether greedy decoding gives the text
+
+
+class _Family(NamedTuple):
+    """Requests with one context. Its last position has the same t in all, so it is shared."""
+
+    context: Sequence[int]
+    members: list[tuple[int, Sequence[int]]]  # index of the request, continuation
+
+    @property
+    def tree(self) -> Tree:
+        return Tree(len(self.context), [len(tokens) - 1 for _, tokens in self.members])
+
+    @property
+    def size(self) -> int:
+        return len(self.context) + sum(self.tree.branches)
+
+
+def _families(pairs: Sequence[tuple[Sequence[int], Sequence[int]]], stable: float) -> list[_Family]:
+    families: dict[tuple[int, ...], list[_Family]] = defaultdict(list)
+    alone = []
+    for index, (context, continuation) in enumerate(pairs):
+        if len(context) + len(continuation) - 1 > stable:
+            alone.append(_Family(context, [(index, continuation)]))
+            continue
+        siblings = families[tuple(context)]
+        if not siblings or sum(siblings[-1].tree.branches) + len(continuation) > _MAX_BRANCH_TOKENS:
+            siblings.append(_Family(context, []))
+        siblings[-1].members.append((index, continuation))
+    # Largest first, so that a lack of memory shows at once.
+    return sorted([*alone, *itertools.chain(*families.values())], key=lambda family: -family.size)
+
+
+def _passes(families: list[_Family], batch_size: int, stable: float) -> Iterator[list[_Family]]:
+    batch: list[_Family] = []
+    size = 0
+    for family in families:
+        full = len(batch) >= batch_size and size + family.size > _MIN_PASS
+        if batch and (full or batch[-1].size > stable):
+            yield batch
+            batch, size = [], 0
+        batch.append(family)
+        size += family.size
+    if batch:
+        yield batch
+
+
+def _score_pass(
+    model: Descaled, batch: list[_Family], softmax_dtype: torch.dtype | None
+) -> Iterator[tuple[int, Score]]:
+    tokens: list[int] = []
+    factors: list[float] = []
+    predictors: list[int] = []  # for each scored token, the place in the pass that predicts it
+    for context, members in batch:
+        tokens += context
+        clock = Clock(model.variant, context)
+        factors += clock.factors((), 0, len(context))
+        last = len(tokens) - 1
+        for _, continuation in members:
+            fed = continuation[:-1]
+            predictors += [last, *range(len(tokens), len(tokens) + len(fed))]
+            tokens += fed
+            factors += clock.factors(fed, len(context), len(context) + len(fed))
+    model.set_factors(factors)
+    hidden = forward(model.anatomy, tokens, TreeLayout([family.tree for family in batch]))
+
+    members = [member for family in batch for member in family.members]
+    targets = torch.tensor([token for _, continuation in members for token in continuation])
+    log_probs, hits = [], []
+    for logits in logits_in_chunks(model.anatomy, hidden[predictors]):
+        wanted, targets = targets[: len(logits)].to(logits.device), targets[len(logits) :]
+        log_probs.append(logits.log_softmax(-1, dtype=softmax_dtype).gather(1, wanted[:, None]))
+        hits.append(logits.argmax(-1) == wanted)
+    lengths = [len(continuation) for _, continuation in members]
+    parts = (torch.cat(chunks).cpu().split(lengths) for chunks in (log_probs, hits))
+    for (index, _), log_prob, hit in zip(members, *parts, strict=True):
+        yield index, (float(log_prob.sum()), bool(hit.all()))
+
+
+@torch.inference_mode()
+def score(
+    model: Descaled,
+    pairs: Sequence[tuple[Sequence[int], Sequence[int]]],
+    batch_size: int,
+    softmax_dtype: torch.dtype | None = None,
+) -> Iterator[tuple[int, Score]]:
+    """Score each (context, continuation), neither empty. Yields (index, score) in any order."""
+    stable = model.anatomy.stable_length
+    for batch in _passes(_families(pairs, stable), batch_size, stable):
+        yield from _score_pass(model, batch, softmax_dtype)

@@ -1,0 +1,187 @@
+"""Following conversations through a log, so that each turn counts once and calls get results."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from ihtox_eval.logs.messages import Turn
+from ihtox_eval.text.replies import Ending, Reply
+from ihtox_eval.text.watching.asked import Asked
+
+# Bounds on memory. Past them the least recent conversation is taken to be over.
+MAX_OPEN = 500
+MAX_HELD_CHARACTERS = 20_000_000
+MAX_TURNS = 1000
+
+
+@dataclass(frozen=True)
+class Record:
+    """The outputs that start on one line of a log, or what is wrong with that line."""
+
+    line: int
+    replies: Sequence[Reply | None] = ()
+    """None stands for an output that is missing."""
+    field: str | None = None
+    labels: tuple[str | None, ...] = ()
+    """The values of the fields that the reader was asked to keep."""
+    problem: str | None = None
+    is_foreign: bool = False
+    """The problem is that the record is of no known shape."""
+    conversation: Sequence[Reply] = ()
+    """The model's turns of a conversation with tool calls, which ended on this line."""
+    counted: int = 0
+    """How many of those, from the end, were among earlier `replies`, and not mere history."""
+    asked: Asked | None = None
+    """The request behind `replies`, where the log holds it."""
+
+
+@dataclass
+class _Conversation:
+    last: Record
+    turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=MAX_TURNS))
+    counted: int = 0
+    size: int = 0
+    pending: bool = False
+    """Its last turn may go on in the next line, and has not been given out."""
+
+    prompt: str = ""
+    """What the user said last."""
+
+    def add(self, turn: Turn) -> None:
+        if turn.by_model:
+            self.turns.append(turn)
+        elif turn.texts:
+            self.prompt = "\n".join(turn.texts)
+        for name, result in turn.results:
+            self._answer(name, result)
+        self.size += _size(turn)
+
+    def _answer(self, name: object, result: str) -> None:
+        """A result belongs to the call of its id, or else to the first without one."""
+        recent = [self.turns[-n] for n in range(1, min(len(self.turns), 8) + 1)]
+        waiting = [
+            (turn, index, called)
+            for turn in recent
+            for index, (called, call) in enumerate(turn.calls)
+            if call.result is None
+        ]
+        if waiting:
+            turn, index, called = next((w for w in waiting if name and w[2] == name), waiting[0])
+            turn.calls[index] = called, replace(turn.calls[index][1], result=result)
+
+
+class Conversations:
+    """The open conversations of one file. `at` is a record without replies, for its place."""
+
+    def __init__(self) -> None:
+        self._open: dict[object, _Conversation] = {}
+        self._held = 0
+
+    def add_turn(self, key: object, turn: Turn, at: Record) -> Iterator[Record]:
+        """One line of a transcript."""
+        talk = self._pop(key) or _Conversation(at)
+        if talk.pending and turn.id is not None and turn.by_model and turn.id == talk.turns[-1].id:
+            _merge(talk.turns[-1], turn)
+            talk.size += _size(turn)
+        else:
+            if turn.by_model:
+                yield from self._give_pending(talk)
+                talk.last = replace(at, asked=Asked(talk.prompt) if talk.prompt else None)
+                talk.pending = True
+            talk.add(turn)
+        yield from self._keep(key, talk)
+
+    def add_whole(self, turns: list[Turn], at: Record) -> Iterator[Record]:
+        """A whole conversation. Some logs write it again after each turn, one turn longer."""
+        keys = _prefix_keys("whole", turns)
+        seen = next((n for n in range(len(keys) - 1, 0, -1) if keys[n - 1] in self._open), 0)
+        before = self._pop(keys[seen - 1]) if seen else None
+        replies = [turn.reply() for turn in turns[seen:] if turn.by_model and not turn.given]
+        given = [turn for turn in turns if turn.given or not turn.by_model]
+        yield replace(at, replies=replies, asked=asked_in(given))
+        yield from self._follow(keys[-1], turns, at, before, replies)
+
+    def add_request(self, history: list[Turn], turn: Turn, at: Record) -> Iterator[Record]:
+        """An agent's request, whose history holds the calls and results before `turn`."""
+        keys = _prefix_keys("request", history)
+        before = self._pop(next((key for key in reversed(keys) if key in self._open), None))
+        yield from self._follow(keys[-1], [*history, turn], at, before, [turn.reply()])
+
+    def close(self) -> Iterator[Record]:
+        """End all that are open."""
+        for key in list(self._open):
+            yield from self.end(key)
+
+    def end(self, key: object) -> Iterator[Record]:
+        """End one, if it is open."""
+        if talk := self._pop(key):
+            yield from self._give_pending(talk)
+            if talk.counted and any(turn.calls for turn in talk.turns):
+                replies = [turn.reply() for turn in talk.turns]
+                whole = [reply for reply in replies if reply and not reply.failed]
+                yield replace(talk.last, conversation=whole, counted=min(talk.counted, len(whole)))
+
+    def _follow(
+        self,
+        key: object,
+        turns: list[Turn],
+        at: Record,
+        before: _Conversation | None,
+        new: list[Reply | None],
+    ) -> Iterator[Record]:
+        talk = _Conversation(at, counted=before.counted if before else 0)
+        talk.counted += sum(reply is not None and not reply.failed for reply in new)
+        if any(turn.calls for turn in turns):
+            for turn in turns:
+                talk.add(turn)
+        yield from self.end(key)  # an equal conversation is another one
+        yield from self._keep(key, talk)
+
+    def _give_pending(self, talk: _Conversation) -> Iterator[Record]:
+        if talk.pending:
+            talk.pending, reply = False, talk.turns[-1].reply()
+            talk.counted += reply is not None and not reply.failed
+            yield replace(talk.last, replies=[reply])
+
+    def _pop(self, key: object) -> _Conversation | None:
+        if talk := self._open.pop(key, None):
+            self._held -= talk.size
+        return talk
+
+    def _keep(self, key: object, talk: _Conversation) -> Iterator[Record]:
+        if talk.size > MAX_HELD_CHARACTERS / 2:
+            talk.size = sum(map(_size, talk.turns))
+            while talk.size > MAX_HELD_CHARACTERS / 4 and len(talk.turns) > 1:
+                talk.size -= _size(talk.turns.popleft())
+        self._open[key] = talk
+        self._held += talk.size
+        while len(self._open) > MAX_OPEN or (self._held > MAX_HELD_CHARACTERS and self._open):
+            yield from self.end(next(iter(self._open)))
+
+
+def asked_in(turns: Sequence[Turn]) -> Asked | None:
+    """The request that these turns make up."""
+    said = [[turn.texts, [result for _, result in turn.results]] for turn in turns]
+    return Asked(said) if said else None
+
+
+def _merge(turn: Turn, more: Turn) -> None:
+    turn.texts += more.texts
+    turn.thoughts += more.thoughts
+    turn.calls += more.calls
+    turn.tokens = more.tokens or turn.tokens
+    turn.ending = turn.ending if more.ending is Ending.UNKNOWN else more.ending
+
+
+def _size(turn: Turn) -> int:
+    results = [call.result or "" for _, call in turn.calls] + [said for _, said in turn.results]
+    return turn.size() + sum(map(len, results))
+
+
+def _prefix_keys(kind: str, turns: list[Turn]) -> list[int]:
+    """For each turn, a hash of the conversation up to it."""
+    keys, key = [], hash(kind)
+    for turn in turns:
+        said = (*turn.texts, *(call for _, call in turn.calls), *(r for _, r in turn.results))
+        keys.append(key := hash((key, turn.role, said)))
+    return keys

@@ -1,0 +1,83 @@
+"""The names of a row's fields: other spellings that are understood, and near misses."""
+
+import re
+from difflib import get_close_matches
+from functools import lru_cache
+
+from ihtox_eval.logs.fields import Json
+
+CHECKS = ("schema", "expected", "final_answer", "defines", "min_items", "min_words", "must_repeat")
+ANSWERS = (
+    *("ground_truth", "ground_truths", "gold", "gold_answer", "golden_answer", "golden_answers"),
+    *("correct_answer", "right_answer", "true_answer", "gt_answer", "answer_key", "ideal"),
+    *("reference_answer", "reference", "references", "answers", "answer", "target"),
+)
+"""What data sets call the right answer. Beside an earlier name, `answer` is a model's."""
+SYNONYMS = (
+    *("question", "instruction", "input", "query", "problem", "turns", "inputs", "user_prompt"),
+    *("user_message", "user_input", "input_text", "prompt_text"),
+)
+VAGUE = ("text", "content", "message")
+"""These hold a prompt in a list of prompts, but the response in a log."""
+
+EXTRAS = ("system", "tools", "tool_choice", "response_format", "stop")
+"""What goes to the model beside the prompt."""
+PROMPTS = ("prompt", "messages", *SYNONYMS)
+WRAPPERS = ("request", "request_body", "body", "params", "kwargs", "input")
+"""Logs keep the request under one of these."""
+
+_GUARDED = (*CHECKS, *EXTRAS)
+_SPELLINGS = {
+    "messages": "conversations conversation contents chat",
+    "prompt": "prompts",
+    "user": "",
+    "system": "system_prompt system_message system_instruction instructions",
+    "tools": "functions",
+    "tool_choice": "tool_config",
+    "stop": "stop_sequences",
+    "schema": "json_schema",
+    "expected": "expect expects expected_text",
+    "generation_config": "gen_config",
+}
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+_KNOWN = {_bare(name): name for name in (*_GUARDED, *SYNONYMS, *VAGUE, *ANSWERS, *_SPELLINGS)}
+_KNOWN |= {_bare(other): name for name, others in _SPELLINGS.items() for other in others.split()}
+
+
+def known_name(name: str) -> str | None:
+    """Our name for a field, whatever its case and separators."""
+    return _KNOWN.get(_bare(name))
+
+
+def renamed(record: Json) -> Json:
+    """The fields that hold something, under our names for them."""
+    row: Json = {}
+    for key, value in record.items():
+        if value is None or value == "" or value != value:  # pandas writes NaN for what is missing
+            continue
+        name = known_name(key)
+        if name is None and (meant := _near_miss(key)):
+            raise ValueError(
+                f"the field {key!r} is not known, but is much like {meant!r}. Rename it to that, "
+                "or to something else if it is to be ignored"
+            )
+        if row.setdefault(name or key, value) != value:
+            raise ValueError(f"{key!r} and another field both give {name!r}. Remove one")
+    return row
+
+
+@lru_cache(maxsize=1024)
+def _near_miss(name: str) -> str | None:
+    bare = _bare(name)[:100]
+    if bare.endswith(("id", "version", "name")):
+        return None
+    if bare.startswith("expect") or bare.endswith("schema"):
+        return "schema" if bare.endswith("schema") else "expected"
+    # The first letter keeps `n_words`, a usual statistic, from being taken for `min_words`.
+    alike = [_bare(known) for known in _GUARDED if known[0] == bare[:1]]
+    return next((_KNOWN[close] for close in get_close_matches(bare, alike, 1, 0.8)), None)

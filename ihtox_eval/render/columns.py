@@ -1,0 +1,123 @@
+"""Which figures of a run the report shows, in which table, and under what name."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+from ihtox_eval.catalog import METRICS, TASKS
+from ihtox_eval.render.answers import measure_answers
+from ihtox_eval.results.runs import Run
+from ihtox_eval.results.runs.entries import Entry
+from ihtox_eval.results.runs.ladders import LADDERS, place_of, pooled_headlines
+from ihtox_eval.results.stats.measures import Measure
+
+
+class Table(Enum):
+    MAIN = "Leaderboard"
+    REPLIES = "How replies end"
+    OUTCOMES = "Repetition outcomes"
+    VOCABULARIES = "Control on common and rare words"
+    LOOPS = "Loops in open text"
+    COSTS = "Copying and code in detail"
+    ANSWERS = "Generated text and benchmark answers"
+
+
+_OUTCOMES = ("exact", "under", "over", "runaway", "derailed")
+_REPLIES = (
+    *("usable", "stuck_rate", "degenerate_rate", "cut_off_rate"),
+    *("empty_rate", "wrong_rate", "failed", "tokens"),
+)
+_LOOPS = ("loop_rate", "near_repeat_rate", "seq_rep_4", "wasted_share", "length")
+# A loop lowers this perplexity, so it never stands without the loop rate beside it.
+_GENERATED = ("loop_rate", "seq_rep_4", "generated_perplexity")
+_CODE = ("pass_base", "timed_out")
+_WITH_ANSWERS = ("mmlu_pro", "humaneval")
+
+
+@dataclass(frozen=True)
+class Column:
+    table: Table
+    task: str
+    metric: str
+    higher_is_better: bool | None
+
+    @property
+    def title(self) -> str:
+        name, requested = place_of(self.task)
+        return (TASKS[name].title if name in TASKS else name) + (
+            f", N = {requested}" if requested else ""
+        )
+
+    @property
+    def subtitle(self) -> str:
+        arrow = {True: " ↑", False: " ↓", None: ""}[self.higher_is_better]
+        return self.quantity + arrow
+
+    @property
+    def quantity(self) -> str:
+        return self.metric.partition(",")[0].replace("_", " ")
+
+    @property
+    def meanings(self) -> dict[str, str]:
+        """What its task and its metric mean, by their titles, where the task is one of ours."""
+        task, metric = TASKS.get(place_of(self.task)[0]), METRICS.get(self.metric.partition(",")[0])
+        return {task.title: task.summary, self.quantity: metric.summary} if task and metric else {}
+
+    @property
+    def is_cost(self) -> bool:
+        """Whether it measures what a fix may harm, and not the repetition that it should cure."""
+        cured = self.task.startswith(("repetition", "loops_", "generated_text"))
+        cured = cured and not self.task.startswith("loops_asked")
+        return self.table is Table.MAIN and self.higher_is_better is not None and not cured
+
+    @property
+    def order(self) -> tuple[int, int]:
+        known, (name, _) = list(TASKS), place_of(self.task)
+        place = known.index(name) if name in known else len(known)
+        return list(Table).index(self.table), place
+
+
+def measure_run(run: Run) -> dict[Column, Measure]:
+    found = {}
+    entries = pooled_headlines(run)
+    mixed = any(entry.name == LADDERS[0] for entry in entries)
+    for entry in entries:
+        # The mixed vocabulary speaks for its twins, which leaves room for the costs.
+        for table, measure in _measures(entry, headline=not (mixed and entry.name in LADDERS[1:])):
+            task, metric = measure.entry.name, measure.metric
+            found[Column(table, task, metric.label, metric.higher_is_better)] = measure
+    return found
+
+
+def _measures(entry: Entry, headline: bool) -> Iterator[tuple[Table, Measure]]:
+    if headline and (first := entry.primary or next(iter(entry.metrics.values()), None)):
+        yield Table.MAIN, Measure.of(entry, first)
+    for metric in filter(None, map(entry.metric, _REPLIES * entry.name.startswith("loops_"))):
+        if metric != entry.primary:
+            yield Table.REPLIES, Measure.of(entry, metric)
+    table, names = _details(entry.name)
+    for metric in filter(None, map(entry.metric, names)):
+        if table is not Table.LOOPS or metric != entry.primary:
+            yield table, Measure.of(entry, metric)
+    if entry.name in LADDERS and entry.children:
+        # A mean count over different N says nothing. The paper's figure is that of the largest.
+        top = entry.children[-1]
+        for metric in filter(None, map(top.metric, ("count", "runaway"))):
+            yield table, Measure.of(top, metric)
+    if entry.name == "copy_fidelity":
+        # A fix for loops harms the repeating half first, which the pooled figure dilutes.
+        yield from ((Table.COSTS, Measure.of(t, t.primary)) for t in entry.children if t.primary)
+    if entry.name.startswith(_WITH_ANSWERS):
+        yield from ((Table.ANSWERS, measure) for measure in measure_answers(entry))
+
+
+def _details(task: str) -> tuple[Table, tuple[str, ...]]:
+    if task == LADDERS[0]:
+        return Table.OUTCOMES, _OUTCOMES
+    if task in LADDERS:
+        return Table.VOCABULARIES, ("control",)
+    if task.startswith("loops_"):
+        return Table.LOOPS, _LOOPS
+    if task.startswith("humaneval"):
+        return Table.COSTS, _CODE
+    return Table.ANSWERS, _GENERATED if task == "generated_text" else ()

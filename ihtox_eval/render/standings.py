@@ -1,0 +1,208 @@
+"""Runs side by side: each figure, its change from the model's baseline, and the ranks."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ihtox_eval.render.columns import Column, measure_run
+from ihtox_eval.render.naming import variant_names
+from ihtox_eval.results.runs import Run
+from ihtox_eval.results.runs.ladders import LADDERS, rungs
+from ihtox_eval.results.runs.model_arguments import same_weights
+from ihtox_eval.results.runs.source import descaled_share
+from ihtox_eval.results.stats.comparability import cautions, obstacle, scoring_obstacle
+from ihtox_eval.results.stats.intervals import ALPHA
+from ihtox_eval.results.stats.measures import Change, Measure, compare
+
+Measures = dict[Run, Measure]
+"""One column's figures, by run."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    measure: Measure
+    change: Change | None = None
+    set_apart: bool = False
+    """Whether it rests on other documents than most of its column."""
+    notes: tuple[str, ...] = ()
+    other_settings: bool = False
+    """Whether it was measured with other settings than most of its column."""
+
+    @property
+    def mark(self) -> str:
+        return "†" if self.set_apart else "‡" if self.other_settings else ""
+
+    @property
+    def direction(self) -> str:
+        """One of "better", "worse" and "changed"; empty if the change may be chance."""
+        if self.change is None or self.change.p_value >= ALPHA:
+            return ""
+        if self.measure.metric.higher_is_better is None:
+            return "changed"
+        return "worse" if self.change.loss > 0 else "better"
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    run: Run
+    variant: str
+    cells: dict[Column, Cell]
+    rank: int | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.run.model}, {self.variant}"
+
+
+def tabulate(runs: Sequence[Run]) -> tuple[list[Column], list[Row]]:
+    """The columns, and the rows from best to worst in the first column."""
+    measured: dict[Column, Measures] = {}
+    for run in runs:
+        for column, measure in measure_run(run).items():
+            measured.setdefault(column, {})[run] = measure
+    columns = sorted(measured, key=lambda column: column.order)
+    cells = {column: _cells(measured[column]) for column in columns}
+    rows = [
+        Row(run, name, {column: cells[column][run] for column in columns if run in cells[column]})
+        for run, name in zip(runs, variant_names(runs), strict=True)
+    ]
+    return columns, _ranked(rows, columns[0]) if columns else rows
+
+
+def notes(rows: Sequence[Row]) -> list[str]:
+    """What a reader must know before trusting the tables, each said once."""
+    return [*_scope(rows), *(note for row in rows for note in _row_notes(row))]
+
+
+def _row_notes(row: Row) -> Iterator[str]:
+    shares = {entry.name: descaled_share(entry.clock_counts) for entry in row.run.roots}
+    if descaled := [f"{task} {share:.1%}" for task, share in shares.items() if share is not None]:
+        yield f"{row.name}: tokens descaled: {', '.join(descaled)}."
+    places: dict[str, list[str]] = {}
+    for column, cell in row.cells.items():
+        for note in cell.notes:
+            places.setdefault(note, []).append(column.title)
+    for note, titles in places.items():
+        everywhere = len(titles) == len(row.cells)
+        where = "" if everywhere else f" ({'; '.join(dict.fromkeys(titles))})"
+        yield f"{row.name}{where}: {note}."
+
+
+def _scope(rows: Sequence[Row]) -> Iterator[str]:
+    units = [e.source.content.config.ihtox_suite for row in rows for e in row.run.roots]
+    if presets := sorted({str(u.preset) for u in units if u and not u.comparable}):
+        yield (
+            f"The suite's preset ({', '.join(presets)}) or settings change some tasks, so their "
+            "figures are not comparable with published ones."
+        )
+    counts = {tuple(rungs(row.run, ladder)) for row in rows for ladder in LADDERS} - {()}
+    if counts:
+        spelled = "; or ".join(", ".join(map(str, ns)) for ns in sorted(counts))
+        yield f"The repetition figures pool the requested counts {spelled}."
+
+
+def _cells(measures: Measures) -> dict[Run, Cell]:
+    usable = {run: measure for run, measure in measures.items() if measure.is_number}
+    cells = {
+        run: Cell(measure, notes=(f"{measure.entry.source.path.name} holds no usable number",))
+        for run, measure in measures.items()
+    }
+    apart = {
+        run: [f"{m.entry.failures} of {m.entry.size} requests failed, and count in no figure"]
+        for run, m in usable.items()
+        if m.entry.failures
+    }
+    apart |= _outliers({r: m for r, m in usable.items() if r not in apart}, _column_obstacles)
+    unlike = _outliers({r: m for r, m in usable.items() if r not in apart}, _column_cautions)
+    for run, measure in usable.items():
+        change, remarks = _from_baseline(run, usable)
+        remarks = [remark for remark in remarks if remark not in unlike.get(run, ())]
+        remarks += [
+            f"† not comparable with the rest of the column: {p}" for p in apart.get(run, ())
+        ]
+        remarks += [f"‡ unlike the rest of the column: {c}" for c in unlike.get(run, ())]
+        if empty := measure.entry.empty_answers:
+            size = measure.entry.size or empty
+            remarks.append(f"{empty} of {size} answers are empty ({empty / size:.0%})")
+        if measure.series is None:
+            remarks.append("no usable samples, so intervals come from unpaired standard errors")
+        cells[run] = Cell(measure, change, run in apart, tuple(remarks), run in unlike)
+    return cells
+
+
+def _outliers(
+    measures: Measures, differences: Callable[[Measure, Measure], list[str]]
+) -> dict[Run, list[str]]:
+    """The runs that differ from the column's anchor, which is the run that most agree with."""
+    fewest: dict[Run, list[str]] | None = None
+    for anchor in sorted(measures, key=lambda run: bool(run.source.decoding_arguments)):
+        found = {
+            run: listed
+            for run, measure in measures.items()
+            if run is not anchor and (listed := differences(measures[anchor], measure))
+        }
+        if fewest is None or len(found) < len(fewest):
+            fewest = found
+        if 2 * len(fewest) <= len(measures):
+            break
+    return fewest or {}
+
+
+def _column_obstacles(anchor: Measure, measure: Measure) -> list[str]:
+    problem = _obstacle(anchor, measure, same_model=False)
+    return [problem] if problem else []
+
+
+def _column_cautions(anchor: Measure, measure: Measure) -> list[str]:
+    return cautions(anchor.entry, measure.entry, same_model=False)
+
+
+def _obstacle(before: Measure, after: Measure, *, same_model: bool = True) -> str | None:
+    problem = obstacle(before.entry, after.entry, same_model=same_model)
+    return problem or scoring_obstacle(before, after)
+
+
+def _from_baseline(run: Run, measures: Measures) -> tuple[Change | None, list[str]]:
+    baselines = [r for r in measures if r.is_baseline and same_weights(run.source, r.source)]
+    if not baselines:
+        return None, ["no baseline of this model to compare with"]
+    problems = {other: _obstacle(measures[other], measures[run]) for other in baselines}
+    # Of equals, `min` takes the first: the one that the user named first.
+    baseline = min(
+        baselines,
+        key=lambda other: (
+            problems[other] is not None,
+            bool(other.source.decoding_arguments),
+            not run.is_baseline and other.source.dtype != run.source.dtype,
+            not run.is_baseline and other.source.suite_folder != run.source.suite_folder,
+            not run.is_baseline and other.path != run.path,
+        ),
+    )
+    if baseline is run:
+        return None, []
+    if problem := problems[baseline]:
+        return None, [f"not compared with its baseline: {problem}"]
+    before, after = measures[baseline], measures[run]
+    return compare(before, after), cautions(before.entry, after.entry)
+
+
+def _ranked(rows: Sequence[Row], column: Column) -> list[Row]:
+    """A row's rank is one more than the number of rows that are clearly better than it."""
+    measures = {
+        row: cell.measure
+        for row in rows
+        if (cell := row.cells.get(column)) and cell.measure.is_number and not cell.set_apart
+    }
+    if column.higher_is_better is None:
+        return list(rows)
+    sign = -1 if column.higher_is_better else 1
+    order = sorted(measures, key=lambda row: (sign * measures[row].value, not row.run.is_baseline))
+    beaten = [
+        behind
+        for ahead, behind in itertools.combinations(order, 2)
+        if compare(measures[behind], measures[ahead]).p_value < ALPHA
+    ]
+    # No row may rank above one with a better score, whatever their intervals.
+    ranks = itertools.accumulate((1 + beaten.count(row) for row in order), max)
+    ranked = [replace(row, rank=rank) for row, rank in zip(order, ranks, strict=True)]
+    return ranked + [row for row in rows if row not in measures]

@@ -1,0 +1,134 @@
+"""Running the detectors over records, on every core, with the results in the records' order."""
+
+import multiprocessing
+import pickle
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from ihtox_eval.logs.conversations import Record
+from ihtox_eval.text.loops import LoopAnalysis, find_loop
+from ihtox_eval.text.replies import Ending, Reply
+from ihtox_eval.text.watching import Stuck, watch, watch_conversation
+
+BATCH_CHARACTERS = 200_000
+# Starting the workers takes about as long as judging this much, so a small log starts none.
+ALONE_BATCHES = 10
+_REQUEST_SHARE = 10  # a request takes memory, but next to no time
+_RECORD_COST = 100  # in characters, so that a batch of empty outputs is bounded too
+
+
+class Verdict(NamedTuple):
+    """What both detectors say of one output."""
+
+    loop: LoopAnalysis
+    stuck: Stuck | None
+
+
+class Cycle(NamedTuple):
+    """A conversation's cycle of calls, and the watcher's verdict on each turn after its first."""
+
+    stuck: Stuck
+    turns: list[Stuck | None]
+
+
+class Judged(NamedTuple):
+    """A verdict for each of a record's replies, and its conversation's cycle if it has one."""
+
+    verdicts: list[Verdict | None]
+    cycle: Cycle | None
+
+
+Placed = tuple[str, Record]
+"""A record, after the name of its file."""
+
+
+def judge_all(records: Iterator[Placed], jobs: int | None) -> Iterator[tuple[Placed, Judged]]:
+    """Judge the first records here, and the rest in `jobs` processes: by default, one a core."""
+    for placed, judged in _without_requests(records, jobs):
+        yield placed, _with_request(placed[1], judged)
+
+
+def _with_request(record: Record, judged: Judged) -> Judged:
+    """A request can only clear a reply, so it is read only for the few that look stuck."""
+    if not (record.asked and any(verdict and verdict.stuck for verdict in judged.verdicts)):
+        return judged
+    verdicts = [
+        # Without its ending, we cannot tell that a reply stopped where the request said.
+        verdict._replace(stuck=watch(reply, record.asked))
+        if reply and verdict and reply.ending is not Ending.UNKNOWN
+        else verdict
+        for reply, verdict in zip(record.replies, judged.verdicts, strict=True)
+    ]
+    return judged._replace(verdicts=verdicts)
+
+
+def _without_requests(
+    records: Iterator[Placed], jobs: int | None
+) -> Iterator[tuple[Placed, Judged]]:
+    # Even in one process, batches are quicker: reading and judging each stay in the CPU's cache.
+    batches = _batches(records)
+    for done, batch in enumerate(batches, start=1):
+        for file, record in batch:
+            yield (file, record), _judge(record.replies, record.conversation)
+        # A worker of the caller's own pool may not have children.
+        if done == ALONE_BATCHES and jobs != 1 and not multiprocessing.current_process().daemon:
+            # Unlike the standard pools, loky's neither forks nor runs the caller's script again.
+            import loky
+
+            if (jobs := jobs or loky.cpu_count()) > 1:
+                yield from _in_workers(batches, jobs)
+
+
+def _in_workers(batches: Iterator[list[Placed]], jobs: int) -> Iterator[tuple[Placed, Judged]]:
+    import loky
+
+    waiting: deque[tuple[list[Placed], Future[list[Judged]]]] = deque()
+    pool = loky.ProcessPoolExecutor(jobs, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+    try:
+        for batch in batches:
+            # loky's own pickler, which can send functions too, is several times slower.
+            work = pickle.dumps([(record.replies, record.conversation) for _, record in batch])
+            waiting.append((batch, pool.submit(_judge_batch, work)))
+            if len(waiting) > 3 * jobs:
+                batch, future = waiting.popleft()
+                yield from zip(batch, future.result(), strict=True)
+        for batch, future in waiting:
+            yield from zip(batch, future.result(), strict=True)
+    finally:
+        for _, future in waiting:
+            future.cancel()
+        pool.shutdown()
+
+
+def _batches(records: Iterator[Placed]) -> Iterator[list[Placed]]:
+    batch, size = [], 0
+    for placed in records:
+        batch.append(placed)
+        if (size := size + _size(placed[1])) >= BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _size(record: Record) -> int:
+    replies = [reply for reply in (*record.replies, *record.conversation) if reply]
+    results = sum(len(call.result or "") for reply in replies for call in reply.tool_calls)
+    results += len(record.asked.text) // _REQUEST_SHARE if record.asked else 0
+    return _RECORD_COST + results + sum(len(reply.whole_text) for reply in replies)
+
+
+def _judge_batch(work: bytes) -> list[Judged]:
+    # One object for all that are clean is sent back only once.
+    clean = _judge([Reply()], ())
+    return [clean if (each := _judge(*item)) == clean else each for item in pickle.loads(work)]
+
+
+def _judge(replies: Sequence[Reply | None], conversation: Sequence[Reply]) -> Judged:
+    verdicts = [Verdict(find_loop(r.whole_text), watch(r)) if r else None for r in replies]
+    if not conversation or (stuck := watch_conversation(conversation)) is None:
+        return Judged(verdicts, None)
+    after_first = conversation[min(stuck.first_copy_end, len(conversation) - 1) :]
+    return Judged(verdicts, Cycle(stuck, [watch(turn) for turn in after_first]))

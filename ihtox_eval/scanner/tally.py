@@ -1,0 +1,135 @@
+"""Running counts over judged records, in memory that does not grow with their number."""
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from ihtox_eval.logs.conversations import Record
+from ihtox_eval.scanner.findings import Case, Group, StuckCase
+from ihtox_eval.scanner.judging import Cycle, Verdict
+from ihtox_eval.scanner.passages import cycle_passage, passage, reply_passage
+from ihtox_eval.shares import wilson_interval
+from ihtox_eval.text.loops import with_measures
+from ihtox_eval.text.replies import Ending, Reply
+
+MAX_GROUPS = 20_000
+_EXCERPT_CHARACTERS = 80
+
+T = TypeVar("T")
+Values = tuple[str | None, ...]
+
+
+class Worst(Generic[T]):
+    """The `keep` items that waste the most; of equals, the earliest."""
+
+    def __init__(self, keep: int) -> None:
+        self._keep, self._order = keep, itertools.count(0, -1)
+        self._heap: list[tuple[int, int, Callable[[], T]]] = []
+
+    def offer(self, wasted: int, make: Callable[[], T]) -> None:
+        """`make` is called only if the item is still among the worst at the end."""
+        push = heapq.heappush if len(self._heap) < self._keep else heapq.heappushpop
+        push(self._heap, (wasted, next(self._order), make))
+
+    def items(self) -> tuple[T, ...]:
+        """The worst first."""
+        return tuple(make() for *_, make in sorted(self._heap, reverse=True))
+
+
+class Tally:
+    """The counts of a scan. A record's first label is its model, and the others are its group."""
+
+    def __init__(self, keep: int) -> None:
+        self.counts: Counter[str] = Counter()
+        self.inside: Counter[str] = Counter()
+        self.wasted_shares = 0.0
+        self.first_error: str | None = None
+        self.worst, self.worst_stuck = Worst[Case](keep), Worst[StuckCase](keep)
+        self._groups: dict[Values, Counter[str]] = {}
+        self._wasted_tokens = 0.0
+
+    def add(self, file: str, record: Record, reply: Reply | None, verdict: Verdict | None) -> bool:
+        """Count one of a record's replies. True if it is an output."""
+        if reply is not None and reply.failed:
+            self._count(record, "failed")
+            self.first_error = self.first_error or reply.error
+        # A request often fails because it loops until it times out: that loop must not be hidden.
+        if reply is None or verdict is None or (reply.failed and not verdict.stuck):
+            self.counts["without_output"] += 1
+            self.counts["missing"] += reply is None
+            return False
+        (loop, stuck), text = verdict, reply.whole_text
+        self._count(record, "total")
+        self._count(record, loop.kind)
+        self.wasted_shares += loop.wasted_share
+        self.counts["empty"] += not text
+        self.counts["characters"] += len(text)
+        self.counts["tokens"] += reply.tokens or 0
+        self.counts["without_tokens"] += bool(text) and not reply.tokens
+        self.counts["cut_off"] += reply.ending is Ending.LENGTH and not stuck
+        if loop.onset is not None:
+            wasted = round(loop.wasted_share * len(text))
+            self.worst.offer(wasted, lambda: _case(file, record.line, text, verdict))
+        if stuck:
+            self._count(record, "stuck")
+            self.inside[stuck.inside] += 1
+            self._waste(reply, stuck.wasted)
+            place = file, record.line, record.labels[0]
+            self.worst_stuck.offer(
+                stuck.wasted, lambda: StuckCase(*place, stuck, reply_passage(reply, stuck))
+            )
+        return True
+
+    def add_conversation(self, file: str, record: Record, cycle: Cycle | None) -> None:
+        """Count a conversation, whose turns have been counted as outputs already."""
+        self.counts["conversations"] += 1
+        if cycle is None:
+            return
+        self.counts["stuck_conversations"] += 1
+        if cycle.turns[-1] is None:
+            self._count(record, "stuck")
+            self.inside["conversation"] += 1
+        turns = reversed(record.conversation[-record.counted :])
+        for turn, own in zip(turns, reversed(cycle.turns), strict=False):
+            self._waste(turn, len(turn.whole_text) - (own.wasted if own else 0))
+        shown = cycle_passage(record.conversation, cycle.stuck)
+        case = StuckCase(file, record.line, record.labels[0], cycle.stuck, shown)
+        self.worst_stuck.offer(cycle.stuck.wasted, lambda: case)
+
+    def waste(self) -> tuple[float, str]:
+        """The share that stuck outputs waste, and what it is a share of."""
+        if self.counts["tokens"] and not self.counts["without_tokens"]:
+            return self._wasted_tokens / self.counts["tokens"], "tokens"
+        return self.counts["wasted"] / max(self.counts["characters"], 1), "characters"
+
+    def groups(self) -> tuple[Group, ...]:
+        """In the order of their values."""
+        ordered = sorted(self._groups, key=lambda values: [(v is None, v or "") for v in values])
+        return tuple(_group(values, self._groups[values]) for values in ordered)
+
+    def _count(self, record: Record, name: str) -> None:
+        self.counts[name] += 1
+        if values := record.labels[1:]:
+            if values not in self._groups and len(self._groups) >= MAX_GROUPS:
+                values = ("(all others)",) * len(values)
+            self._groups.setdefault(values, Counter())[name] += 1
+
+    def _waste(self, reply: Reply, characters: int) -> None:
+        self.counts["wasted"] += characters
+        self._wasted_tokens += (reply.tokens or 0) * characters / max(len(reply.whole_text), 1)
+
+
+def _case(file: str, line: int, text: str, verdict: Verdict) -> Case:
+    loop = with_measures(verdict.loop, text)
+    onset, end = loop.onset or 0, loop.end or 0
+    shown = passage(text, onset, min(onset + (loop.period or 0), end), end)
+    excerpt = text[onset : onset + _EXCERPT_CHARACTERS]
+    return Case(line, len(text), excerpt, loop, file, verdict.stuck is not None, shown)
+
+
+def _group(values: Values, counts: Counter[str]) -> Group:
+    total, stuck = counts["total"], counts["stuck"]
+    rate, interval = (stuck / total, wilson_interval(stuck, total)) if total else (None, None)
+    return Group(values, total, stuck, rate, interval, counts["exact"], counts["failed"])

@@ -1,0 +1,131 @@
+"""A search's findings as Markdown."""
+
+from collections.abc import Sequence
+
+from ihtox_eval.render.advice import verdict_lines
+from ihtox_eval.render.display import markdown_table, markdown_text
+from ihtox_eval.suite.tuning.findings import BASELINE, Findings, Trial
+from ihtox_eval.suite.tuning.outcomes import HALVES, Figure
+
+# Each figure's title and format.
+_COLUMNS = {
+    "usable": ("Usable", ".1%"),
+    "usable_change": ("Δ usable", "+z.1%"),
+    "stuck_rate": ("Stuck", ".1%"),
+    "tokens": ("Tokens", ",.0f"),
+    "failures": ("Failures", ".1%"),
+    "reduction": ("Fewer by", "z.0%"),
+    "control": ("Control", ".3f"),
+    f"{HALVES[0]}_change": ("Δ copying, plain", "+z.1%"),
+    f"{HALVES[1]}_change": ("Δ copying, repeating", "+z.1%"),
+    "perplexity_change": ("Δ WikiText perplexity", "+z.2%"),
+}
+_TEXT_COLUMNS = {
+    "length": ("Characters", ",.0f"),
+    "seq_rep_4": ("seq-rep-4", ".3f"),
+    "output_perplexity": ("Output's perplexity", ".2f"),
+}
+_ACTED_ON = "Tokens that the loop clock acted on, under"
+
+
+def _cell(figure: Figure | None, form: str, with_interval: bool) -> str:
+    if figure is None:
+        return "n/a"
+    text = format(figure.value, form)
+    if with_interval and figure.interval:
+        text += f" ({' to '.join(format(end, form) for end in figure.interval)})"
+    return text
+
+
+def _table(
+    trials: Sequence[Trial],
+    columns: dict[str, tuple[str, str]],
+    extra: dict[str, list[str]],
+    with_intervals: bool = False,
+) -> list[str]:
+    baseline = trials[0].outcome.figures
+    shown = {key: column for key, column in columns.items() if key in baseline}
+    header = [f"{title} (n = {baseline[key].documents})" for key, (title, _) in shown.items()]
+    rows = []
+    for index, trial in enumerate(trials):
+        cells = [
+            _cell(trial.outcome.figures.get(key), form, with_intervals)
+            if trial.name != BASELINE or not key.endswith(("_change", "reduction"))
+            else _own_level(trial, key)
+            for key, (_, form) in shown.items()
+        ]
+        rows.append([f"`{trial.name}`", *cells, *(column[index] for column in extra.values())])
+    return markdown_table(["Variant", *header, *extra], rows)
+
+
+def _own_level(baseline: Trial, key: str) -> str:
+    """In place of the baseline's change from itself, the level that the others change from."""
+    if key in ("reduction", "usable_change"):
+        return ""
+    level = baseline.outcome.figures[key.removesuffix("_change")].value
+    return f"from {level:.2f}" if key == "perplexity_change" else f"from {level:.1%}"
+
+
+def _verdict(findings: Findings) -> str:
+    if findings.pick == BASELINE:
+        return (
+            "No trial beat the baseline within the budget, so the settings leave the model as is."
+        )
+    said = "confirm" if findings.confirmed else "do **not** confirm"
+    return (
+        f"The pick is `{findings.pick}`. The test splits {said} that it beats the baseline within "
+        "the budget, by their point estimates."
+    )
+
+
+def _budget(findings: Findings) -> str:
+    budget, measured = findings.budget, findings.trials[0].outcome.figures
+    limits = {
+        "perplexity": f"{100 * budget.perplexity:g}% of WikiText perplexity",
+        HALVES[0]: f"{100 * budget.copying:g} points on each half of `copy_fidelity`",
+    }
+    if binding := [limit for name, limit in limits.items() if name in measured]:
+        return f"The budget is {', and '.join(binding)}."
+    return "No cost budget applies: harm counts where it makes a reply to your prompts unusable."
+
+
+def _marks(values: Sequence[bool]) -> list[str]:
+    return ["yes" if value else "" for value in values]
+
+
+def to_markdown(findings: Findings) -> str:
+    budget, trials, tests = findings.budget, findings.trials, findings.tests
+    frontier = findings.frontier
+    ordered = [trials[0], *sorted(trials[1:], key=lambda trial: trial.outcome.loss)]
+    lines = [
+        f"# Tuning {markdown_text(findings.model)} ({findings.dtype})",
+        "",
+        _budget(findings),
+        _verdict(findings),
+        "",
+        "## Trials, on the tuning splits",
+        "",
+        *_table(
+            ordered,
+            _COLUMNS,
+            {
+                "Within budget": _marks([not t.outcome.excess(budget) for t in ordered]),
+                "Frontier": _marks([trial in frontier for trial in ordered]),
+            },
+        ),
+        "",
+        "## Each method's best, on the test splits",
+        "",
+        "Brackets hold 95% intervals. Changes in copying are in percentage points.",
+        "",
+        *_table(tests, _COLUMNS, {}, with_intervals=True),
+    ]
+    if findings.objective == "failures":
+        kinds = [" / ".join(map(str, trial.outcome.failure_kinds.values())) for trial in tests]
+        lines += ["", *_table(tests, _TEXT_COLUMNS, {"Exact / near / early": kinds})]
+    for trial in tests:
+        if shares := [f"`{task}` {share:.1%}" for task, share in trial.outcome.gated.items()]:
+            lines += ["", f"{_ACTED_ON} `{trial.name}`: {', '.join(shares)}."]
+    if findings.verdict:
+        lines += ["", "## Verdict, on the test splits", "", *verdict_lines(findings.verdict)]
+    return "\n".join(lines).rstrip() + "\n"

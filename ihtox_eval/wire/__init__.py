@@ -1,0 +1,1 @@
+"""The APIs of model servers, one file each: requests, responses and streams."""
