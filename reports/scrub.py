@@ -16,7 +16,7 @@ from typing import Any
 
 from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.io.files import write_atomic
-from ihtox_eval.results.runs.rows import Row, arguments, read_rows
+from ihtox_eval.logs.lm_eval_samples import Row, arguments, read_rows
 from ihtox_eval.results.runs.source import TIME_STAMP, as_arguments, read_source
 
 # What describes this machine or this moment, and not the run.

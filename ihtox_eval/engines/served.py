@@ -9,8 +9,8 @@ from typing import Any
 
 from lm_eval.models.utils import normalize_gen_kwargs
 
+from ihtox_eval.engines.guarded_requests import stopped_reply, supervised_reply, why_not_continuing
 from ihtox_eval.engines.probing import Probes
-from ihtox_eval.engines.relaying import stopped_reply, supervised_reply, why_not_continuing
 from ihtox_eval.engines.server import ServerEngine
 from ihtox_eval.errors import InputError
 from ihtox_eval.guard.requests import budget_of

@@ -20,10 +20,10 @@ from ihtox_eval.engines.base import NO_CONTINUING, NO_HOOKS, NO_SCORES, Answer, 
 from ihtox_eval.engines.recognizing import BUDGETS
 from ihtox_eval.errors import InputError, is_loop_error
 from ihtox_eval.io.server import Server, ServerError, key_for, key_header
-from ihtox_eval.logs.providers import read_replies
 from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.remedies.base import Ability
 from ihtox_eval.text.replies import Ending, Reply
+from ihtox_eval.wire.apis import read_replies
 
 # By name: importing the clients would slow down every run that uses none of them.
 _TEXT_CLIENTS = {"LocalCompletionsAPI", "OpenAICompletionsAPI"}

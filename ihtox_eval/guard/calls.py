@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from ihtox_eval.errors import is_loop_error
 from ihtox_eval.guard.joining import REASONING, Joined, Json, ShapeError, as_text
-from ihtox_eval.logs.messages import Turn, error_of
 from ihtox_eval.text.replies import Ending, Reply, ToolCall
+from ihtox_eval.wire.messages import Turn, error_of
 
 REFUSALS = (400, 422)
 """The statuses with which a server objects to a request itself, and would again."""

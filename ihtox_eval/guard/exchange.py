@@ -5,9 +5,9 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 from ihtox_eval.guard.calls import Call, Event
-from ihtox_eval.guard.holding import MAX_HELD
+from ihtox_eval.guard.client_stream import Outbox
+from ihtox_eval.guard.holdback import MAX_HELD
 from ihtox_eval.guard.joining import REASONING, Json
-from ihtox_eval.guard.outbox import Outbox
 from ihtox_eval.guard.prefills import Prefill
 from ihtox_eval.guard.requests import budget_of, has_grammar, json_in, wants_json
 from ihtox_eval.guard.supervisor import Resume, Supervisor

@@ -3,7 +3,7 @@
 import json
 
 from ihtox_eval.guard.joining import Json
-from ihtox_eval.guard.validating import fits
+from ihtox_eval.guard.schema_check import fits
 
 BUDGETS = ("max_completion_tokens", "max_tokens", "n_predict")
 # Their results belong to all the tokens as the server drew them, or cannot be streamed.

@@ -7,7 +7,7 @@ attempt when it says so, and then asks it how to go on.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
-from ihtox_eval.guard.holding import Holding
+from ihtox_eval.guard.holdback import Holding
 from ihtox_eval.text.replies import ENDED, STOPPED, Ending, Reply
 from ihtox_eval.text.watching import Stuck, Watcher, watch
 from ihtox_eval.text.watching.asked import Asked, Request

@@ -1,8 +1,8 @@
 """The transcripts of coding agents, which spread one turn over several lines among other events."""
 
 from ihtox_eval.logs.fields import Json, first_of
-from ihtox_eval.logs.messages import Turn, as_text, error_of, read_turn
 from ihtox_eval.text.replies import ToolCall
+from ihtox_eval.wire.messages import Turn, as_text, error_of, read_turn
 
 _CLAUDE_MARKS = {"sessionId", "session_id", "parentUuid", "leafUuid", "messageId"}
 # Those that may open a transcript. Once it is known as one, all others are passed over too.

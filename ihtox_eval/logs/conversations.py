@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from ihtox_eval.logs.messages import Turn
 from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.text.watching.asked import Asked
+from ihtox_eval.wire.messages import Turn
 
 # Bounds on memory. Past them the least recent conversation is taken to be over.
 MAX_OPEN = 500

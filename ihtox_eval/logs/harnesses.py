@@ -4,7 +4,9 @@ import hashlib
 import sqlite3
 
 from ihtox_eval.logs.fields import Json, ShapeError, UnknownShapeError, first_of, texts_at
-from ihtox_eval.logs.messages import (
+from ihtox_eval.text.replies import ToolCall
+from ihtox_eval.wire.apis import read_body
+from ihtox_eval.wire.messages import (
     Turn,
     add_content,
     add_reasoning,
@@ -15,8 +17,6 @@ from ihtox_eval.logs.messages import (
     read_turn,
     role_of,
 )
-from ihtox_eval.logs.providers import read_body
-from ihtox_eval.text.replies import ToolCall
 
 _SCORES_ONLY = "this task scores given text and generates none; scan a generative task"
 

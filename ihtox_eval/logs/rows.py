@@ -8,8 +8,8 @@ from ihtox_eval.io.spreadsheets import open_workbook
 from ihtox_eval.io.tables import SUMS, Table, open_table
 from ihtox_eval.logs.documents import Value
 from ihtox_eval.logs.fields import ShapeError, named, output_name, plain_name
-from ihtox_eval.logs.messages import ROLE
 from ihtox_eval.logs.shapes import CONVERSATIONS
+from ihtox_eval.wire.messages import ROLE
 
 _CAMEL_CASE = {
     name.replace("_", ""): name

@@ -23,7 +23,11 @@ from ihtox_eval.logs.fields import (
     output_name,
     steps_of,
 )
-from ihtox_eval.logs.messages import (
+from ihtox_eval.text.replies import Ending
+from ihtox_eval.text.watching import watch
+from ihtox_eval.text.watching.asked import Asked
+from ihtox_eval.wire.apis import read_body
+from ihtox_eval.wire.messages import (
     MODEL_ROLES,
     Turn,
     add_content,
@@ -35,10 +39,6 @@ from ihtox_eval.logs.messages import (
     read_turn,
     role_of,
 )
-from ihtox_eval.logs.providers import read_body
-from ihtox_eval.text.replies import Ending
-from ihtox_eval.text.watching import watch
-from ihtox_eval.text.watching.asked import Asked
 
 Kind = Literal["replies", "conversation", "turn"]
 """Answers to one request, a whole conversation, or one turn of a conversation that goes on."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ihtox_eval.logs.fields import Json, first_of
-from ihtox_eval.logs.messages import Turn, as_text, error_of, read_turn
-from ihtox_eval.logs.providers import GEMINI_FINISH, read_body
 from ihtox_eval.text.replies import ToolCall
+from ihtox_eval.wire.apis import GEMINI_FINISH, read_body
+from ihtox_eval.wire.messages import Turn, as_text, error_of, read_turn
 
 DONE: Json = {"object": "[DONE]"}
 """Stands for the last event of OpenAI's streams, which is no JSON."""

@@ -3,8 +3,8 @@
 import re
 
 from ihtox_eval.logs.fields import OUTPUT_NAMES, Json, named
-from ihtox_eval.logs.messages import Turn, as_text, decoded
-from ihtox_eval.prompts.names import ANSWERS, CHECKS
+from ihtox_eval.logs.prompt_fields import ANSWERS, CHECKS
+from ihtox_eval.wire.messages import Turn, as_text, decoded
 
 _LONGEST = 60  # characters: no reply can be expected to match more, word for word
 

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from ihtox_eval.logs.fields import Json, first_of
-from ihtox_eval.logs.messages import (
+from ihtox_eval.wire.messages import (
     MODEL_ROLES,
     TOOL_ROLES,
     as_text,

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from ihtox_eval.logs.fields import Json, first_of
-from ihtox_eval.logs.messages import decoded
+from ihtox_eval.wire.messages import decoded
 
 _SCORES_ONLY = "this task scores given text and generates none, so there is nothing to replay"
 _TEMPLATED = re.compile(r"<[|｜][\w▁]+[|｜]>|<start_of_turn>|\[INST\]")

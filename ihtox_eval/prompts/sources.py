@@ -13,10 +13,10 @@ from ihtox_eval.io.tables import DELIMITERS, SUMS, Table, open_table
 from ihtox_eval.logs import binary, sources
 from ihtox_eval.logs.documents import Value
 from ihtox_eval.logs.fields import ShapeError, plain_name
-from ihtox_eval.logs.messages import decoded
+from ihtox_eval.logs.prompt_fields import PROMPTS, VAGUE, known_name
 from ihtox_eval.logs.records import read_values
 from ihtox_eval.logs.sources import LogFormat
-from ihtox_eval.prompts.names import PROMPTS, VAGUE, known_name
+from ihtox_eval.wire.messages import decoded
 
 MAX_RECORD_CHARACTERS = 20_000_000
 MAX_FILE_BYTES = 500_000_000

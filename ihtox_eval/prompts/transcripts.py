@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from ihtox_eval.logs.agents import Agents
 from ihtox_eval.logs.fields import Json, first_of
-from ihtox_eval.logs.messages import role_of
+from ihtox_eval.logs.prompt_fields import CHECKS, PROMPTS, WRAPPERS, known_name
 from ihtox_eval.prompts.chat import Chat, is_message
-from ihtox_eval.prompts.names import CHECKS, PROMPTS, WRAPPERS, known_name
+from ihtox_eval.wire.messages import role_of
 
 _SESSION = ("sessionId", "session_id", "conversation_id", "conversationId", "thread_id", "chat_id")
 _SUBAGENT = ("agentId", "parent_tool_use_id", "isSidechain")

@@ -14,10 +14,10 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from ihtox_eval.errors import InputError, cause_of
+from ihtox_eval.proxy.handler import Visit
 from ihtox_eval.proxy.metrics import Metrics
 from ihtox_eval.proxy.options import Options
 from ihtox_eval.proxy.upstream import Upstream
-from ihtox_eval.proxy.visit import Visit
 from ihtox_eval.text.watching.number_words import lexicon
 
 _DRAINING_SECONDS = 30

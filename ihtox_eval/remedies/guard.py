@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from ihtox_eval.guard.repairing import Repairing
+from ihtox_eval.guard.policy import Repairing
 from ihtox_eval.guard.supervisor import Supervisor
 from ihtox_eval.remedies.base import Ability, Remedy, Search, ladder
 from ihtox_eval.text.watching.asked import Request

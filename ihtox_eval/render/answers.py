@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from ihtox_eval.catalog import METRICS
+from ihtox_eval.logs.lm_eval_samples import read_rows, response
 from ihtox_eval.results.runs.entries import Entry, Metric
-from ihtox_eval.results.runs.rows import read_rows, response
 from ihtox_eval.results.runs.samples import Document
 from ihtox_eval.results.stats.aggregations import MEAN
 from ihtox_eval.results.stats.measures import Measure

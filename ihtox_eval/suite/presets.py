@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.data import WIKITEXT
-from ihtox_eval.prompts.reading import read_prompts
+from ihtox_eval.logs.prompt_files import read_prompts
 from ihtox_eval.results.runs.ladders import LADDERS
 from ihtox_eval.suite.decoding import Decoding
 

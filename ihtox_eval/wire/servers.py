@@ -1,17 +1,28 @@
 """How each kind of server counts tokens, names its penalty and continues a reply."""
 
+import logging
 import re
 import zlib
 from collections.abc import Generator
 from typing import Any, NamedTuple, Self
+from urllib.parse import urlencode
 
+from ihtox_eval.errors import InputError
 from ihtox_eval.guard.calls import REFUSALS, Call
 from ihtox_eval.guard.joining import Json
 from ihtox_eval.guard.prefills import Prefill
 from ihtox_eval.guard.requests import BUDGETS, prompt_of
 from ihtox_eval.guard.supervisor import Resume
+from ihtox_eval.io.credentials import without_secrets
+from ihtox_eval.io.server import Server, ServerError
 from ihtox_eval.remedies.variant import Variant
 
+logger = logging.getLogger(__name__)
+
+# llama.cpp's samplers, with the values at which they do nothing.
+_NEUTRAL = {"top_k": 0, "top_p": 1, "min_p": 0, "repeat_penalty": 1, "dry_multiplier": 0}
+_NEUTRAL |= {"presence_penalty": 0, "frequency_penalty": 0, "xtc_probability": 0, "typical_p": 1}
+_STABLE = ("id", "owned_by", "root", "max_model_len", "meta")  # `created` may be the present time
 _LLAMA_CPP = "llamacpp"
 _COUNTING = ("vllm", "sglang")
 _CONTINUING = {"continue_final_message": True, "add_generation_prompt": False}
@@ -130,3 +141,64 @@ class Dialect:
         if len(self._ways) < _MOST_MODELS:
             self._ways[str(model)[:500]] = way
         return way
+
+
+class ServerInfo(NamedTuple):
+    """What a server says of itself and of one model."""
+
+    model: str
+    """The name to send in requests."""
+    runs: Json
+    """For a results file: the `model`, `file`, `version`, `context` and `defaults` that it told."""
+
+    def dialect(self, probe: bool = True) -> Dialect:
+        return Dialect.of({"data": [self.runs.get("model")]}, probe)
+
+
+def describe_server(server: Server, model: str | None) -> ServerInfo:
+    """Ask a server what it runs. `model` may be None if it lists only one."""
+    try:
+        models = {str(entry["id"]): entry for entry in server.get("/models")["data"]}
+    except (ServerError, KeyError, TypeError) as error:
+        if isinstance(error, ServerError) and error.status in (None, 401, 403):
+            raise InputError(
+                f"Cannot use the server at {without_secrets(server.url)}: {error}. Check "
+                "the address, and any key in IHTOX_API_KEY."
+            ) from None
+        models = {}
+    only = next(iter(models)) if len(models) == 1 else None
+    if not (name := model or only):
+        raise InputError(f"Add model=NAME. The server lists: {', '.join(models) or 'none'}.")
+    props = _llama_cpp_props(server, name)
+    # llama.cpp answers to any name with the one model that it has.
+    entry = models.get(name) or (models[only] if only and props else {})
+    if entry and entry["id"] != name:
+        logger.warning("You named %s, and the server says that it runs %s.", name, entry["id"])
+    settings = props.get("default_generation_settings") or {}
+    samplers = (settings.get("params") or {}).items()
+    defaults = {k: round(v, 6) for k, v in samplers if k in _NEUTRAL and v is not None}
+    runs = {
+        "model": {key: entry[key] for key in _STABLE if entry.get(key) is not None},
+        "file": props.get("model_path"),
+        "version": props.get("build_info") or server.about("/version").get("version"),
+        "context": settings.get("n_ctx") or entry.get("max_model_len"),
+        "defaults": {k: v for k, v in defaults.items() if v != _NEUTRAL[k]},
+    }
+    return ServerInfo(name, {key: value for key, value in runs.items() if value})
+
+
+def context_window(server: Server, model: str | None) -> int | None:
+    """The context of one request to llama.cpp, which ends a reply there without an error."""
+    try:
+        return int(_llama_cpp_props(server, model)["default_generation_settings"]["n_ctx"]) or None
+    except (ValueError, KeyError, TypeError):  # another kind of server, or none that answers
+        return None
+
+
+def _llama_cpp_props(server: Server, model: str | None) -> Json:
+    """Empty on other servers. As a router of several models, llama.cpp must be told which."""
+    page = server.about("/props")
+    is_router = page and not (page.get("default_generation_settings") or {}).get("params")
+    if is_router and model:
+        return server.about(f"/props?{urlencode({'model': model})}") or page
+    return page

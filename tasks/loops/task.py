@@ -15,8 +15,8 @@ from lm_eval.models.utils import normalize_gen_kwargs
 from ihtox_eval.engines.base import Engine
 from ihtox_eval.errors import InputError
 from ihtox_eval.guard.supervisor import STOP_STUCK
+from ihtox_eval.logs.prompt_files import read_prompts
 from ihtox_eval.prompts.prompt import Prompt
-from ihtox_eval.prompts.reading import read_prompts
 from ihtox_eval.remedies.base import Ability
 
 from ..base import UncachedTask

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from ihtox_eval.logs.prompt_files import read_prompts
 from ihtox_eval.prompts.checks import failed_check
-from ihtox_eval.prompts.reading import read_prompts
 from ihtox_eval.text.replies import Reply
 
 FOLDER = Path(__file__).parents[2] / "tasks" / "loops"

@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.prompts import reading, sources
+from ihtox_eval.logs import prompt_files as reading
+from ihtox_eval.logs.prompt_files import read_prompts
+from ihtox_eval.prompts import sources
 from ihtox_eval.prompts.checks import failed_check
 from ihtox_eval.prompts.prompt import Prompt
-from ihtox_eval.prompts.reading import read_prompts
 from ihtox_eval.text.replies import Reply
 
 USER = {"role": "user", "content": "Hi"}

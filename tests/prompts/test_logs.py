@@ -9,8 +9,8 @@ from openai.types.chat import ChatCompletionMessageParam, ChatCompletionToolPara
 from pydantic import TypeAdapter
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.logs.prompt_files import read_prompts
 from ihtox_eval.prompts.prompt import Prompt
-from ihtox_eval.prompts.reading import read_prompts
 
 
 def said(role, content, **more):

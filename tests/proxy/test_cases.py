@@ -7,7 +7,7 @@ import openai
 import pytest
 from streaming_server import COPY, HEALTHY, LOOP, Finish, prefill_of, said
 
-from ihtox_eval.guard import validating
+from ihtox_eval.guard import schema_check as validating
 
 CASES = Path(__file__).parent / "cases"
 both_ways = pytest.mark.parametrize("stream", [False, True])

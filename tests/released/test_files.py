@@ -12,8 +12,8 @@ from tiny import byte_tokenizer, tiny_model
 from ihtox_eval import descaled, scan
 from ihtox_eval.heads.headfile import HeadFile
 from ihtox_eval.heads.tracing.tracefile import TraceFile
+from ihtox_eval.logs.prompt_files import read_prompts
 from ihtox_eval.model_wrappers.descaled import DescaledLM
-from ihtox_eval.prompts.reading import read_prompts
 from ihtox_eval.render.report import write_report
 from ihtox_eval.results.gate import gate
 from ihtox_eval.suite.variants import read_variants

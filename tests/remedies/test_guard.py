@@ -9,7 +9,7 @@ from scripted_guard import drive
 
 from ihtox_eval import Variant, watch
 from ihtox_eval.errors import InputError
-from ihtox_eval.guard.holding import MAX_HELD
+from ihtox_eval.guard.holdback import MAX_HELD
 from ihtox_eval.guard.json_closing import looping_json
 from ihtox_eval.text.replies import Reply
 

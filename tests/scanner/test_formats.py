@@ -8,9 +8,9 @@ import pytest
 from pyarrow import parquet
 from scanner.written import FINE, LOOP, call, chat, events, jsonl, said
 
-from ihtox_eval.logs.providers import read_replies
 from ihtox_eval.logs.records import read_log
 from ihtox_eval.text.replies import Ending, Reply
+from ihtox_eval.wire.apis import read_replies
 
 INPUT = {"path": "a"}
 ARGUMENTS = json.dumps(INPUT)

@@ -11,7 +11,7 @@ from openpyxl import Workbook
 
 from ihtox_eval import InputError, scan
 from ihtox_eval.io import spreadsheets
-from ihtox_eval.prompts.reading import read_prompts
+from ihtox_eval.logs.prompt_files import read_prompts
 
 LOOP = "I am sorry about that. " * 20
 PROMPTS = [

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.results.runs.rows import Row, arguments, read_rows, response
+from ihtox_eval.logs.lm_eval_samples import Row, arguments, read_rows, response
 
 _SAMPLED = {"cluster", "sample"}
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.io.reading import read_lines
-from ihtox_eval.results.runs.rows import MAX_LINE_CHARACTERS
+from ihtox_eval.logs.lm_eval_samples import MAX_LINE_CHARACTERS
 
 TIME_STAMP = re.compile(r"_(\d{4}-\d\d-\d\dT[\d.:-]+)$")
 Fields = dict[str, Any]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ihtox_eval.logs.lm_eval_samples import Row, arguments, read_rows, response
 from ihtox_eval.results.runs.entries import Entry
-from ihtox_eval.results.runs.rows import Row, arguments, read_rows, response
 from ihtox_eval.results.runs.samples import Document
 
 

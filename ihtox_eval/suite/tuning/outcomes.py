@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.logs.lm_eval_samples import arguments, read_rows, response
 from ihtox_eval.results.runs import Run
 from ihtox_eval.results.runs.entries import Entry
 from ihtox_eval.results.runs.ladders import pooled_headlines
-from ihtox_eval.results.runs.rows import arguments, read_rows, response
 from ihtox_eval.results.runs.source import descaled_share
 from ihtox_eval.results.stats.intervals import Flips, paired_ratio_interval
 from ihtox_eval.results.stats.measures import Measure, compare

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from ihtox_eval.guard.budget import Spending
 from ihtox_eval.guard.json_closing import OpenJson, looping_json, value_at
-from ihtox_eval.guard.spending import Spending
 from ihtox_eval.guard.supervisor import Resume, Supervisor
 from ihtox_eval.prompts.checks import answer_text
 from ihtox_eval.prompts.prose import count_items

@@ -15,10 +15,10 @@ from starlette.types import Send
 
 from ihtox_eval.errors import is_loop_error
 from ihtox_eval.guard.calls import EVENT_START, REFUSALS, Call
+from ihtox_eval.guard.client_stream import encoded
 from ihtox_eval.guard.exchange import STUCK_STATUS, Exchange
 from ihtox_eval.guard.joining import Json
 from ihtox_eval.guard.observing import Observer
-from ihtox_eval.guard.outbox import encoded
 from ihtox_eval.guard.requests import why_unguarded
 from ihtox_eval.proxy.metrics import Metrics
 from ihtox_eval.proxy.options import Options

@@ -4,11 +4,7 @@ import json
 from typing import Any
 
 from ihtox_eval.logs.fields import OUTPUT_NAMES, Json, field_list, first_of, named
-from ihtox_eval.logs.messages import Turn, as_text, decoded
-from ihtox_eval.prompts import tools
-from ihtox_eval.prompts.answers import answer_check
-from ihtox_eval.prompts.chat import Chat, is_message
-from ihtox_eval.prompts.names import (
+from ihtox_eval.logs.prompt_fields import (
     CHECKS,
     EXTRAS,
     PROMPTS,
@@ -18,7 +14,11 @@ from ihtox_eval.prompts.names import (
     known_name,
     renamed,
 )
+from ihtox_eval.prompts import tools
+from ihtox_eval.prompts.answers import answer_check
+from ihtox_eval.prompts.chat import Chat, is_message
 from ihtox_eval.prompts.prompt import Prompt
+from ihtox_eval.wire.messages import Turn, as_text, decoded
 
 LATER_TURNS = "turns"
 

@@ -13,11 +13,11 @@ from ihtox_eval.io.reading import source_name
 from ihtox_eval.logs.documents import Value
 from ihtox_eval.logs.fields import Json, ShapeError
 from ihtox_eval.logs.lists import known_list
+from ihtox_eval.logs.prompt_fields import CHECKS, EXTRAS, PROMPTS, VAGUE, WRAPPERS, known_name
+from ihtox_eval.logs.prompt_rows import LATER_TURNS, to_prompt
 from ihtox_eval.prompts.chat import is_message
 from ihtox_eval.prompts.harnesses import harness_request
-from ihtox_eval.prompts.names import CHECKS, EXTRAS, PROMPTS, VAGUE, WRAPPERS, known_name
 from ihtox_eval.prompts.prompt import MAX_DEPTH, Prompt
-from ihtox_eval.prompts.requests import LATER_TURNS, to_prompt
 from ihtox_eval.prompts.sources import read_records
 from ihtox_eval.prompts.transcripts import Transcripts
 

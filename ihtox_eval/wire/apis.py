@@ -1,7 +1,8 @@
 """The bodies that model servers answer with: OpenAI's, Anthropic's, Gemini's and Ollama's."""
 
 from ihtox_eval.logs.fields import OUTPUT_NAMES, Json, ShapeError, first_of, named
-from ihtox_eval.logs.messages import (
+from ihtox_eval.text.replies import Ending, Reply
+from ihtox_eval.wire.messages import (
     Turn,
     add_block,
     add_content,
@@ -11,7 +12,6 @@ from ihtox_eval.logs.messages import (
     read_turn,
     role_of,
 )
-from ihtox_eval.text.replies import Ending, Reply
 
 Found = tuple[str, list[Turn]]
 """The field that held the model's turns, and those turns."""
