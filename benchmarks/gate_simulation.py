@@ -13,12 +13,13 @@ import numpy as np
 from numpy.random import Generator
 from scipy import stats
 
+from ihtox_eval.estimates.means import Floats
 from ihtox_eval.render.display import markdown_table
 from ihtox_eval.results.gate import Check, judge
 from ihtox_eval.results.policy import Limits, Policy, Rule
 from ihtox_eval.results.runs.entries import Entry, Metric
 from ihtox_eval.results.runs.samples import Document
-from ihtox_eval.results.stats.aggregations import BY_NAME, MEAN, Floats
+from ihtox_eval.results.stats.aggregations import BY_NAME, MEAN
 from ihtox_eval.results.stats.measures import Measure, compare
 from ihtox_eval.results.stats.series import Series
 

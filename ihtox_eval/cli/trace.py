@@ -86,8 +86,7 @@ def command(
 
 
 def _tables(traced: "TraceFile") -> list[str]:
-    from ihtox_eval.heads.tracing.estimates import shown
-    from ihtox_eval.render.display import markdown_table
+    from ihtox_eval.render.display import markdown_table, shown
 
     ratios, entropies = [], []
     for series in traced.series:

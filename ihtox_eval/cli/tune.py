@@ -45,9 +45,9 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Search the settings that stop loops within a cost budget. Exits 1 if none is confirmed."""
+    from ihtox_eval.render.tune import to_markdown
     from ihtox_eval.suite.tuning.run import tune
     from ihtox_eval.suite.tuning.search import METHODS
-    from ihtox_eval.suite.tuning.summary import to_markdown
 
     findings = tune(
         model,

@@ -11,10 +11,10 @@ from pydantic import (
     model_validator,
 )
 
+from ihtox_eval.estimates.shares import count_of
 from ihtox_eval.io.files import write_atomic
 from ihtox_eval.io.stored import read_stored
 from ihtox_eval.remedies.head_names import Head, all_heads
-from ihtox_eval.shares import count_of
 
 FORMAT_VERSION = 1
 

@@ -3,30 +3,22 @@
 import math
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
-from scipy import special
-
+from ihtox_eval.estimates.intervals import ALPHA, Z95, boundary, holm
 from ihtox_eval.render.changes import describe_changes
 from ihtox_eval.render.columns import Column, Table
 from ihtox_eval.render.display import markdown_text, printable
 from ihtox_eval.render.pasting import decoding_of, setting_to_paste
 from ihtox_eval.render.standings import Cell, Row
-from ihtox_eval.results.stats.intervals import ALPHA, Z95, boundary, holm
 from ihtox_eval.results.stats.measures import Change, Measure, compare
+from ihtox_eval.results.tuning import Advice
 
 _POWER = 0.8
 _WORTH_KNOWING = 0.05  # the margin for which we say how many prompts it takes
 _MANY_CUT_OFF = 0.2
 _MOST_GROWTH = 1e6
-
-
-class Advice(NamedTuple):
-    """On one model."""
-
-    paragraphs: list[str]
-    setting: str | None = None
-    """Code or JSON to paste, which the last paragraph introduces."""
 
 
 class _Side(NamedTuple):
@@ -193,8 +185,8 @@ def prompts_needed(change: Change, prompts: int, alpha: float) -> int:
         return 4 * prompts
     # At this growth the expected result is just significant, which is a power of one half.
     growth = boundary(lambda g: change.p_value_with(g) < alpha, _MOST_GROWTH, 1.0)
-    z = special.ndtri(1 - alpha / 2)
-    return _rounded_up(prompts * growth * (1 + special.ndtri(_POWER) / z) ** 2)
+    z = NormalDist().inv_cdf
+    return _rounded_up(prompts * growth * (1 + z(_POWER) / z(1 - alpha / 2)) ** 2)
 
 
 def _precision(base: _Side) -> str:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from ihtox_eval.results.stats.measures import Change, Interval
+from ihtox_eval.estimates.intervals import Estimate, Interval
+from ihtox_eval.results.stats.measures import Change
 
 # Terminal escapes, what XML forbids, and the marks that reorder text on screen.
 _UNPRINTABLE = re.compile(
@@ -71,6 +72,13 @@ def number(value: float, like: float | None = None) -> str:
 
 def span(interval: Interval | None, like: float) -> str:
     return " to ".join(number(end, like) for end in interval) if interval else "no interval"
+
+
+def shown(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return "none"
+    value = number(estimate.value)
+    return f"{value} ({span(estimate.interval, estimate.value)})" if estimate.interval else value
 
 
 def signed(change: Change, value: float | None = None) -> str:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ihtox_eval.estimates.intervals import ALPHA
 from ihtox_eval.render.columns import Column, measure_run
 from ihtox_eval.render.naming import variant_names
 from ihtox_eval.results.runs import Run
@@ -11,7 +12,6 @@ from ihtox_eval.results.runs.ladders import LADDERS, rungs
 from ihtox_eval.results.runs.model_arguments import same_weights
 from ihtox_eval.results.runs.source import descaled_share
 from ihtox_eval.results.stats.comparability import cautions, obstacle, scoring_obstacle
-from ihtox_eval.results.stats.intervals import ALPHA
 from ihtox_eval.results.stats.measures import Change, Measure, compare
 
 Measures = dict[Run, Measure]

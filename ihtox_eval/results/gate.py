@@ -8,12 +8,12 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from ihtox_eval.estimates.intervals import ALPHA, ROUNDING, boundary, holm
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.policy import Limits, Policy, Rule, check_units, read_policy, select_rules
 from ihtox_eval.results.runs import Run, load_run
 from ihtox_eval.results.stats.comparability import cautions, obstacle, scoring_obstacle
 from ihtox_eval.results.stats.harm import loss_p_value, rules_out
-from ihtox_eval.results.stats.intervals import ALPHA, ROUNDING, boundary, holm
 from ihtox_eval.results.stats.measures import Change, Measure, compare
 
 Verdict = Literal["pass", "inconclusive", "regression", "incomparable"]
@@ -188,7 +188,7 @@ def _documents_needed(change: Change, tolerance: float, family: int) -> int | No
     def settles(log_growth: float) -> bool:
         growth = math.exp(log_growth)
         if change.loss > tolerance + ROUNDING:
-            return evidence.grown(growth).p_value() * family < ALPHA
+            return evidence.scaled(growth).p_value() * family < ALPHA
         return rules_out(change, tolerance, growth)
 
     if not settles(most := math.log(_MOST_GROWTH)):

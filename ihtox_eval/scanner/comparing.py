@@ -1,15 +1,12 @@
 """Whether one log is stuck more often than another."""
 
 from dataclasses import dataclass
-from math import hypot
 
-from ihtox_eval.scanner.findings import Interval, Scan
-from ihtox_eval.shares import wilson_interval
+from ihtox_eval.estimates.intervals import Interval
+from ihtox_eval.estimates.shares import Share, newcombe_interval
+from ihtox_eval.scanner.findings import Scan
 
 _NOISE = 0.05  # two logs hold other prompts, so their rates differ more than two runs' do
-
-Share = tuple[int, int]
-"""A count, and what it is out of."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +49,8 @@ def compare(baseline: Scan, now: Scan, tolerance: float = 0.0) -> Comparison:
 
 
 def change(baseline: Share, now: Share) -> Change:
-    """Newcombe's hybrid score interval (Statistics in Medicine 17, 1998, method 10)."""
-    old, new = baseline[0] / baseline[1], now[0] / now[1]
-    (old_low, old_high), (new_low, new_high) = wilson_interval(*baseline), wilson_interval(*now)
-    down, up = hypot(new - new_low, old_high - old), hypot(new_high - new, old - old_low)
-    return Change(baseline, now, new - old, (new - old - down, new - old + up))
+    difference = now[0] / now[1] - baseline[0] / baseline[1]
+    return Change(baseline, now, difference, newcombe_interval(baseline, now))
 
 
 def _shares(scan: Scan) -> dict[str, Share]:

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from ihtox_eval.estimates.intervals import Interval
 from ihtox_eval.logs.sources import LogFormat
 from ihtox_eval.text.loops import LoopAnalysis
 from ihtox_eval.text.watching import Stuck
-
-Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)

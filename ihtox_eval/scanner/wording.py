@@ -4,8 +4,9 @@ import re
 import shlex
 from dataclasses import dataclass
 
+from ihtox_eval.estimates.intervals import Interval
 from ihtox_eval.scanner.comparing import Comparison
-from ihtox_eval.scanner.findings import Case, Group, Interval, Scan, StuckCase
+from ihtox_eval.scanner.findings import Case, Group, Scan, StuckCase
 
 Table = list[list[str]]
 """The first row is the header."""

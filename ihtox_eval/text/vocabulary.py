@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.shares import count_of
+from ihtox_eval.estimates.shares import count_of
 from ihtox_eval.text.tokens import load_tokenizer, single_tokens
 
 

@@ -19,11 +19,10 @@ import yaml
 from runs import MODELS
 from scipy import stats
 
+from ihtox_eval.estimates.shares import PairedShares, paired_ratio_interval, wilson_interval
 from ihtox_eval.prompts import prose
 from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.prompts.schemas import misfit
-from ihtox_eval.results.stats.intervals import Flips, paired_ratio_interval
-from ihtox_eval.shares import wilson_interval
 from ihtox_eval.text import code_blocks as blocks
 from ihtox_eval.text.loops import analyze
 
@@ -100,7 +99,7 @@ def share(values: Any, interval: bool = True) -> str:
 
 
 def change(before: Any, after: Any) -> str:
-    flips = Flips((after > before).sum(), (after < before).sum(), len(before))
+    flips = PairedShares((after > before).sum(), (after < before).sum(), len(before))
     low, high = (100 * bound for bound in flips.bounds())
     return f"{100 * flips.estimate:+.0f} ({low:+.0f} to {high:+.0f})"
 

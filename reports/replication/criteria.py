@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from ihtox_eval.heads.tracing.estimates import Estimate
+from ihtox_eval.estimates.intervals import Estimate
 
 Finding = Literal["supports", "contradicts", "open"]
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from criteria import Check
 from tables import LIMITS, Table
 
-from ihtox_eval.heads.tracing.estimates import Estimate, mean, mean_change, median
-from ihtox_eval.results.stats.intervals import Flips
-from ihtox_eval.shares import wilson_interval
+from ihtox_eval.estimates.intervals import Estimate
+from ihtox_eval.estimates.means import mean, mean_change, median
+from ihtox_eval.estimates.shares import PairedShares, wilson_interval
 
 
 class _Column(NamedTuple):
@@ -67,7 +67,7 @@ def _paired(first: _Column, second: _Column) -> Estimate:
         raise ValueError("Paired tables hold different documents. Measure both again.")
     moves = [float(value - second.values[key]) for key, value in first.values.items()]
     if first.is_rate:
-        flips = Flips(moves.count(1), moves.count(-1), len(moves))
+        flips = PairedShares(moves.count(1), moves.count(-1), len(moves))
         return Estimate(flips.estimate, flips.bounds(), len(moves))
     if first.extremes is None:
         return mean(moves)

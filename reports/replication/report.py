@@ -15,9 +15,9 @@ from quantities import quantity
 from records import HERE, unpacked
 from tables import Results
 
-from ihtox_eval.heads.tracing.estimates import Estimate, shown
+from ihtox_eval.estimates.intervals import Estimate
 from ihtox_eval.io.files import write_atomic
-from ihtox_eval.render.display import markdown_text
+from ihtox_eval.render.display import markdown_text, shown
 
 _MARKS = {"supports": " ✓", "contradicts": " ✗", "open": " ?", None: ""}
 

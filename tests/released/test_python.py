@@ -53,7 +53,7 @@ SIGNATURES = {
     ),
     ".heads.tracing.tracefile:TraceFile.read": lambda path: 0,
     ".heads.tracing.tracefile:TraceFile.write": lambda self, path: 0,
-    ".suite.tuning.findings:Findings.to_dict": lambda self: 0,
+    ".results.tuning:Findings.to_dict": lambda self: 0,
     ":tune": (
         lambda model, output, *, objective="failures", methods=("descaling",), trials=8,
         max_perplexity_rise=0.01, max_copy_loss=0.02, references=False, preset="small", seed=0,
@@ -94,10 +94,10 @@ ATTRIBUTES = {
     ".heads.tracing.tracefile:TraceFile": (
         "format_version model settings induction_heads control_heads variants series"
     ),
-    ".suite.tuning.findings:Findings": (
+    ".results.tuning:Findings": (
         "model dtype objective budget trials pick tests frontier tested_pick confirmed"
     ),
-    ".suite.tuning.findings:Trial": "name method variant outcome",
+    ".results.tuning:Trial": "name method variant outcome",
 }
 # What find_heads and run_trace take as **settings.
 KEYWORDS = {

@@ -5,10 +5,10 @@ import re
 import pytest
 from logged_runs import Task, write_run
 
+from ihtox_eval.estimates.shares import wilson_interval
 from ihtox_eval.render.advice import advise
 from ihtox_eval.render.standings import tabulate
 from ihtox_eval.results.runs import load_run
-from ihtox_eval.shares import wilson_interval
 
 VARIANTS = {"baseline": {"schedule": "none"}, "dry": {"schedule": "none", "dry_multiplier": 0.8}}
 

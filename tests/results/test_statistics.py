@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 from sklearn import metrics
 
+from ihtox_eval.estimates.intervals import holm
+from ihtox_eval.estimates.means import StudentEstimate, welch
+from ihtox_eval.estimates.shares import PairedShares
 from ihtox_eval.results.gate import judge
 from ihtox_eval.results.policy import Limits, Policy, Rule
 from ihtox_eval.results.runs.entries import Entry, Metric
@@ -17,7 +20,6 @@ from ihtox_eval.results.runs.samples import Document
 from ihtox_eval.results.stats import jackknife
 from ihtox_eval.results.stats.aggregations import BY_NAME, MEAN, candidates
 from ihtox_eval.results.stats.harm import rules_out
-from ihtox_eval.results.stats.intervals import Flips, Spread, holm, welch
 from ihtox_eval.results.stats.measures import Measure, compare
 from ihtox_eval.results.stats.series import Series
 
@@ -46,14 +48,14 @@ def verdicts(pairs):
 @given(st.integers(0, 60), st.integers(0, 60), st.integers(1, 100))
 def test_the_exact_test_is_the_binomial_test_on_changed_documents(gained, lost, same):
     expected = stats.binomtest(gained, gained + lost).pvalue if gained + lost else 1.0
-    assert Flips(gained, lost, gained + lost + same).p_value() == pytest.approx(expected)
+    assert PairedShares(gained, lost, gained + lost + same).p_value() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("counts", [(3, 9, 38), (20, 5, 175), (0, 4, 28), (0, 0, 200), (1, 0, 43)])
 def test_tangos_interval_ends_where_a_numerical_score_test_rejects(counts):
     gained, lost, _ = counts
     n = sum(counts)
-    for end in Flips(gained, lost, n).bounds():
+    for end in PairedShares(gained, lost, n).bounds():
 
         def unlikelihood(q, end=end):
             return -stats.multinomial.logpmf(counts, n, [q + end, q, 1 - 2 * q - end])
@@ -72,7 +74,7 @@ def test_holm_matches_a_worked_example():
 
 @given(st.floats(-1, 1), st.floats(0, 0.5), st.integers(2, 500))
 def test_the_p_value_agrees_with_the_interval(estimate, stderr, size):
-    spread = Spread(estimate, stderr, size, collapse=1)
+    spread = StudentEstimate(estimate, stderr, size, worst_deviation=1)
     low, high = spread.bounds()
     assert low <= estimate <= high
     if min(abs(low), abs(high)) > 1e-9:

@@ -38,7 +38,7 @@ def test_as_many_prompts_as_the_verdict_asks_for_show_the_gain_four_times_in_fiv
 
     # A pilot so large that its gain is the true one, shrunk to the evidence of 20 prompts.
     pilot = change(20_000)
-    needed = prompts_needed(replace(pilot, evidence=pilot.evidence.grown(1e-3)), 20, 0.05)
+    needed = prompts_needed(replace(pilot, evidence=pilot.evidence.scaled(1e-3)), 20, 0.05)
     assert 0.75 <= np.mean([change(needed).p_value < 0.05 for _ in range(300)]) <= 0.95
 
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
+from ihtox_eval.estimates.shares import wilson_interval
 from ihtox_eval.logs import records
-from ihtox_eval.shares import wilson_interval
 
 LOOP = 'She said, "go on";\n' * 20
 NEAR = "Okay. okay, OKAY! Okay... " * 15

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from ihtox_eval.estimates.intervals import Estimate
 from ihtox_eval.harness.registration import MODEL_NAME
-from ihtox_eval.heads.tracing.estimates import Estimate
 from ihtox_eval.heads.tracing.tracefile import DocumentTrace, Ratios
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend

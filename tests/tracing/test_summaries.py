@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
+from ihtox_eval.estimates.means import mean, mean_change, median
 from ihtox_eval.heads.tracing.decay import FASTEST, fit_decay
-from ihtox_eval.heads.tracing.estimates import mean, mean_change, median
 from ihtox_eval.heads.tracing.plots import binned
 from ihtox_eval.heads.tracing.tracer import sample_steps
 

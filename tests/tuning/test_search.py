@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from ihtox_eval.estimates.intervals import Estimate
+from ihtox_eval.estimates.shares import paired_ratio_interval
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.results.stats.intervals import paired_ratio_interval
+from ihtox_eval.results.tuning import COPY_TASKS, Budget, Findings, Outcome, Trial
 from ihtox_eval.suite.presets import choose_units, tuning_unit
-from ihtox_eval.suite.tuning.findings import Findings, Trial
-from ihtox_eval.suite.tuning.outcomes import HALVES, Budget, Figure, Outcome
 from ihtox_eval.suite.tuning.search import METHODS, next_trial, trial_name
 from ihtox_eval.suite.variants import check_names
 from ihtox_eval.text.cutting import failure
@@ -14,8 +14,9 @@ START = "A fox crossed the frozen lake at dawn and thought about its supper for 
 
 
 def trial(name, failures, copying=0.0, perplexity=0.0):
-    figures = {"failures": Figure(failures), "perplexity_change": Figure(perplexity)}
-    figures |= {f"{HALVES[0]}_change": Figure(0.5), f"{HALVES[1]}_change": Figure(copying)}
+    values = {"failures": failures, "perplexity_change": perplexity}
+    values |= {f"{COPY_TASKS[0]}_change": 0.5, f"{COPY_TASKS[1]}_change": copying}
+    figures = {key: Estimate(value, None, 1) for key, value in values.items()}
     return Trial(name, "descaling", Variant(), Outcome(figures))
 
 

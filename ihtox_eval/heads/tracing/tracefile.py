@@ -8,9 +8,10 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
+from ihtox_eval.estimates.intervals import Estimate
+from ihtox_eval.estimates.means import mean, median
 from ihtox_eval.heads.headfile import ModelIdentity
 from ihtox_eval.heads.tracing.decay import fit_decay
-from ihtox_eval.heads.tracing.estimates import Estimate, mean, median
 from ihtox_eval.io.files import Output, write_output
 from ihtox_eval.io.stored import read_stored
 

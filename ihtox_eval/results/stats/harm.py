@@ -10,9 +10,9 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import optimize
 
-from ihtox_eval.results.stats.intervals import ROUNDING, Sample, Spread
+from ihtox_eval.estimates.intervals import ROUNDING
+from ihtox_eval.estimates.means import Sample, StudentEstimate
 from ihtox_eval.results.stats.measures import Change
 
 MOST_COINCIDENCE = 1 / 32
@@ -24,12 +24,12 @@ LEAST_DEVIATION = 0.1
 def loss_p_value(change: Change, tolerance: float, family: Sequence[Change]) -> float:
     """The p-value of a change, one of `family`, whose estimate is a loss beyond `tolerance`."""
     spread = change.evidence
-    if not isinstance(spread, Spread) or spread.sample is None:
+    if not isinstance(spread, StudentEstimate) or spread.sample is None:
         return change.p_value
     losses = Sample(change.sign * spread.sample.values, spread.sample.shares)
     least = 0.0
     if _coincidence(spread.size, family) > MOST_COINCIDENCE:
-        scale = 1.0 if change.relative else spread.collapse
+        scale = 1.0 if change.relative else spread.worst_deviation
         least = LEAST_DEVIATION * scale / math.sqrt(spread.size)
 
     def noise(loss: float) -> float:
@@ -38,27 +38,27 @@ def loss_p_value(change: Change, tolerance: float, family: Sequence[Change]) -> 
     limit = max(_on_scale(change, tolerance), ROUNDING)
     quietest = _minimum(noise, limit, change.sign * spread.estimate)
     # With the heaviest documents cut down, uneven weights would raise too many alarms at n - 1.
-    return Spread(1.0, quietest, spread.effective_size).p_value()
+    return StudentEstimate(1.0, quietest, spread.effective_size).p_value()
 
 
 def rules_out(change: Change, tolerance: float, growth: float = 1.0) -> bool:
     """Whether a loss beyond `tolerance` is ruled out, given `growth` times the documents.
 
-    A standard error knows only the documents at hand, while a rare one may collapse. So this
-    bound, unlike the published interval, adds `Spread.unseen` to the margin, in quadrature.
+    A standard error knows only the documents at hand, while a rare one may fail utterly. So this
+    bound, unlike the published interval, adds `rare_failure_margin` to the margin, in quadrature.
     """
-    if not isinstance(change.evidence, Spread):
+    if not isinstance(change.evidence, StudentEstimate):
         return max(change.losses(growth)) <= tolerance
-    spread, limit = change.evidence.grown(growth), _on_scale(change, tolerance)
-    estimate, unseen = change.sign * spread.estimate, spread.unseen
-    if estimate + math.hypot(spread.critical * spread.stderr, unseen) <= limit:
+    spread, limit = change.evidence.scaled(growth), _on_scale(change, tolerance)
+    estimate, rare = change.sign * spread.estimate, spread.rare_failure_margin
+    if estimate + math.hypot(spread.critical * spread.stderr, rare) <= limit:
         return True
-    if spread.sample is None or growth != 1 or estimate + unseen > limit:
+    if spread.sample is None or growth != 1 or estimate + rare > limit:
         return False
     gains = Sample(-change.sign * spread.sample.values, spread.sample.shares)
 
     def bound(loss: float) -> float:
-        return loss + math.hypot(spread.critical * _least_stderr(gains, -loss), unseen)
+        return loss + math.hypot(spread.critical * _least_stderr(gains, -loss), rare)
 
     return _minimum(bound, estimate, limit) <= limit
 
@@ -74,7 +74,9 @@ def _coincidence(size: float, family: Sequence[Change]) -> float:
     That would count as a regression, since they could be cut down to agree exactly.
     """
     sizes = (
-        c.evidence.size for c in family if isinstance(c.evidence, Spread) and c.evidence.sample
+        c.evidence.size
+        for c in family
+        if isinstance(c.evidence, StudentEstimate) and c.evidence.sample
     )
     return sum(0.5**other for other in sizes if other >= size)
 
@@ -99,6 +101,8 @@ def _least_stderr(sample: Sample, mean: float) -> float:
 
 def _minimum(function: Callable[[float], float], low: float, high: float) -> float:
     """Of a function with one valley between `low` and `high`, which may lie at either end."""
+    from scipy import optimize
+
     if high <= low:
         return function(high)
     options = {"xatol": 1e-6 * (high - low)}

@@ -9,15 +9,15 @@ from typing import Literal, Self
 import numpy as np
 
 from ihtox_eval.catalog import METRICS
+from ihtox_eval.estimates.intervals import ROUNDING, Z95, Interval
+from ihtox_eval.estimates.means import StudentEstimate, welch
+from ihtox_eval.estimates.shares import PairedShares, wilson_interval
 from ihtox_eval.results.runs.entries import Entry, Metric
 from ihtox_eval.results.runs.samples import Document
 from ihtox_eval.results.stats import jackknife
-from ihtox_eval.results.stats.aggregations import Floats, safe_exp
-from ihtox_eval.results.stats.intervals import ROUNDING, Z95, Flips, Spread, welch
+from ihtox_eval.results.stats.aggregations import safe_exp
 from ihtox_eval.results.stats.series import Series, rebuild
-from ihtox_eval.shares import wilson_interval
 
-Interval = tuple[float, float]
 Method = Literal["exact", "paired t", "clustered t", "unpaired"]
 
 _UNKNOWN_SIZE = 1e9
@@ -80,7 +80,7 @@ class Measure:
         return (safe_exp(low), safe_exp(high)) if self.relative else (low, high)
 
     @cached_property
-    def spread(self) -> Spread | None:
+    def spread(self) -> StudentEstimate | None:
         """The uncertainty of this run alone, on the log scale if changes are relative."""
         if self.series:
             return jackknife.level(self.series)
@@ -91,12 +91,12 @@ class Measure:
         if self.bounds == (0, 1) and size and (stderr is not None or self._is_mean):
             if stderr is None:  # the most that a mean of values in [0, 1] can have
                 stderr = math.sqrt(value * (1 - value) / max(size - 1, 1))
-            return Spread(value, stderr, size, collapse=1.0)
+            return StudentEstimate(value, stderr, size, worst_deviation=1.0)
         if not stderr or not self.is_number:
             return None
         if self.relative:
             value, stderr = math.log(value), stderr / value
-        return Spread(value, stderr, size or _UNKNOWN_SIZE)
+        return StudentEstimate(value, stderr, size or _UNKNOWN_SIZE)
 
     @cached_property
     def bounds(self) -> Interval | None:
@@ -132,8 +132,8 @@ class Change:
     baseline: Measure
     candidate: Measure
     method: Method
-    evidence: Flips | Spread | None
-    flips: Flips | None = None
+    evidence: PairedShares | StudentEstimate | None
+    flips: PairedShares | None = None
     """Gives the interval in place of `evidence`, for yes-or-no replies in clusters."""
 
     @property
@@ -156,7 +156,7 @@ class Change:
 
     def p_value_with(self, growth: float) -> float:
         """What the p-value would be with `growth` times the documents."""
-        p_value = self.evidence.grown(growth).p_value() if self.evidence else 1.0
+        p_value = self.evidence.scaled(growth).p_value() if self.evidence else 1.0
         before, after = self.baseline.series, self.candidate.series
         if not (self.flips and before and after):
             return p_value
@@ -169,7 +169,7 @@ class Change:
         """The 95% interval, or what it would be with `growth` times the documents."""
         if self.evidence is None:
             return None
-        low, high = (self.flips or self.evidence).grown(growth).bounds()
+        low, high = (self.flips or self.evidence).scaled(growth).bounds()
         return self._reported(low), self._reported(high)
 
     def _reported(self, value: float) -> float:
@@ -217,7 +217,7 @@ def compare(baseline: Measure, candidate: Measure) -> Change:
     known = METRICS.get(baseline.metric.name)
     if before.is_pass_fail and after.is_pass_fail and not (known and known.is_graded):
         moves = after.scores - before.scores
-        return Change(baseline, candidate, "exact", _flips(moves))
+        return Change(baseline, candidate, "exact", PairedShares.of(moves))
     clustered = before.clusters.max() + 1 < len(before.documents)
     method: Method = "clustered t" if clustered else "paired t"
     are_replies = before.is_yes_or_no and after.is_yes_or_no and before.documents[0].cluster
@@ -225,21 +225,17 @@ def compare(baseline: Measure, candidate: Measure) -> Change:
     return Change(baseline, candidate, method, jackknife.difference(before, after), flips)
 
 
-def _flips(moves: Floats) -> Flips:
-    return Flips(int((moves > 0).sum()), int((moves < 0).sum()), len(moves))
-
-
-def _clustered_flips(before: Series, after: Series) -> Flips:
+def _clustered_flips(before: Series, after: Series) -> PairedShares:
     """As many independent replies as these are worth, given that a prompt's move together.
 
     The t interval would hold a rare change in as few as 85% of runs.
     """
     moves = after.scores - before.scores
-    flips = _flips(moves)
+    flips = PairedShares.of(moves)
     nets, sizes = np.bincount(before.clusters, moves), np.bincount(before.clusters)
     # The design effect, with one more flip of a whole prompt's worth, lest a few set it too low.
     effect = (nets @ nets + sizes @ sizes / len(moves)) / (flips.gained + flips.lost + 1)
-    return flips.grown(1 / max(float(effect), 1.0))
+    return flips.scaled(1 / max(float(effect), 1.0))
 
 
 def _are_paired(before: Series, after: Series) -> bool:
@@ -250,14 +246,14 @@ def _are_paired(before: Series, after: Series) -> bool:
     )
 
 
-def _unpaired(baseline: Measure, candidate: Measure) -> Spread | None:
+def _unpaired(baseline: Measure, candidate: Measure) -> StudentEstimate | None:
     before, after = _alone(baseline), _alone(candidate)
     if not (before and after) or baseline.relative != candidate.relative:
         return None
     return welch(before, after)
 
 
-def _alone(measure: Measure) -> Spread | None:
+def _alone(measure: Measure) -> StudentEstimate | None:
     """A rate of 0 in 32 has no standard error, yet is not certain: its interval supplies one."""
     spread = measure.spread
     if spread and measure.bounds and spread.stderr < ROUNDING:

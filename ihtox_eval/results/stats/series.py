@@ -11,16 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.estimates.means import Floats
 from ihtox_eval.results.runs.entries import Entry, Metric
 from ihtox_eval.results.runs.samples import Document
-from ihtox_eval.results.stats.aggregations import (
-    BY_NAME,
-    MEAN,
-    Aggregation,
-    Floats,
-    candidates,
-    safe_exp,
-)
+from ihtox_eval.results.stats.aggregations import BY_NAME, MEAN, Aggregation, candidates, safe_exp
 from ihtox_eval.text.counting import count_limit
 
 

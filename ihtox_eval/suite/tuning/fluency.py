@@ -11,13 +11,14 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ihtox_eval.costs.judging import judge_texts
+from ihtox_eval.estimates.intervals import Estimate
 from ihtox_eval.io.files import write_atomic
-from ihtox_eval.suite.tuning.outcomes import Figure, Output
+from ihtox_eval.suite.tuning.outcomes import Output
 
 _Scores = TypeAdapter(dict[str, tuple[float, int]])
 
 
-def output_perplexity(judge: Any, weights: str, outputs: Sequence[Output], memo: Path) -> Figure:
+def output_perplexity(judge: Any, weights: str, outputs: Sequence[Output], memo: Path) -> Estimate:
     """Per token, over all `outputs`. Variants share many outputs, so each is scored once."""
     known: dict[str, tuple[float, int]] = {}
     with contextlib.suppress(OSError, ValidationError):  # a lost memo only costs time
@@ -27,4 +28,4 @@ def output_perplexity(judge: Any, weights: str, outputs: Sequence[Output], memo:
         known |= zip(missing, judge_texts(judge, list(missing.values())), strict=True)
         write_atomic(memo, _Scores.dump_json(known))
     log_likelihood, tokens = map(sum, zip(*(known[key] for key in keys), strict=True))
-    return Figure(math.exp(-log_likelihood / tokens), None, len(outputs))
+    return Estimate(math.exp(-log_likelihood / tokens), None, len(outputs))

@@ -2,74 +2,28 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.estimates.intervals import Estimate
+from ihtox_eval.estimates.shares import PairedShares, paired_ratio_interval, wilson_interval
 from ihtox_eval.logs.lm_eval_samples import arguments, read_rows, response
 from ihtox_eval.results.runs import Run
 from ihtox_eval.results.runs.entries import Entry
 from ihtox_eval.results.runs.ladders import pooled_headlines
 from ihtox_eval.results.runs.source import descaled_share
-from ihtox_eval.results.stats.intervals import Flips, paired_ratio_interval
 from ihtox_eval.results.stats.measures import Measure, compare
-from ihtox_eval.shares import wilson_interval
+from ihtox_eval.results.tuning import COPY_TASKS, Outcome
 from ihtox_eval.text.cutting import failure
 from ihtox_eval.text.loops import analyze
-
-HALVES = ("copy_fidelity_plain", "copy_fidelity_repeating")
-_ROUNDING = 1e-9
-
-
-@dataclass(frozen=True)
-class Figure:
-    value: float
-    interval: tuple[float, float] | None = None  # 95%
-    documents: int | None = None
 
 
 class Output(NamedTuple):
     prompt: str
     text: str
-
-
-@dataclass(frozen=True)
-class Budget:
-    perplexity: float = 0.01  # the relative rise on WikiText
-    copying: float = 0.02  # the fall of each half of copy_fidelity
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """Figures by name. One that a variant cannot have, such as a rival's perplexity, is absent."""
-
-    figures: dict[str, Figure]
-    failure_kinds: dict[str, int] = field(default_factory=dict)
-    gated: dict[str, float] = field(default_factory=dict)  # the share of tokens, by task
-
-    @property
-    def loss(self) -> float:
-        """What the search minimizes."""
-        if "failures" in self.figures:
-            return self.figures["failures"].value
-        return 1 - self.figures["usable" if "usable" in self.figures else "control"].value
-
-    @property
-    def copy_loss(self) -> float:
-        """That of the half which lost more."""
-        return max(-self.figures.get(f"{half}_change", Figure(0.0)).value for half in HALVES)
-
-    @property
-    def perplexity_rise(self) -> float:
-        return self.figures.get("perplexity_change", Figure(0.0)).value
-
-    def excess(self, budget: Budget) -> float:
-        """How far the costs lie beyond the budget, as point estimates; 0 within it."""
-        over = (self.copy_loss - budget.copying, self.perplexity_rise - budget.perplexity)
-        return sum(amount for amount in over if amount > _ROUNDING)
 
 
 def loop_outputs(run: Run) -> dict[tuple[str, str], Output]:
@@ -82,20 +36,21 @@ def loop_outputs(run: Run) -> dict[tuple[str, str], Output]:
     }
 
 
-def _with_change(name: str, baseline: Entry, entry: Entry) -> dict[str, Figure]:
+def _with_change(name: str, baseline: Entry, entry: Entry) -> dict[str, Estimate]:
     """The metric of this name, or else the task's primary one."""
     pair = (baseline, entry)
     before, after = (Measure.of(e, m) for e in pair if (m := e.metric(name) or e.primary))
+    size = after.size or 0
     if not after.is_number:  # a perplexity can overflow
-        return {name: Figure(math.inf), f"{name}_change": Figure(math.inf)}
+        return dict.fromkeys((name, f"{name}_change"), Estimate(math.inf, None, size))
     change = compare(before, after)
     return {
-        name: Figure(after.value, after.interval, after.size),
-        f"{name}_change": Figure(change.estimate, change.interval(), after.size),
+        name: Estimate(after.value, after.interval, size),
+        f"{name}_change": Estimate(change.estimate, change.interval(), size),
     }
 
 
-def _loop_figures(baseline: Run, run: Run) -> tuple[dict[str, Figure], dict[str, int]]:
+def _loop_figures(baseline: Run, run: Run) -> tuple[dict[str, Estimate], dict[str, int]]:
     before, after = loop_outputs(baseline), loop_outputs(run)
     if not after:
         return {}, {}
@@ -103,23 +58,23 @@ def _loop_figures(baseline: Run, run: Run) -> tuple[dict[str, Figure], dict[str,
     kinds = [failure(new, old) for old, new in pairs]
     old = np.array([failure(old, old) is not None for old, _ in pairs])
     new = np.array([kind is not None for kind in kinds])
-    total, flips = len(pairs), Flips(int((new & ~old).sum()), int((old & ~new).sum()), len(pairs))
+    total, flips = len(pairs), PairedShares.of(new.astype(int) - old)
     figures = {
-        "failures": Figure(float(new.mean()), wilson_interval(int(new.sum()), total), total),
-        "failures_change": Figure(flips.estimate, flips.bounds(), total),
-        "length": Figure(fmean(len(text) for _, text in pairs), None, total),
-        "seq_rep_4": Figure(fmean(analyze(text).seq_rep_4 for _, text in pairs), None, total),
+        "failures": Estimate(float(new.mean()), wilson_interval(int(new.sum()), total), total),
+        "failures_change": Estimate(flips.estimate, flips.bounds(), total),
+        "length": Estimate(fmean(len(text) for _, text in pairs), None, total),
+        "seq_rep_4": Estimate(fmean(analyze(text).seq_rep_4 for _, text in pairs), None, total),
     }
     if old.any():
         counts = (int(x.sum()) for x in (new, old, new & old))
         intervals = paired_ratio_interval(*counts, total=total)
         reduction = (1 - intervals[1], 1 - intervals[0])
-        figures["reduction"] = Figure(float(1 - new.sum() / old.sum()), reduction, total)
+        figures["reduction"] = Estimate(float(1 - new.sum() / old.sum()), reduction, total)
     seen = Counter(kinds)
     return figures, {kind: seen[kind] for kind in ("exact", "near", "early")}
 
 
-def _reply_figures(baseline: Run, run: Run) -> dict[str, Figure]:
+def _reply_figures(baseline: Run, run: Run) -> dict[str, Estimate]:
     name, entry = next((n, e) for n, e in run.entries.items() if n.startswith("loops_"))
     if entry.metric("usable") is None:
         raise InputError("The server does not say why a reply ended, so none counts as usable.")
@@ -134,10 +89,10 @@ def measure_outcome(baseline: Run, run: Run, objective: str = "failures") -> Out
         if objective == "usable"
         else _loop_figures(baseline, run)
     )
-    ladders = [e for r in (baseline, run) for e in pooled_headlines(r) if e.name == "repetition"]
+    repetition = [e for r in (baseline, run) for e in pooled_headlines(r) if e.name == "repetition"]
     if not figures:
-        figures |= _with_change("control", *ladders)
-    for name, task in {**{half: half for half in HALVES}, "perplexity": "wikitext"}.items():
+        figures |= _with_change("control", *repetition)
+    for name, task in {**{task: task for task in COPY_TASKS}, "perplexity": "wikitext"}.items():
         if task in run.entries:
             figures |= _with_change(name, baseline.entries[task], run.entries[task])
     shares = {

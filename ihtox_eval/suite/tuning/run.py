@@ -17,17 +17,17 @@ from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.render.advice import advise
 from ihtox_eval.render.report import check_report_files, write_report
 from ihtox_eval.render.standings import tabulate
+from ihtox_eval.render.tune import to_markdown
 from ihtox_eval.results.runs import Run, load_run
+from ihtox_eval.results.tuning import BASELINE, Budget, Findings, Trial
 from ihtox_eval.suite.backend import Backend, choose_backend
 from ihtox_eval.suite.decoding import Decoding
 from ihtox_eval.suite.folder import open_folder
 from ihtox_eval.suite.presets import Unit, choose_units, tuning_unit
 from ihtox_eval.suite.run import Suite, SuiteResult, check_data, quiet_libraries
-from ihtox_eval.suite.tuning.findings import BASELINE, Findings, Trial
 from ihtox_eval.suite.tuning.fluency import output_perplexity
-from ihtox_eval.suite.tuning.outcomes import Budget, loop_outputs, measure_outcome
+from ihtox_eval.suite.tuning.outcomes import loop_outputs, measure_outcome
 from ihtox_eval.suite.tuning.search import METHODS, next_trial, trial_name
-from ihtox_eval.suite.tuning.summary import to_markdown
 
 _OBJECTIVES = {
     "usable": ("loops_checked",),

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from ihtox_eval.estimates.intervals import Estimate
 from ihtox_eval.render.advice import verdict_lines
 from ihtox_eval.render.display import markdown_table, markdown_text
-from ihtox_eval.suite.tuning.findings import BASELINE, Findings, Trial
-from ihtox_eval.suite.tuning.outcomes import HALVES, Figure
+from ihtox_eval.results.tuning import BASELINE, COPY_TASKS, Findings, Trial
 
 # Each figure's title and format.
 _COLUMNS = {
@@ -16,8 +16,8 @@ _COLUMNS = {
     "failures": ("Failures", ".1%"),
     "reduction": ("Fewer by", "z.0%"),
     "control": ("Control", ".3f"),
-    f"{HALVES[0]}_change": ("Δ copying, plain", "+z.1%"),
-    f"{HALVES[1]}_change": ("Δ copying, repeating", "+z.1%"),
+    f"{COPY_TASKS[0]}_change": ("Δ copying, plain", "+z.1%"),
+    f"{COPY_TASKS[1]}_change": ("Δ copying, repeating", "+z.1%"),
     "perplexity_change": ("Δ WikiText perplexity", "+z.2%"),
 }
 _TEXT_COLUMNS = {
@@ -28,7 +28,7 @@ _TEXT_COLUMNS = {
 _ACTED_ON = "Tokens that the loop clock acted on, under"
 
 
-def _cell(figure: Figure | None, form: str, with_interval: bool) -> str:
+def _cell(figure: Estimate | None, form: str, with_interval: bool) -> str:
     if figure is None:
         return "n/a"
     text = format(figure.value, form)
@@ -45,7 +45,7 @@ def _table(
 ) -> list[str]:
     baseline = trials[0].outcome.figures
     shown = {key: column for key, column in columns.items() if key in baseline}
-    header = [f"{title} (n = {baseline[key].documents})" for key, (title, _) in shown.items()]
+    header = [f"{title} (n = {baseline[key].n})" for key, (title, _) in shown.items()]
     rows = []
     for index, trial in enumerate(trials):
         cells = [
@@ -82,7 +82,7 @@ def _budget(findings: Findings) -> str:
     budget, measured = findings.budget, findings.trials[0].outcome.figures
     limits = {
         "perplexity": f"{100 * budget.perplexity:g}% of WikiText perplexity",
-        HALVES[0]: f"{100 * budget.copying:g} points on each half of `copy_fidelity`",
+        COPY_TASKS[0]: f"{100 * budget.copying:g} points on each half of `copy_fidelity`",
     }
     if binding := [limit for name, limit in limits.items() if name in measured]:
         return f"The budget is {', and '.join(binding)}."

@@ -1,16 +1,64 @@
-"""What a search found: its trials, their frontier, and the picks on the test splits."""
+"""What `ihtox tune` found: its trials, their Pareto frontier, and the picks' test results."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
+from ihtox_eval.estimates.intervals import ROUNDING, Estimate
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.render.advice import Advice
-from ihtox_eval.suite.tuning.outcomes import Budget, Outcome
 
 FORMAT_VERSION = 1
 BASELINE = "baseline"
+COPY_TASKS = ("copy_fidelity_plain", "copy_fidelity_repeating")
+
+
+class Advice(NamedTuple):
+    """The verdict on one model, in words."""
+
+    paragraphs: list[str]
+    setting: str | None = None
+    """Code or JSON to paste, which the last paragraph introduces."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    perplexity: float = 0.01  # the relative rise on WikiText
+    copying: float = 0.02  # the fall of each half of copy_fidelity
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A variant's figures by name, without those it cannot have, like a penalty's perplexity."""
+
+    figures: dict[str, Estimate]
+    failure_kinds: dict[str, int] = field(default_factory=dict)
+    gated: dict[str, float] = field(default_factory=dict)  # the share of tokens descaled, by task
+
+    @property
+    def loss(self) -> float:
+        """What the search minimizes."""
+        if "failures" in self.figures:
+            return self.figures["failures"].value
+        return 1 - self.figures["usable" if "usable" in self.figures else "control"].value
+
+    @property
+    def copy_loss(self) -> float:
+        """The larger of the losses on the two copying tasks."""
+        return max(-self._change(task) for task in COPY_TASKS)
+
+    @property
+    def perplexity_rise(self) -> float:
+        return self._change("perplexity")
+
+    def excess(self, budget: Budget) -> float:
+        """How far the costs lie beyond the budget, as point estimates; 0 within it."""
+        over = (self.copy_loss - budget.copying, self.perplexity_rise - budget.perplexity)
+        return sum(amount for amount in over if amount > ROUNDING)
+
+    def _change(self, name: str) -> float:
+        change = self.figures.get(f"{name}_change")
+        return change.value if change else 0.0
 
 
 @dataclass(frozen=True)
@@ -62,8 +110,10 @@ class Findings:
 
     def to_dict(self) -> dict[str, Any]:
         def describe(trial: Trial) -> dict[str, Any]:
-            within = {"within_budget": not trial.outcome.excess(self.budget)}
-            return asdict(trial) | {"variant": trial.variant.model_dump()} | within
+            fields = asdict(trial) | {"variant": trial.variant.model_dump()}
+            for figure in fields["outcome"]["figures"].values():
+                figure["documents"] = figure.pop("n")
+            return fields | {"within_budget": not trial.outcome.excess(self.budget)}
 
         document = {
             "format_version": FORMAT_VERSION,
