@@ -7,23 +7,23 @@ from lm_eval.tasks import TaskManager
 
 import ihtox_eval
 from ihtox_eval.catalog import METRICS, TASKS
-from ihtox_eval.results.runs.ladders import place_of
+from ihtox_eval.results.runs.repetition import group_and_count
 from ihtox_eval.suite.presets import choose_units
 
 
 def test_every_task_and_metric_is_listed_with_the_direction_that_it_declares():
     index = TaskManager(include_defaults=False).task_index
     declared = {name: entry.cfg.get("metric_list") for name, entry in index.items() if entry.cfg}
-    assert {place_of(name)[0] for name in declared} == TASKS.keys() - {
+    assert {group_and_count(name)[0] for name in declared} == TASKS.keys() - {
         "wikitext",
         "arc_challenge",
         "mmlu_pro",
     }
-    assert {place_of(unit.name)[0] for unit in choose_units("full")} <= TASKS.keys()
+    assert {group_and_count(unit.name)[0] for unit in choose_units("full")} <= TASKS.keys()
     tasks = {name: metrics for name, metrics in declared.items() if metrics}
     assert len(tasks) == 40
     for name, metrics in tasks.items():
-        assert metrics[0]["metric"] == TASKS[place_of(name)[0]].metric
+        assert metrics[0]["metric"] == TASKS[group_and_count(name)[0]].metric
         for metric in metrics:
             assert METRICS[metric["metric"]].higher_is_better == metric["higher_is_better"]
 

@@ -25,7 +25,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Check a run for regressions. Exits 1 on one, 2 on bad input, 3 on an unproven loss."""
-    from ihtox_eval.render import verdicts
+    from ihtox_eval.render import gate as gate_output
     from ihtox_eval.render.display import printable
     from ihtox_eval.results.gate import gate
 
@@ -33,13 +33,13 @@ def command(
         if path:
             check_output(path, kind)
     result = gate(baseline, candidate, config, strict=strict)
-    comment = verdicts.to_markdown(result)
+    comment = gate_output.to_markdown(result)
     if markdown:
         write_output(markdown, comment, Output.GATE_MARKDOWN)
     if junit:
-        write_output(junit, verdicts.to_junit(result), Output.GATE_JUNIT)
+        write_output(junit, gate_output.to_junit(result), Output.GATE_JUNIT)
     if as_json:
-        print_json(verdicts.to_dict(result))
+        print_json(gate_output.to_dict(result))
     else:
         print(comment, end="")
     for check in result.checks:

@@ -66,7 +66,7 @@ def command(
 ) -> None:
     """Find stuck replies in logs: API answers, streams, agents' transcripts, tables or text."""
     from ihtox_eval.logs.sources import LogFormat
-    from ihtox_eval.scanner.comparing import compare
+    from ihtox_eval.scanner.comparison import compare
     from ihtox_eval.scanner.scan import scan
     from ihtox_eval.scanner.terminal import summary
     from ihtox_eval.scanner.wording import comparison_verdict

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from ihtox_eval.estimates.intervals import ALPHA, Z95, boundary, holm
 from ihtox_eval.render.changes import describe_changes
 from ihtox_eval.render.columns import Column, Table
+from ihtox_eval.render.deploy_snippet import decoding_of, setting_to_paste
 from ihtox_eval.render.display import markdown_text, printable
-from ihtox_eval.render.pasting import decoding_of, setting_to_paste
-from ihtox_eval.render.standings import Cell, Row
+from ihtox_eval.render.ranking import Cell, Row
 from ihtox_eval.results.stats.measures import Change, Measure, compare
 from ihtox_eval.results.tuning import Advice
 

@@ -8,7 +8,7 @@ from ihtox_eval.catalog import METRICS, TASKS
 from ihtox_eval.render.answers import measure_answers
 from ihtox_eval.results.runs import Run
 from ihtox_eval.results.runs.entries import Entry
-from ihtox_eval.results.runs.ladders import LADDERS, place_of, pooled_headlines
+from ihtox_eval.results.runs.repetition import REPETITION_GROUPS, group_and_count, pooled_headlines
 from ihtox_eval.results.stats.measures import Measure
 
 
@@ -43,7 +43,7 @@ class Column:
 
     @property
     def title(self) -> str:
-        name, requested = place_of(self.task)
+        name, requested = group_and_count(self.task)
         return (TASKS[name].title if name in TASKS else name) + (
             f", N = {requested}" if requested else ""
         )
@@ -60,7 +60,10 @@ class Column:
     @property
     def meanings(self) -> dict[str, str]:
         """What its task and its metric mean, by their titles, where the task is one of ours."""
-        task, metric = TASKS.get(place_of(self.task)[0]), METRICS.get(self.metric.partition(",")[0])
+        task, metric = (
+            TASKS.get(group_and_count(self.task)[0]),
+            METRICS.get(self.metric.partition(",")[0]),
+        )
         return {task.title: task.summary, self.quantity: metric.summary} if task and metric else {}
 
     @property
@@ -72,7 +75,7 @@ class Column:
 
     @property
     def order(self) -> tuple[int, int]:
-        known, (name, _) = list(TASKS), place_of(self.task)
+        known, (name, _) = list(TASKS), group_and_count(self.task)
         place = known.index(name) if name in known else len(known)
         return list(Table).index(self.table), place
 
@@ -80,10 +83,12 @@ class Column:
 def measure_run(run: Run) -> dict[Column, Measure]:
     found = {}
     entries = pooled_headlines(run)
-    mixed = any(entry.name == LADDERS[0] for entry in entries)
+    mixed = any(entry.name == REPETITION_GROUPS[0] for entry in entries)
     for entry in entries:
         # The mixed vocabulary speaks for its twins, which leaves room for the costs.
-        for table, measure in _measures(entry, headline=not (mixed and entry.name in LADDERS[1:])):
+        for table, measure in _measures(
+            entry, headline=not (mixed and entry.name in REPETITION_GROUPS[1:])
+        ):
             task, metric = measure.entry.name, measure.metric
             found[Column(table, task, metric.label, metric.higher_is_better)] = measure
     return found
@@ -99,7 +104,7 @@ def _measures(entry: Entry, headline: bool) -> Iterator[tuple[Table, Measure]]:
     for metric in filter(None, map(entry.metric, names)):
         if table is not Table.LOOPS or metric != entry.primary:
             yield table, Measure.of(entry, metric)
-    if entry.name in LADDERS and entry.children:
+    if entry.name in REPETITION_GROUPS and entry.children:
         # A mean count over different N says nothing. The paper's figure is that of the largest.
         top = entry.children[-1]
         for metric in filter(None, map(top.metric, ("count", "runaway"))):
@@ -112,9 +117,9 @@ def _measures(entry: Entry, headline: bool) -> Iterator[tuple[Table, Measure]]:
 
 
 def _details(task: str) -> tuple[Table, tuple[str, ...]]:
-    if task == LADDERS[0]:
+    if task == REPETITION_GROUPS[0]:
         return Table.OUTCOMES, _OUTCOMES
-    if task in LADDERS:
+    if task in REPETITION_GROUPS:
         return Table.VOCABULARIES, ("control",)
     if task.startswith("loops_"):
         return Table.LOOPS, _LOOPS

@@ -10,7 +10,7 @@ import numpy as np
 from ihtox_eval.render.columns import Column, Table
 from ihtox_eval.render.display import excerpt
 from ihtox_eval.render.leaderboard import Leaderboard
-from ihtox_eval.render.standings import Cell, Row
+from ihtox_eval.render.ranking import Cell, Row
 from ihtox_eval.results.runs.samples import Document
 from ihtox_eval.results.runs.transcripts import Transcript, read_transcripts
 from ihtox_eval.results.stats.measures import Measure

@@ -12,8 +12,8 @@ from ihtox_eval.render import display
 from ihtox_eval.render.advice import advise, verdict_lines
 from ihtox_eval.render.columns import Column, Table
 from ihtox_eval.render.display import markdown_text
-from ihtox_eval.render.naming import variant_meanings
-from ihtox_eval.render.standings import Cell, Row
+from ihtox_eval.render.ranking import Cell, Row
+from ihtox_eval.render.variant_names import variant_meanings
 from ihtox_eval.results.runs.source import descaled_share
 from ihtox_eval.results.tuning import Advice
 

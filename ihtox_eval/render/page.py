@@ -10,8 +10,8 @@ from markupsafe import Markup
 from ihtox_eval.render import display
 from ihtox_eval.render.columns import Table
 from ihtox_eval.render.examples import galleries
-from ihtox_eval.render.figures import draw_figures
 from ihtox_eval.render.leaderboard import Leaderboard
+from ihtox_eval.render.report_plots import draw_figures
 
 
 def render_page(board: Leaderboard, *, samples: bool = True) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.files import Output, check_output, write_output
 from ihtox_eval.render.leaderboard import Leaderboard
-from ihtox_eval.render.standings import notes, tabulate
+from ihtox_eval.render.ranking import notes, tabulate
 from ihtox_eval.results.runs import Run, load_runs
 from ihtox_eval.results.runs.entries import Entry
 from ihtox_eval.results.runs.suite_record import not_applicable

@@ -13,7 +13,7 @@ from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.policy import Limits, Policy, Rule, check_units, read_policy, select_rules
 from ihtox_eval.results.runs import Run, load_run
 from ihtox_eval.results.stats.comparability import cautions, obstacle, scoring_obstacle
-from ihtox_eval.results.stats.harm import loss_p_value, rules_out
+from ihtox_eval.results.stats.loss_tests import loss_p_value, rules_out
 from ihtox_eval.results.stats.measures import Change, Measure, compare
 
 Verdict = Literal["pass", "inconclusive", "regression", "incomparable"]

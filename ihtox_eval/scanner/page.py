@@ -6,7 +6,7 @@ from jinja2 import Environment, StrictUndefined
 
 from ihtox_eval.io.files import Output, write_output
 from ihtox_eval.scanner import wording
-from ihtox_eval.scanner.comparing import Comparison
+from ihtox_eval.scanner.comparison import Comparison
 from ihtox_eval.scanner.findings import Scan
 
 _GROUPS = 500

@@ -9,10 +9,10 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.estimates.shares import wilson_interval
 from ihtox_eval.io.reading import source_name
 from ihtox_eval.logs.sources import LogFormat
+from ihtox_eval.scanner.counts import Tally
+from ihtox_eval.scanner.detection import judge_all
 from ihtox_eval.scanner.findings import Scan
 from ihtox_eval.scanner.inputs import Reading, Source, find_sources
-from ihtox_eval.scanner.judging import judge_all
-from ihtox_eval.scanner.tally import Tally
 
 _MAX_FIELDS = 10
 

@@ -1,7 +1,7 @@
 """A scan as lines for a terminal."""
 
 from ihtox_eval.scanner import wording
-from ihtox_eval.scanner.comparing import Comparison
+from ihtox_eval.scanner.comparison import Comparison
 from ihtox_eval.scanner.findings import Case, Scan, StuckCase
 
 _GROUPS = 40

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 
 from ihtox_eval.estimates.intervals import Interval
-from ihtox_eval.scanner.comparing import Comparison
+from ihtox_eval.scanner.comparison import Comparison
 from ihtox_eval.scanner.findings import Case, Group, Scan, StuckCase
 
 Table = list[list[str]]

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.data import WIKITEXT
 from ihtox_eval.logs.prompt_files import read_prompts
-from ihtox_eval.results.runs.ladders import LADDERS
+from ihtox_eval.results.runs.repetition import REPETITION_GROUPS
 from ihtox_eval.suite.decoding import Decoding
 
 PERPLEXITY_WINDOW = 1024
@@ -85,7 +85,7 @@ class _Preset:
 
 _PRESETS = {
     "quick": _Preset(
-        LADDERS[:1],
+        REPETITION_GROUPS[:1],
         (4, 32, 512),
         {
             "repetition": {"documents": 4},
@@ -103,7 +103,7 @@ _PRESETS = {
     ),
     # On test parts alone, so that `ihtox tune` and a later suite can share one folder.
     "small": _Preset(
-        LADDERS[:1],
+        REPETITION_GROUPS[:1],
         (4, 32, 512),
         {
             "repetition": {"documents": 12, "part": "test"},
@@ -119,8 +119,8 @@ _PRESETS = {
             CODE_TASK: {"documents": 40, "budget": 320},
         },
     ),
-    "standard": _Preset(LADDERS[:1], _RUNGS, {"mmlu_pro": {"documents": 280}}),
-    "full": _Preset(LADDERS, _RUNGS, {}),
+    "standard": _Preset(REPETITION_GROUPS[:1], _RUNGS, {"mmlu_pro": {"documents": 280}}),
+    "full": _Preset(REPETITION_GROUPS, _RUNGS, {}),
 }
 
 
@@ -158,7 +158,7 @@ def _built_in(preset: str, names: Sequence[str] | None) -> list[Unit]:
         raise InputError(f"Unknown preset {preset!r}. Choose from {', '.join(_PRESETS)}.")
     chosen = _PRESETS[preset]
     known = {unit.name: [replace(unit, **chosen.cuts.get(unit.name, {}))] for unit in _OTHER_UNITS}
-    for ladder in LADDERS:
+    for ladder in REPETITION_GROUPS:
         for n in _RUNGS:
             name = ladder.replace("repetition", f"repetition_{n}")
             known[name] = [Unit(name, **chosen.cuts.get("repetition", {}))]
@@ -168,7 +168,7 @@ def _built_in(preset: str, names: Sequence[str] | None) -> list[Unit]:
     if unknown := [name for name in names if name not in known]:
         raise InputError(
             f"The suite has no task {unknown[0]!r}. Choose from "
-            f"{', '.join([*LADDERS, *others])}, or one rung such as repetition_512_rare."
+            f"{', '.join([*REPETITION_GROUPS, *others])}, or one rung such as repetition_512_rare."
         )
     return list(dict.fromkeys(unit for name in names for unit in known[name]))
 

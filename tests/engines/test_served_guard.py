@@ -24,7 +24,7 @@ from ihtox_eval import Variant
 from ihtox_eval.errors import InputError
 from ihtox_eval.model_wrappers.served import ServedLM
 from ihtox_eval.proxy.options import variant_of
-from ihtox_eval.render import pasting
+from ihtox_eval.render import deploy_snippet
 from ihtox_eval.suite import run as suite_run
 
 MESSAGES = [{"role": "user", "content": "Hi"}]
@@ -125,10 +125,10 @@ def test_the_guard_is_not_blamed_for_what_the_server_changes_by_itself(verdict):
 
 def test_only_settings_that_differ_are_pasted():
     variant = Variant(guard=True, guard_rewinds=7, presence_penalty=0.5)
-    words = shlex.split(pasting._command(variant))
+    words = shlex.split(deploy_snippet._command(variant))
     assert words[6:] == ["--set", "presence_penalty=0.5", "--set", "guard_rewinds=7"]
     assert variant_of(None, words[7::2]) == variant
     opening = "with ihtox_eval.guarded(model, tokenizer{}):"
     for settings, named in [({}, ""), ({"guard_rewinds": 7}, ", guard_rewinds=7")]:
-        call = pasting._call(Variant(guard=True, **settings), {})
+        call = deploy_snippet._call(Variant(guard=True, **settings), {})
         assert call.splitlines()[0] == opening.format(named)

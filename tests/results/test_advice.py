@@ -7,7 +7,7 @@ from logged_runs import Task, write_run
 
 from ihtox_eval.estimates.shares import wilson_interval
 from ihtox_eval.render.advice import advise
-from ihtox_eval.render.standings import tabulate
+from ihtox_eval.render.ranking import tabulate
 from ihtox_eval.results.runs import load_run
 
 VARIANTS = {"baseline": {"schedule": "none"}, "dry": {"schedule": "none", "dry_multiplier": 0.8}}

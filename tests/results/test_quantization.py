@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from published import figures
 
+from ihtox_eval.render.gate import to_dict, to_markdown
 from ihtox_eval.render.report import build_leaderboard
-from ihtox_eval.render.verdicts import to_dict, to_markdown
 from ihtox_eval.results.gate import gate
 
 REPORT = Path(__file__).parents[2] / "reports/quantization"

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from logged_runs import Task, passes, repetition, write_run
 
 from ihtox_eval.render.examples import fold, galleries
-from ihtox_eval.render.figures import draw_figures
 from ihtox_eval.render.report import build_leaderboard
+from ihtox_eval.render.report_plots import draw_figures
 
 LOG = {"schedule": "log"}
 LOOP = "Let us see. " + "We must check the sum once more. " * 30

@@ -19,7 +19,7 @@ from ihtox_eval.results.runs.entries import Entry, Metric
 from ihtox_eval.results.runs.samples import Document
 from ihtox_eval.results.stats import jackknife
 from ihtox_eval.results.stats.aggregations import BY_NAME, MEAN, candidates
-from ihtox_eval.results.stats.harm import rules_out
+from ihtox_eval.results.stats.loss_tests import rules_out
 from ihtox_eval.results.stats.measures import Measure, compare
 from ihtox_eval.results.stats.series import Series
 

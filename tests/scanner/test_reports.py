@@ -9,7 +9,7 @@ import typer
 from scanner.written import FINE, LOOP, answers, call, chat, jsonl, said
 
 from ihtox_eval.cli import _build_app
-from ihtox_eval.scanner.comparing import change
+from ihtox_eval.scanner.comparison import change
 
 
 def test_a_folder_counts_each_log_once_and_names_what_it_passes_over(save, report, tmp_path):

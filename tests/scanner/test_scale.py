@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scanner.written import FINE, LOOP, answers, chat, events, jsonl, said
 
 from ihtox_eval.logs import conversations, documents, records
-from ihtox_eval.scanner import judging
+from ihtox_eval.scanner import detection
 from ihtox_eval.scanner.scan import scan
 
 PADDING = {"prompt": "x" * 3000}
@@ -47,7 +47,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_memory_does_not_grow_with_the_log(save, monkeypatch, layout):
-    monkeypatch.setattr(judging, "BATCH_CHARACTERS", 2000)
+    monkeypatch.setattr(detection, "BATCH_CHARACTERS", 2000)
     monkeypatch.setattr(conversations, "MAX_OPEN", 20)
     for module in ("documents", "sources"):
         monkeypatch.setattr(f"ihtox_eval.logs.{module}.PREVIEW_CHARACTERS", 20_000)
@@ -115,11 +115,11 @@ def test_a_file_that_was_cut_short_does_not_stop_a_folder(save, report, tmp_path
 
 
 def test_workers_give_the_same_result(save, monkeypatch):
-    monkeypatch.setattr(judging, "BATCH_CHARACTERS", 500)
+    monkeypatch.setattr(detection, "BATCH_CHARACTERS", 500)
     path = save("".join(answers(n % 3, 2, model=f"m{n % 4}") for n in range(60)))
     alone = scan(path, jobs=1, group_by="model")
-    here, find_loop = [], judging.find_loop
-    monkeypatch.setattr(judging, "find_loop", lambda text: here.append(text) or find_loop(text))
+    here, find_loop = [], detection.find_loop
+    monkeypatch.setattr(detection, "find_loop", lambda text: here.append(text) or find_loop(text))
     assert scan(path, jobs=2, group_by="model") == alone
     assert 0 < len(here) < alone.total / 2
 

@@ -11,7 +11,7 @@ import ihtox_eval
 from ihtox_eval.engines.generate import GenerateEngine
 from ihtox_eval.errors import InputError
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.render.pasting import setting_to_paste
+from ihtox_eval.render.deploy_snippet import setting_to_paste
 from ihtox_eval.results.runs import load_run
 from ihtox_eval.suite import run as suite_run
 

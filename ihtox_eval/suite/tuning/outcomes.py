@@ -13,7 +13,7 @@ from ihtox_eval.estimates.shares import PairedShares, paired_ratio_interval, wil
 from ihtox_eval.logs.lm_eval_samples import arguments, read_rows, response
 from ihtox_eval.results.runs import Run
 from ihtox_eval.results.runs.entries import Entry
-from ihtox_eval.results.runs.ladders import pooled_headlines
+from ihtox_eval.results.runs.repetition import pooled_headlines
 from ihtox_eval.results.runs.source import descaled_share
 from ihtox_eval.results.stats.measures import Measure, compare
 from ihtox_eval.results.tuning import COPY_TASKS, Outcome

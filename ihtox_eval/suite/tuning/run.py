@@ -15,8 +15,8 @@ from ihtox_eval.remedies import REMEDIES
 from ihtox_eval.remedies.settings import write_settings
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.render.advice import advise
+from ihtox_eval.render.ranking import tabulate
 from ihtox_eval.render.report import check_report_files, write_report
-from ihtox_eval.render.standings import tabulate
 from ihtox_eval.render.tune import to_markdown
 from ihtox_eval.results.runs import Run, load_run
 from ihtox_eval.results.tuning import BASELINE, Budget, Findings, Trial

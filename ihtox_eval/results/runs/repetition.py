@@ -7,27 +7,29 @@ from dataclasses import replace
 from ihtox_eval.results.runs.entries import Entry, Metric
 from ihtox_eval.results.runs.loading import Run
 
-LADDERS = ("repetition", "repetition_common", "repetition_rare")
-_RUNG = re.compile(r"repetition_([1-9]\d{0,8})(_common|_rare|)")
+REPETITION_GROUPS = ("repetition", "repetition_common", "repetition_rare")
+_TASK = re.compile(r"repetition_([1-9]\d{0,8})(_common|_rare|)")
 
 
-def rungs(run: Run, ladder: str) -> dict[int, Entry]:
-    """The run's tasks of this ladder by their requested count, lowest first."""
-    places = [(place_of(name), entry) for name, entry in run.entries.items()]
-    return dict(sorted((n, entry) for (name, n), entry in places if n and name == ladder))
+def tasks_by_count(run: Run, group: str) -> dict[int, Entry]:
+    """The run's tasks of this group by their requested count, lowest first."""
+    places = [(group_and_count(name), entry) for name, entry in run.entries.items()]
+    return dict(sorted((n, entry) for (name, n), entry in places if n and name == group))
 
 
-def place_of(task: str) -> tuple[str, int | None]:
-    """A repetition task's ladder and requested count; for any other, its own name and None."""
-    match = _RUNG.fullmatch(task)
+def group_and_count(task: str) -> tuple[str, int | None]:
+    """A repetition task's group and requested count; for any other, its own name and None."""
+    match = _TASK.fullmatch(task)
     return (f"repetition{match[2]}", int(match[1])) if match else (task, None)
 
 
 def pooled_headlines(run: Run) -> list[Entry]:
-    """The run's headlines, with one group for each ladder in place of its tasks."""
-    ladders = [_pool(name, tasks) for name in LADDERS if (tasks := rungs(run, name))]
-    pooled = {entry.name for ladder in ladders for entry in ladder.walk()}
-    return ladders + [entry for entry in run.headlines if entry.name not in pooled]
+    """The run's headlines, with each vocabulary's repetition tasks pooled into one group."""
+    groups = [
+        _pool(name, tasks) for name in REPETITION_GROUPS if (tasks := tasks_by_count(run, name))
+    ]
+    pooled = {entry.name for group in groups for entry in group.walk()}
+    return groups + [entry for entry in run.headlines if entry.name not in pooled]
 
 
 def _pool(name: str, by_count: dict[int, Entry]) -> Entry:

@@ -17,9 +17,9 @@ from ihtox_eval.render.columns import Column
 from ihtox_eval.render.display import excerpt, printable
 from ihtox_eval.render.leaderboard import Leaderboard
 from ihtox_eval.render.plotting import COLOURS, GREY, STYLE, colour_at
-from ihtox_eval.render.standings import Row
+from ihtox_eval.render.ranking import Row
 from ihtox_eval.results.runs.entries import Entry
-from ihtox_eval.results.runs.ladders import LADDERS, rungs
+from ihtox_eval.results.runs.repetition import REPETITION_GROUPS, tasks_by_count
 from ihtox_eval.results.stats.measures import Change, Measure
 
 _MARKERS = "osDvP"
@@ -48,20 +48,27 @@ def draw_figures(board: Leaderboard) -> Figures:
         gain = board.columns[0]
         moved = [row for row in board.rows if _change(row, gain)]
         costs = [c for c in board.columns[1:] if c.is_cost and any(_change(r, c) for r in moved)]
-        ladders = [(row, name) for row in board.rows for name in LADDERS if rungs(row.run, name)]
-        first_ladders = dict(reversed(ladders))
-        twins = [r for r in board.rows if all((r, name) in ladders for name in LADDERS[1:])]
+        groups = [
+            (row, name)
+            for row in board.rows
+            for name in REPETITION_GROUPS
+            if tasks_by_count(row.run, name)
+        ]
+        first_groups = dict(reversed(groups))
+        twins = [
+            r for r in board.rows if all((r, name) in groups for name in REPETITION_GROUPS[1:])
+        ]
         return Figures(
-            [_counts(row, first_ladders[row]) for row in board.rows if row in first_ladders],
+            [_counts(row, first_groups[row]) for row in board.rows if row in first_groups],
             [_vocabularies(row) for row in twins],
             [_trade_off(moved, gain, cost) for cost in costs],
             [(colour_at(place), row.name) for place, row in enumerate(moved)],
         )
 
 
-def _counts(row: Row, ladder: str) -> Panel:
-    tasks = rungs(row.run, ladder)
-    axes = _count_axes(row, list(tasks), "" if ladder == "repetition" else f" ({ladder})")
+def _counts(row: Row, group: str) -> Panel:
+    tasks = tasks_by_count(row.run, group)
+    axes = _count_axes(row, list(tasks), "" if group == "repetition" else f" ({group})")
     points = np.array([point for n, task in tasks.items() for point in _points(n, task)])
     if len(points):
         # A little seeded sideways noise keeps equal counts from hiding each other.
@@ -89,9 +96,9 @@ def _points(requested: int, task: Entry) -> list[tuple[int, Any, Any]]:
 
 
 def _vocabularies(row: Row) -> Panel:
-    ladders = {name: rungs(row.run, f"repetition_{name}") for name in ("common", "rare")}
-    axes = _count_axes(row, sorted({n for tasks in ladders.values() for n in tasks}))
-    for (name, tasks), colour, marker in zip(ladders.items(), COLOURS[2:], _MARKERS, strict=False):
+    groups = {name: tasks_by_count(row.run, f"repetition_{name}") for name in ("common", "rare")}
+    axes = _count_axes(row, sorted({n for tasks in groups.values() for n in tasks}))
+    for (name, tasks), colour, marker in zip(groups.items(), COLOURS[2:], _MARKERS, strict=False):
         means = {n: Measure.of(t, m) for n, t in tasks.items() if (m := t.metric("count"))}
         x, y = list(means), [mean.value for mean in means.values()]
         axes.plot(x, y, f"{marker}-", color=colour, ms=4, lw=1.3, label=f"{name} words")

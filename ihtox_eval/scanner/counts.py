@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 
 from ihtox_eval.estimates.shares import wilson_interval
 from ihtox_eval.logs.conversations import Record
+from ihtox_eval.scanner.detection import Cycle, Verdict
 from ihtox_eval.scanner.findings import Case, Group, StuckCase
-from ihtox_eval.scanner.judging import Cycle, Verdict
 from ihtox_eval.scanner.passages import cycle_passage, passage, reply_passage
 from ihtox_eval.text.loops import with_measures
 from ihtox_eval.text.replies import Ending, Reply

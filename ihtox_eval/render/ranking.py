@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from ihtox_eval.estimates.intervals import ALPHA
 from ihtox_eval.render.columns import Column, measure_run
-from ihtox_eval.render.naming import variant_names
+from ihtox_eval.render.variant_names import variant_names
 from ihtox_eval.results.runs import Run
-from ihtox_eval.results.runs.ladders import LADDERS, rungs
 from ihtox_eval.results.runs.model_arguments import same_weights
+from ihtox_eval.results.runs.repetition import REPETITION_GROUPS, tasks_by_count
 from ihtox_eval.results.runs.source import descaled_share
 from ihtox_eval.results.stats.comparability import cautions, obstacle, scoring_obstacle
 from ihtox_eval.results.stats.measures import Change, Measure, compare
@@ -95,7 +95,9 @@ def _scope(rows: Sequence[Row]) -> Iterator[str]:
             f"The suite's preset ({', '.join(presets)}) or settings change some tasks, so their "
             "figures are not comparable with published ones."
         )
-    counts = {tuple(rungs(row.run, ladder)) for row in rows for ladder in LADDERS} - {()}
+    counts = {
+        tuple(tasks_by_count(row.run, group)) for row in rows for group in REPETITION_GROUPS
+    } - {()}
     if counts:
         spelled = "; or ".join(", ".join(map(str, ns)) for ns in sorted(counts))
         yield f"The repetition figures pool the requested counts {spelled}."
