@@ -4,8 +4,6 @@ import codecs
 import gzip
 import io
 import itertools
-import math
-import re
 import sys
 import zlib
 from collections.abc import Callable, Generator, Iterator
@@ -16,6 +14,7 @@ from typing import TYPE_CHECKING, TextIO
 import charset_normalizer
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.messages import say
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -23,16 +22,8 @@ if TYPE_CHECKING:
 MAX_FILE_CHARACTERS = 20_000_000
 
 _BLOCK = 2**14
-# In order of preference. Given every code page, the library guesses wildly on short files.
-_NAMES = {
-    "utf_32": "UTF-32",
-    **dict.fromkeys(["utf_16", "utf_16_le", "utf_16_be"], "UTF-16"),
-    "utf_8": "UTF-8",
-    "cp1252": "Windows-1252",
-}
-# Read as Windows-1252, other scripts' code pages score as chaos, or give words of accents alone.
-_MAX_CHAOS = 1.0
-_ONLY_ACCENTS = re.compile(rb"[\xa1-\xff]{6}")
+# Given every code page, the library misreads most short Windows-1252 files, and some UTF-8 ones.
+_ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "utf_32": "UTF-32", "cp1252": "Windows-1252"}
 _CONTAINERS = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
     b"\xd0\xcf\x11\xe0": "an old Office file",
@@ -42,11 +33,6 @@ _CONTAINERS = {
     b"%PDF-": "a PDF file",
 }
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
-# The lookahead spares a letter before closing marks: in Windows-1252, 'ß“' is valid UTF-8 too.
-_UTF8_CHARACTER = re.compile(
-    rb"(?![\xc4-\xf4][\x85\x91-\x94\x96\x97\xa0\xab\xbb]+(?![\x80-\xbf]))"
-    rb"([\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})[\x80-\xbf]"
-)
 
 
 def read_text(path: Path) -> str:
@@ -149,31 +135,25 @@ def _blocks(path: Path, name: str) -> Generator[bytes]:
 
 def _utf8_blocks(path: Path) -> Generator[bytes]:
     name, line = source_name(path), 1
+    encoding, decoder = "ascii", codecs.getincrementaldecoder("ascii")()
     with closing(_blocks(path, name)) as blocks:
-        # ASCII reads the same in UTF-8 and Windows-1252, so it is no evidence for either.
-        for sample in blocks:
-            if b"\0" in sample or not sample.isascii():
-                break
-            line += sample.count(b"\n")
-            yield sample
-        else:
-            return
-        sample += next(blocks, b"")
-        encoding = _encoding(sample)
-        decoder, before = codecs.getincrementaldecoder(encoding)(), b""
-        for block in itertools.chain([sample], blocks, [b""]):
+        for block in itertools.chain(blocks, [b""]):
+            # ASCII reads the same in UTF-8 and Windows-1252, so the choice waits for other bytes.
+            if encoding == "ascii" and not block.isascii():
+                block += next(blocks, b"")
+                encoding = _encoding(_sample(block))
+                decoder = codecs.getincrementaldecoder(encoding)()
+                if encoding == "cp1252":
+                    say(f"{name} is not UTF-8, so it is read as Windows-1252.")
             try:
                 text = decoder.decode(block, final=not block)
             except UnicodeDecodeError as error:
                 line += error.object[: error.start].decode(encoding, "replace").count("\n")
-                cause = f"byte 0x{error.object[error.start]:02x} is not {_NAMES[encoding]}"
+                cause = f"byte 0x{error.object[error.start]:02x} is not {_ENCODINGS[encoding]}"
                 raise _undecodable(name, line, cause) from error
             if "\0" in text:
                 raise _undecodable(name, line + text.count("\n", 0, text.index("\0")), "a NUL byte")
-            if encoding == "cp1252" and (mixed := _UTF8_CHARACTER.search(before + block)):
-                line += text.count("\n", 0, max(0, mixed.start() - len(before)))
-                raise _undecodable(name, line, "UTF-8 follows Windows-1252")
-            line, before = line + text.count("\n"), block[-3:]
+            line += text.count("\n")
             yield text.encode()
 
 
@@ -184,30 +164,24 @@ def _undecodable(name: str, line: int, cause: str) -> InputError:
     )
 
 
+def _sample(data: bytes) -> bytes:
+    """`data` to a little past its first byte that is not ASCII, without splitting a character."""
+    first = next(index for index, byte in enumerate(data) if byte > 0x7F)
+    # After two ASCII bytes and at a multiple of four, a character ends in each of the encodings.
+    for end in range((first + 6) // 4 * 4, len(data), 4):
+        if data[end - 2 : end].isascii():
+            return data[:end]
+    is_end_of_file = len(data) < 2 * _BLOCK
+    return data if is_end_of_file else b""  # only UTF-8 goes on so long without any ASCII
+
+
 def _encoding(sample: bytes) -> str:
-    """The encoding that fits `sample`; if none does UTF-8, whose decoder names the bad byte."""
-    # The sample of a longer file may end up to three bytes into a character.
-    cuts = range(4 if len(sample) == 2 * _BLOCK else 1)
-    fitting = {
-        match.encoding
-        for cut in cuts
-        for match in charset_normalizer.from_bytes(
-            sample[: len(sample) - cut],
-            cp_isolation=list(_NAMES),
-            threshold=math.inf,
-            preemptive_behaviour=False,
-        )
-        if _is_credible(match)
-    }
-    return next((name for name in _NAMES if name in fitting), "utf_8")
-
-
-def _is_credible(match: charset_normalizer.CharsetMatch) -> bool:
-    """Nearly any bytes are valid in these encodings, so being valid is not enough."""
-    if match.encoding == "cp1252":
-        foreign = _UTF8_CHARACTER.search(match.raw) or _ONLY_ACCENTS.search(match.raw)
-        return match.chaos <= _MAX_CHAOS and not foreign
-    return match.encoding not in ("utf_16_le", "utf_16_be") or str(match)[:2].isascii()
+    # With chunk_size=0 the library asks only whether the bytes are valid. Its statistics would
+    # take some valid UTF-8, such as a line of mathematical symbols, for Windows-1252.
+    verdict = charset_normalizer.from_bytes(
+        sample, steps=1, chunk_size=0, cp_isolation=list(_ENCODINGS), preemptive_behaviour=False
+    ).best()
+    return verdict.encoding if verdict else "utf_8"  # whose decoder will name the bad byte
 
 
 class _Joined(io.RawIOBase):

@@ -13,6 +13,7 @@ from ihtox_eval.io.reading import check_not_lfs_pointer, open_text, read_lines, 
 from ihtox_eval.text.wordlists import read_word_list, write_word_list
 
 TEXT = "café au lait\n\nsecond line 我\u2028still\n" * 20
+UNICODE = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{64 * 'a'}\nsize 925932\n"
 
 
@@ -26,13 +27,11 @@ def saved(tmp_path):
     return save
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-)
+@pytest.mark.parametrize(("encoding", "mark"), [("utf-8", ""), *((e, "\ufeff") for e in UNICODE)])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_every_way_of_saving_gives_the_same_text(saved, encoding, ending, pack):
-    assert read_text(saved(pack(TEXT.replace("\n", ending).encode(encoding)))) == TEXT
+def test_every_way_of_saving_gives_the_same_text(saved, encoding, mark, ending, pack):
+    assert read_text(saved(pack((mark + TEXT.replace("\n", ending)).encode(encoding)))) == TEXT
 
 
 @pytest.mark.parametrize(
@@ -40,8 +39,8 @@ def test_every_way_of_saving_gives_the_same_text(saved, encoding, ending, pack):
     [
         ("naïve\n".encode() + "café\n".encode("cp1252"), "line 2: byte 0xe9 is not UTF-8"),
         ("naïve\ncut 我".encode()[:-1], "line 2: byte 0xe6 is not UTF-8"),
-        ("ok\nкак дела\nпривет мир\n".encode("cp1251"), "line 2: byte 0xea is not UTF-8"),
-        ("你好世界，今天天气很好\n".encode("gbk"), "line 1: byte .* another encoding"),
+        ("ok\nこんにちは、世界\n".encode("cp932"), "line 2: byte 0x82 .* another encoding"),
+        (TEXT.encode("utf-16-le"), "line 1: a NUL byte.*another encoding"),
         (POINTER, "Git LFS pointer.*git lfs pull"),
         (b"first line\nsecond\0line\n", "line 2: a NUL byte"),
         (b"PK\x03\x04rest", "zip archive or a spreadsheet"),
@@ -58,30 +57,31 @@ def test_unreadable_files_name_the_cause(saved, content, cause):
     "text",
     ["é", "€5", "café\n", "été\nça\nà\noù\n", "it’s – ok…", "„groß“", "« café\u00a0»", "ÉTÉ,3"],
 )
-def test_windows_1252_reads_however_short(saved, text):
+def test_windows_1252_reads_however_short_and_says_so(saved, text, capsys):
     assert read_text(saved(text.encode("cp1252"))) == text
+    assert "file.txt is not UTF-8, so it is read as Windows-1252" in capsys.readouterr().err
 
 
 def test_utf_8_is_never_misread_however_disorderly(saved):
     draw = random.Random(0)
-    pieces = [*"aZ é€ß“Ã©я我😀\u200b\x1b\x07\ufffd\n?{", "charset=cp1252 "]
-    for _ in range(300):
+    pieces = [*"aZ é€ß“Ã©я我√≈×→😀\u200b\x1b\x07\ufffd\n?{", "charset=cp1252 "]
+    for _ in range(1000):
         text = "".join(draw.choices(draw.sample(pieces, 3), k=draw.choice([1, 2, 5, 40])))
         assert read_text(saved(text)) == text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", UNICODE)
 @pytest.mark.parametrize("start", ["ab", "abc", "abcd", "abcde"])
 def test_the_sample_may_end_inside_a_character(saved, monkeypatch, encoding, start):
     monkeypatch.setattr(reading, "_BLOCK", 32)
-    assert read_text(saved((start + "😀" * 40).encode(encoding))) == start + "😀" * 40
+    text, mark = start + "😀" * 40, "" if encoding == "utf-8" else "\ufeff"
+    assert read_text(saved((mark + text).encode(encoding))) == text
 
 
 @pytest.mark.parametrize(
     ("early", "late", "cause"),
     [
         ("utf-8", "é".encode("cp1252"), "line 41: byte 0xe9 is not UTF-8"),
-        ("cp1252", "é".encode(), "line 41: UTF-8 follows Windows-1252"),
         ("cp1252", b"\x81", "line 41: byte 0x81 is not Windows-1252"),
         ("utf-16", b"\0", "line 41: byte 0x00 is not UTF-16"),
     ],
@@ -100,6 +100,14 @@ def test_the_first_accent_may_come_anywhere(saved, monkeypatch, encoding):
     monkeypatch.setattr(reading, "_BLOCK", 32)
     for text in ("a" * length + "€ é\n" * 2 + "b" * 70 for length in range(100)):
         assert read_text(saved(text.encode(encoding))) == text
+
+
+def test_utf_8_is_read_wherever_the_blocks_end(saved, monkeypatch):
+    monkeypatch.setattr(reading, "_BLOCK", 16)
+    draw = random.Random(1)
+    for _ in range(1000):
+        text = "".join(char * draw.randrange(20) for char in draw.choices("aa\né我😀", k=4))
+        assert read_text(saved(text)) == text
 
 
 def test_gzip_on_standard_input_reads_and_leaves_it_open(monkeypatch):
