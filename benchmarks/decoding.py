@@ -17,8 +17,8 @@ from benchmarks.workloads import Bench, with_settings
 from ihtox_eval import Variant, watch
 from ihtox_eval.engines import jobs
 from ihtox_eval.guard.supervisor import STOPPED
-from ihtox_eval.harness.patching import replaced
-from ihtox_eval.local import decoding, slots, weights
+from ihtox_eval.local import decoding, kv_cache, prepacked_weights
+from ihtox_eval.patching import replaced
 from ihtox_eval.remedies.clocks import Clock
 
 _TOKENS = 128
@@ -35,8 +35,8 @@ def _ordinary(bench: Bench, batch: int, **settings: Any) -> list[Instance]:
     return [Instance("generate_until", {}, (text, settings), 0) for text in _OPENINGS[:batch]]
 
 
-def _unguessed(bench: Bench, requests: list[Instance], **variant: Any) -> Any:
-    """Ours without guesses, so that a text which repeats itself earns nothing."""
+def _without_drafts(bench: Bench, requests: list[Instance], **variant: Any) -> Any:
+    """Ours without drafts, so that a text which repeats itself earns nothing."""
 
     lm = bench.lm  # loading is not timed
 
@@ -59,7 +59,7 @@ def _whole(work: Any, requests: list[Instance]) -> Measurement:
 def ordinary(bench: Bench) -> Race:
     requests = _ordinary(bench, 16)
     peer = {"hf, batch 16": timed(bench.stock(requests, 16))}
-    return Race(lambda: _whole(_unguessed(bench, requests), requests), peer, 2, same_items)
+    return Race(lambda: _whole(_without_drafts(bench, requests), requests), peer, 2, same_items)
 
 
 def _against_llama(bench: Bench, batch: int, target: float) -> Race:
@@ -79,7 +79,7 @@ def _against_llama(bench: Bench, batch: int, target: float) -> Race:
         return Measurement(None, json.loads(line)["t"], float("nan"))
 
     peers = {f"llama.cpp, flash attention {fa}": lambda fa=fa: llama(fa) for fa in ("off", "on")}
-    ours = _unguessed(bench, requests)
+    ours = _without_drafts(bench, requests)
     return Race(lambda: _whole(ours, requests), peers, target, None)
 
 
@@ -109,7 +109,7 @@ def samplers(bench: Bench) -> dict[str, Any]:
         requests = _ordinary(bench, 16, **settings)
         # Some sampled replies would end early, and an emptier batch costs more for each token.
         with replaced(jobs, "stop_rule", lambda *_: lambda _: False):
-            return measure(_unguessed(bench, requests, **variant)).seconds
+            return measure(_without_drafts(bench, requests, **variant)).seconds
 
     greedy, own = [seconds({}, {})], []
     for kind in kinds.values():
@@ -140,12 +140,12 @@ def profile(bench: Bench) -> dict[str, Any]:
 
     found = {}
     for batch in (1, 16):
-        work = _unguessed(bench, _ordinary(bench, batch))
+        work = _without_drafts(bench, _ordinary(bench, batch))
         steps.clear()
         with (
             timing(decoding, "_advance", "step"),
-            timing(weights, "_product", "products"),
-            timing(slots.SlotLayout, "attend", "attention"),
+            timing(prepacked_weights, "_product", "products"),
+            timing(kv_cache.CacheLayout, "attend", "attention"),
         ):
             seconds = measure(work).seconds
         packed = [step for step in steps if step["products"]]
@@ -181,7 +181,7 @@ def long(bench: Bench) -> dict[str, Any]:
     The long row's cache is filled with ones, and its text is one phrase over and over.
     """
     bench.lm.set_variant(Variant(clock="loop"))
-    found, attending, attention = {}, [0.0], slots.attention
+    found, attending, attention = {}, [0.0], kv_cache.attention
 
     def timed_attention(*arguments: Any) -> Any:
         begun = time.perf_counter()
@@ -191,7 +191,7 @@ def long(bench: Bench) -> dict[str, Any]:
 
     def steps(length: int) -> float:
         job = decoding.Job([1, 2, 3], 1 << 20, lambda _: False)
-        cache = slots.SlotCache(16)
+        cache = kv_cache.KVCache(16)
         rows = {slot: decoding._Row(slot, job, 0, model.variant) for slot in range(16)}
         decoding._advance(model, rows, cache, False)
         row = rows[0]
@@ -206,7 +206,7 @@ def long(bench: Bench) -> dict[str, Any]:
             decoding._advance(model, rows, cache, False)
         return (time.perf_counter() - begun - attending[0]) / 32
 
-    with bench.lm.engine.descaled() as model, replaced(slots, "attention", timed_attention):
+    with bench.lm.engine.descaled() as model, replaced(kv_cache, "attention", timed_attention):
         for length in (1000, 8000, 32000):
             run = measure(lambda length=length: steps(length))
             found[f"{length} tokens"] = {

@@ -7,8 +7,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ihtox_eval.errors import InputError as InputError
     from ihtox_eval.errors import StuckError as StuckError
-    from ihtox_eval.heads.finding import find_heads as find_heads
-    from ihtox_eval.heads.tracing.run import run_trace as run_trace
+    from ihtox_eval.harness.find_heads import find_heads as find_heads
     from ihtox_eval.remedies.variant import Variant as Variant
     from ihtox_eval.render.report import write_report as write_report
     from ihtox_eval.results.gate import gate as gate
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from ihtox_eval.shipping import descaled as descaled
     from ihtox_eval.shipping import guarded as guarded
     from ihtox_eval.suite.run import run_suite as run_suite
+    from ihtox_eval.suite.trace import run_trace as run_trace
     from ihtox_eval.suite.tuning.run import tune as tune
     from ihtox_eval.suite.variants import read_variants as read_variants
     from ihtox_eval.text.loops import analyze as analyze
@@ -34,13 +34,13 @@ _HOMES = {
     "Watcher": "text.watching",
     "analyze": "text.loops",
     "descaled": "shipping",
-    "find_heads": "heads.finding",
+    "find_heads": "harness.find_heads",
     "gate": "results.gate",
     "guarded": "shipping",
     "read_variants": "suite.variants",
     "register": "harness.registration",
     "run_suite": "suite.run",
-    "run_trace": "heads.tracing.run",
+    "run_trace": "suite.trace",
     "scan": "scanner.scan",
     "tune": "suite.tuning.run",
     "watch": "text.watching",

@@ -9,12 +9,12 @@ from typing import Any
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads.selection import select_heads
 from ihtox_eval.local.anatomy import Anatomy
-from ihtox_eval.local.following import following_generate
-from ihtox_eval.local.guarding import guarding_generate
-from ihtox_eval.local.hooks import uncompiled
-from ihtox_eval.local.loaded import Loaded
+from ihtox_eval.local.generate_hooks import hook_generate
+from ihtox_eval.local.guarded_generate import guard_generate
+from ihtox_eval.local.head_scaling import uncompiled
+from ihtox_eval.local.loaded_model import LoadedModel
 from ihtox_eval.remedies.base import Ability
-from ihtox_eval.remedies.settings import resolve_variant, warn_of_other_weights
+from ihtox_eval.remedies.settings_file import resolve_variant, warn_of_other_weights
 from ihtox_eval.remedies.variant import Variant
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def descaled(
     variant = resolve_variant(settings, arguments)
     if variant.model_dump().get("cut"):
         raise InputError("cut edits finished text, so it cannot act in generate. Remove it.")
-    loaded, heads = Loaded(model), []
+    loaded, heads = LoadedModel(model), []
     if (descaling := variant.descaling).is_on:
         with uncompiled():
             loaded = Anatomy(model)
@@ -47,10 +47,10 @@ def descaled(
                 *(name, name, neutral),
             )
     untouched = loaded.model.generate
-    with following_generate(loaded, tokenizer, variant, heads), contextlib.ExitStack() as stack:
+    with hook_generate(loaded, tokenizer, variant, heads), contextlib.ExitStack() as stack:
         if Ability.CONTINUING in variant.needs:
             first = untouched if variant.descales_repairs else loaded.model.generate
-            stack.enter_context(guarding_generate(loaded.model, tokenizer, variant, first))
+            stack.enter_context(guard_generate(loaded.model, tokenizer, variant, first))
         yield variant
 
 

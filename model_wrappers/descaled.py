@@ -11,7 +11,7 @@ from ihtox_eval.engines.packed import PackedEngine
 from ihtox_eval.engines.tally import scored_tokens
 from ihtox_eval.errors import InputError
 from ihtox_eval.harness.loading import check_checkpoint
-from ihtox_eval.remedies.settings import resolve_variant, warn_of_other_weights
+from ihtox_eval.remedies.settings_file import resolve_variant, warn_of_other_weights
 from ihtox_eval.remedies.variant import Variant
 
 from .cache import identity, use_own_table

@@ -11,7 +11,7 @@ from ihtox_eval.engines.recognizing import sign
 from ihtox_eval.engines.served import ServedEngine
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.server import Server, api_root, key_header
-from ihtox_eval.remedies.settings import resolve_variant
+from ihtox_eval.remedies.settings_file import resolve_variant
 
 from .cache import use_own_table
 

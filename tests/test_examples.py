@@ -18,7 +18,7 @@ from transformers import AutoTokenizer
 
 from ihtox_eval import Variant
 from ihtox_eval.cli import main
-from ihtox_eval.remedies.settings import write_settings
+from ihtox_eval.remedies.settings_file import write_settings
 
 ROOT = Path(__file__).parents[1]
 TUTORIAL = ROOT / "docs/tutorial.md"
@@ -26,7 +26,7 @@ MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")]
 MODELS.append("openai-community/gpt2")
 # A block that holds one of these is not run, and why.
 LEFT_OUT = {
-    "accelerate launch": "needs GPUs; tests/model/test_processes.py runs it on CPUs",
+    "accelerate launch": "needs GPUs; tests/local/test_processes.py runs it on CPUs",
     "parallelize=True": "needs GPUs",
     "--infini-gram": "would ask the live service",
     "transformers serve": "tests/repetition/test_server.py runs it",

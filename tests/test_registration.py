@@ -13,7 +13,7 @@ from lm_eval.tasks import TaskManager
 from lm_eval.tasks._index import TaskIndex
 
 from ihtox_eval.harness import registration
-from ihtox_eval.harness.patching import replaced
+from ihtox_eval.patching import replaced
 
 LOOK = """
 from lm_eval.api.registry import model_registry

@@ -24,7 +24,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Find a model's induction heads. Writes a head file, and a heat map beside it."""
-    from ihtox_eval.heads.finding import find_heads
+    from ihtox_eval.harness.find_heads import find_heads
 
     settings = {"top_percent": top_percent, "trials": trials, "length": length, "seed": seed}
     found = find_heads(model, output, model_args, method=method, **settings)

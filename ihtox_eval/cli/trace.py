@@ -57,7 +57,7 @@ def command(
     arguments = parse_model_args(model_args)
     default = "" if prompt else "repetition_512"
 
-    from ihtox_eval.heads.tracing.run import run_trace
+    from ihtox_eval.suite.trace import run_trace
 
     traced = run_trace(
         model,

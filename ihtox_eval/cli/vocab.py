@@ -178,8 +178,7 @@ def _ask(
 ) -> _Frequencies:
     from ihtox_eval.text.corpus.infinigram import REDPAJAMA, infini_gram_counts
     from ihtox_eval.text.frequencies import write_counts
-    from ihtox_eval.text.tokens import load_tokenizer, token_words
-    from ihtox_eval.text.vocabulary import filter_words
+    from ihtox_eval.text.vocabulary import filter_words, load_tokenizer, token_words
 
     if dictionary is None and not tokenizers:
         raise InputError("--infini-gram needs words to ask for. Give --tokenizer or --dictionary.")

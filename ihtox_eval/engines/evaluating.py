@@ -18,7 +18,7 @@ from lm_eval.evaluator_utils import _handle_back_comp
 from ihtox_eval.engines import engine_for
 from ihtox_eval.engines.base import Answer, Engine, reply_of
 from ihtox_eval.errors import InputError
-from ihtox_eval.harness.patching import added, replaced
+from ihtox_eval.patching import added, replaced
 from ihtox_eval.text.replies import Reply
 
 logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers

@@ -15,14 +15,13 @@ from transformers import LogitsProcessorList
 from ihtox_eval.engines.base import NO_HOOKS, Answer, Engine
 from ihtox_eval.engines.generation import PLAIN_GREEDY, effective_settings, split_sampling
 from ihtox_eval.engines.jobs import Decoded, Work, decoded, make_job, stops
-from ihtox_eval.engines.supervising import Supervised
 from ihtox_eval.engines.templates import Messages, templated
 from ihtox_eval.errors import InputError
-from ihtox_eval.harness.patching import replaced
 from ihtox_eval.local.decoding import Job
-from ihtox_eval.local.loaded import Loaded
-from ihtox_eval.remedies.base import Ability
-from ihtox_eval.remedies.penalties import Penalties
+from ihtox_eval.local.loaded_model import LoadedModel
+from ihtox_eval.local.supervised_job import SupervisedJob
+from ihtox_eval.patching import replaced
+from ihtox_eval.remedies.base import Ability, LogitEdit
 from ihtox_eval.text.replies import Ending, Reply
 
 _UNPROBED = ("cpu",)  # lm-eval probes until memory runs out, which a CPU process does not survive
@@ -31,7 +30,7 @@ _UNPROBED = ("cpu",)  # lm-eval probes until memory runs out, which a CPU proces
 class _RowByRow:
     """Each job's own edits, and an end token for one that its supervisor has stopped."""
 
-    ihtox_samples = True  # so it stays behind a variant's penalties
+    ihtox_runs_last = True  # so it stays behind a variant's penalties
 
     def __init__(self, jobs: Sequence[Job], start: int, end: int) -> None:
         self._jobs, self._start, self._end = jobs, start, end
@@ -43,7 +42,7 @@ class _RowByRow:
 
     def _edit(self, index: int, logits: torch.Tensor, new: list[int]) -> torch.Tensor:
         job = self._jobs[index]
-        if job.is_watched and new and index not in self._done:
+        if job.is_supervised and new and index not in self._done:
             self._done |= {index} if len(new) >= job.budget or job.is_finished(new) else set()
         if index in self._done:
             logits = torch.full_like(logits, -torch.inf)
@@ -55,8 +54,8 @@ class _RowByRow:
 class GenerateEngine(Engine):
     def __init__(self, lm: Any) -> None:
         super().__init__(lm)
-        self.loaded = Loaded(lm.model)
-        self._penalties: Penalties | None = None
+        self.loaded = LoadedModel(lm.model)
+        self._penalties: LogitEdit | None = None
 
     @classmethod
     def drives(cls, lm: Any) -> bool:
@@ -115,12 +114,20 @@ class GenerateEngine(Engine):
         supervised, first = {}, dict(work)
         for index, (request, job) in work.items():
             if supervisor := self.supervisor(request.args[0], request.args[1], job.budget):
-                supervised[index] = own = Supervised(self.lm, request, job, supervisor)
-                first[index] = request, own.watched(is_undescaled=self.variant.descales_repairs)
+                settings = effective_settings(request)
+                if settings["num_beams"] > 1:
+                    raise InputError(
+                        "The guard and the retry cannot follow beam search. Set num_beams=1."
+                    )
+                own = SupervisedJob(job, supervisor, self.lm.tokenizer, not settings["do_sample"])
+                supervised[index] = own
+                first[index] = request, own.first_attempt(self.variant.descales_repairs)
         for index, tokens in self._decode(first, self.rows_at_once()):
             request, job = work[index]
             if index in supervised:
-                yield index, supervised.pop(index).answer(tokens)
+                own = supervised.pop(index)
+                answer = decoded(self.lm, job, own.tokens or tokens, request.args[1])
+                yield index, answer._replace(reply=own.annotated(answer.reply))
             else:
                 yield index, decoded(self.lm, job, tokens, request.args[1])
 
@@ -130,7 +137,7 @@ class GenerateEngine(Engine):
             running, work = work, {}
             for index, new in self._round(running, batch_size):
                 request, job = running[index]
-                if again := job.follow and job.follow(new):
+                if again := job.next_attempt and job.next_attempt(new):
                     work[index] = request, again
                 else:
                     yield index, new
@@ -151,12 +158,12 @@ class GenerateEngine(Engine):
             sampler, options = split_sampling(request)
             width = max(len(job.prompt) for job in jobs)
             start = width if lm.backend == "causal" else 1  # an encoder keeps the prompt
-            if sampler or jobs[0].is_watched:
+            if sampler or jobs[0].is_supervised:
                 edits = _RowByRow(jobs, start, lm.eot_token_id)
                 options["logits_processor"] = LogitsProcessorList([edits])
             ids = [[lm.tokenizer.pad_token_id] * (width - len(j.prompt)) + j.prompt for j in jobs]
             mask = [[0] * (width - len(job.prompt)) + [1] * len(job.prompt) for job in jobs]
-            with self.generating(jobs[0].is_undescaled):
+            with self.generating(jobs[0].skips_descaling):
                 rows = lm._model_generate(
                     torch.tensor(ids, device=lm.device),
                     attention_mask=torch.tensor(mask, device=lm.device),
@@ -169,7 +176,7 @@ class GenerateEngine(Engine):
                 yield index, row[: next(ends, len(row))]
 
     @contextlib.contextmanager
-    def generating(self, is_undescaled: bool = False) -> Iterator[None]:
+    def generating(self, skips_descaling: bool = False) -> Iterator[None]:
         """Around each call of the model's `generate`."""
         with self.loaded.without_checkpoint_settings():
             yield

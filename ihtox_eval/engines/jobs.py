@@ -14,7 +14,7 @@ from lm_eval.models.utils import (
 from ihtox_eval.engines.generation import split_sampling, stop_rule
 from ihtox_eval.errors import InputError
 from ihtox_eval.local.decoding import Job
-from ihtox_eval.remedies.penalties import Penalties
+from ihtox_eval.remedies.base import LogitEdit
 from ihtox_eval.text.replies import Ending, Reply
 
 logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
@@ -37,7 +37,7 @@ def cut_left(context: list[int], room: int) -> list[int]:
     return context[-room:]
 
 
-def make_job(lm: Any, request: Instance, penalties: Penalties | None) -> Job:
+def make_job(lm: Any, request: Instance, penalties: LogitEdit | None) -> Job:
     context, settings = request.args
     budget = normalize_gen_kwargs(settings, lm.max_gen_toks)["max_gen_toks"]
     room = lm.max_length - budget if lm.backend == "causal" else lm.max_length

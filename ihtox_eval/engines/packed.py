@@ -18,15 +18,14 @@ from ihtox_eval.engines.starts import Start
 from ihtox_eval.engines.tally import LoopTally
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads.selection import select_heads
-from ihtox_eval.local import decoding, own_scoring, scoring
+from ihtox_eval.local import decoding, scoring
 from ihtox_eval.local.anatomy import Anatomy
-from ihtox_eval.local.checking import why_not_packed
-from ihtox_eval.local.following import following_generate
-from ihtox_eval.local.hooks import Descaled, descale, uncompiled
-from ihtox_eval.local.weights import layers_to_pack
+from ihtox_eval.local.generate_hooks import hook_generate
+from ihtox_eval.local.head_scaling import DescaledModel, descale, uncompiled
+from ihtox_eval.local.packed_check import why_not_packed
+from ihtox_eval.local.prepacked_weights import layers_to_prepack
 from ihtox_eval.remedies.base import Ability
-from ihtox_eval.remedies.head_names import Head
-from ihtox_eval.remedies.penalties import Penalties
+from ihtox_eval.remedies.descaling import Head
 from ihtox_eval.remedies.variant import Variant
 
 logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
@@ -50,7 +49,7 @@ class PackedEngine(GenerateEngine):
             logger.info("Using the model's own, slower forward pass: %s.", self.why_not_packed)
         packs = not self.why_not_packed and lm.mixed_precision_dtype is None
         with uncompiled(), torch.no_grad():
-            self._to_pack = layers_to_pack(self.loaded) if packs else []
+            self._to_pack = layers_to_prepack(self.loaded) if packs else []
 
     @property
     def lacks(self) -> Mapping[Ability, str]:
@@ -64,7 +63,7 @@ class PackedEngine(GenerateEngine):
         self.variant = variant
         self.tally = LoopTally(variant)
         self._paths: list[dict[str, Any]] = []
-        self._penalties = Penalties(variant, self.lm.tokenizer) if variant.penalizes else None
+        self._penalties = variant.logit_edit(self.lm.tokenizer)
         self.lm.set_cache_hook(self.lm.cache_hook)  # each variant has its own table
 
     def _select(self, variant: Variant) -> list[Head]:
@@ -102,7 +101,7 @@ class PackedEngine(GenerateEngine):
         }
 
     @contextlib.contextmanager
-    def descaled(self) -> Iterator[Descaled]:
+    def descaled(self) -> Iterator[DescaledModel]:
         precision = self.lm.mixed_precision_dtype
         with (
             torch.autocast(self.lm.device.type, precision, enabled=precision is not None),
@@ -111,11 +110,11 @@ class PackedEngine(GenerateEngine):
             yield model
 
     @contextlib.contextmanager
-    def generating(self, is_undescaled: bool = False) -> Iterator[None]:
-        heads = [] if is_undescaled else self.heads
+    def generating(self, skips_descaling: bool = False) -> Iterator[None]:
+        heads = [] if skips_descaling else self.heads
         with (
             super().generating(),
-            following_generate(self.loaded, self.lm.tokenizer, self.variant, heads),
+            hook_generate(self.loaded, self.lm.tokenizer, self.variant, heads),
         ):
             yield
 
@@ -147,7 +146,7 @@ class PackedEngine(GenerateEngine):
                 start = self._starts[key_of(*work[index][0].args)]
                 if not (new := start.replay(job, self.variant)):
                     fast[index] = start.noting(job, self.variant)
-                elif again := job.follow and job.follow(new):
+                elif again := job.next_attempt and job.next_attempt(new):
                     fast[index] = again
                 else:
                     del fast[index]
@@ -177,7 +176,7 @@ class PackedEngine(GenerateEngine):
         self, pairs: Sequence[tuple[list[int], list[int]]], batch_size: int
     ) -> Iterator[tuple[int, scoring.Score]]:
         """Each index of a (context, continuation) with its score, in any order."""
-        score = own_scoring.score if self.why_not_packed else scoring.score
+        score = scoring.score_padded if self.why_not_packed else scoring.score_packed
         fitted = [self._fit_window(*pair) for pair in pairs]
         with self.descaled() as model:
             yield from score(model, fitted, batch_size, self.lm.softmax_dtype)

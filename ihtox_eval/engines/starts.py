@@ -17,9 +17,9 @@ class Start:
         def follow(new: list[int]) -> Job | None:
             if _is_untouched(job, variant, new):
                 self._tokens = new
-            return job.follow(new) if job.follow else None
+            return job.next_attempt(new) if job.next_attempt else None
 
-        return job._replace(follow=follow)
+        return job._replace(next_attempt=follow)
 
     def replay(self, job: Job, variant: Variant) -> list[int] | None:
         """The tokens that `job` would write, if they are known to its end."""
@@ -32,6 +32,6 @@ class Start:
 
 
 def _is_untouched(job: Job, variant: Variant, new: list[int]) -> bool:
-    if job.is_undescaled or not variant.descaling.is_on:
+    if job.skips_descaling or not variant.descaling.is_on:
         return not job.penalize
     return not (job.penalize or any(Clock(variant, job.prompt).times(new, 0, len(new))))

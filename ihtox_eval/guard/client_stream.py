@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ihtox_eval.guard.calls import Call, Event
 from ihtox_eval.guard.joining import Json
 from ihtox_eval.guard.supervisor import Supervisor
-from ihtox_eval.text.pieces import Pieces
+from ihtox_eval.text.buffer import TextBuffer
 
 _PARTS = ("reasoning", "text")
 _IDENTITY = ("id", "object", "created", "model", "system_fingerprint")
@@ -33,7 +33,7 @@ class Outbox:
         self._held: deque[_Held] = deque()
         self._ready: list[bytes] = []
         self._heard, self.sent = dict.fromkeys(_PARTS, 0), dict.fromkeys(_PARTS, 0)
-        self._free = {part: Pieces() for part in _PARTS}
+        self._free = {part: TextBuffer() for part in _PARTS}
         self.has_sent_calls = self._has_begun = False
 
     def take(self) -> bytes:

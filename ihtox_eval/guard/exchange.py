@@ -12,7 +12,7 @@ from ihtox_eval.guard.prefills import Prefill
 from ihtox_eval.guard.requests import budget_of, has_grammar, json_in, wants_json
 from ihtox_eval.guard.supervisor import Resume, Supervisor
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.text.pieces import Pieces
+from ihtox_eval.text.buffer import TextBuffer
 from ihtox_eval.text.replies import FAILED, Ending, Reply
 from ihtox_eval.wire.servers import Dialect, Way
 
@@ -190,7 +190,7 @@ class Exchange:
             self._is_unchecked = True
         text = Prefill(resume.text if is_prefilled else "", way.echoes)
         reasoning = Prefill(resume.reasoning)
-        said, sent_before = Pieces(), self.outbox and dict(self.outbox.sent)
+        said, sent_before = TextBuffer(), self.outbox and dict(self.outbox.sent)
 
         def hear(event: Event, is_last: bool = False) -> bool:
             event.text = text.strip(event.text, is_last or bool(event.calls))

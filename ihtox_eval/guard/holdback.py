@@ -1,7 +1,7 @@
 """Holding back the text of a stream while it may be copies that a repair would drop."""
 
+from ihtox_eval.text.buffer import TextBuffer
 from ihtox_eval.text.items import last_new_end
-from ihtox_eval.text.pieces import Pieces
 from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.text.watching import watch
 from ihtox_eval.text.watching.asked import Asked
@@ -25,7 +25,7 @@ class Holding:
 
     def restart(self, kept: str) -> None:
         """The reply has gone back to `kept`, which starts with all that was sent."""
-        self._text, self._recent = Pieces(kept), kept[-_RECENT:].translate(_NO_DIGITS)
+        self._text, self._recent = TextBuffer(kept), kept[-_RECENT:].translate(_NO_DIGITS)
         self._unsent = kept[self.sent :]
         self._is_meant, self._looked_at = False, len(kept)
 

@@ -9,6 +9,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.heads.activation_patching import Experiment
+from ihtox_eval.heads.attribution import without_weight_gradients
 from ihtox_eval.heads.headfile import (
     DetectionOptions,
     HeadFile,
@@ -16,13 +18,12 @@ from ihtox_eval.heads.headfile import (
     ModelIdentity,
     head_count,
 )
-from ihtox_eval.heads.patching import Experiment
-from ihtox_eval.heads.prefix_matching import prefix_matching
-from ihtox_eval.heads.trials import make_trials
+from ihtox_eval.heads.trials import Trials, make_trials
 from ihtox_eval.local.anatomy import Anatomy
-from ihtox_eval.local.attribution import without_weight_gradients
-from ihtox_eval.local.checking import why_not_packed
-from ihtox_eval.remedies.head_names import Head, all_heads
+from ihtox_eval.local.matmul import quick_matmul
+from ihtox_eval.local.packed_check import why_not_packed
+from ihtox_eval.local.recording import AttentionWatcher
+from ihtox_eval.remedies.descaling import Head, all_heads
 
 logger = logging.getLogger(__name__)
 
@@ -98,6 +99,28 @@ def _patch_heads(
         # No head is selected on an estimate alone.
         shortlist = [head for head in best(wanted) if head not in patched]
     return effects, patched
+
+
+def _on_one_sequence(anatomy: Anatomy, tokens: list[int], period: int) -> Tensor:
+    scores = []
+
+    def see(weights: Tensor) -> None:
+        scores.append(weights.diagonal(1 - period, -2, -1)[:, -period:].float().mean(-1))
+
+    watcher = AttentionWatcher(len(tokens), see)
+    with anatomy.attending("eager"), quick_matmul(anatomy.model, len(tokens)), watcher:
+        anatomy.own_logits([tokens], last=1)
+    return anatomy.grid(scores)
+
+
+def prefix_matching(anatomy: Anatomy, trials: Trials) -> Tensor:
+    """The prefix-matching score of Olsson et al. (arXiv:2209.11895): [layer, head], from 0 to 1.
+
+    On a random sequence given twice, it is the mean attention from each token of the second half to
+    the token that followed its first occurrence.
+    """
+    scores = [_on_one_sequence(anatomy, tokens, trials.period) for tokens in trials.repeats]
+    return torch.stack(scores).mean(0)
 
 
 def detect(anatomy: Anatomy, tokenizer: Any, settings: DetectionOptions) -> HeadFile:

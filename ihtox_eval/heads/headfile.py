@@ -14,7 +14,7 @@ from pydantic import (
 from ihtox_eval.estimates.shares import count_of
 from ihtox_eval.io.files import write_atomic
 from ihtox_eval.io.stored import read_stored
-from ihtox_eval.remedies.head_names import Head, all_heads
+from ihtox_eval.remedies.descaling import Head, all_heads
 
 FORMAT_VERSION = 1
 

@@ -17,7 +17,7 @@ from ihtox_eval.heads.detection import detect, identify
 from ihtox_eval.heads.headfile import FORMAT_VERSION, DetectionOptions, HeadFile, Tokenization
 from ihtox_eval.heads.trials import describe_tokenization
 from ihtox_eval.local.anatomy import Anatomy
-from ihtox_eval.remedies.head_names import Head, all_heads, parse_heads
+from ihtox_eval.remedies.descaling import Head, all_heads, parse_heads
 
 logger = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ihtox_eval.errors import InputError, cause_of
-from ihtox_eval.harness.patching import replaced
-from ihtox_eval.local.loaded import Loaded
+from ihtox_eval.local.loaded_model import LoadedModel
 from ihtox_eval.local.recording import AttentionWatcher, pre_hooks
+from ihtox_eval.patching import replaced
 
 _TRIAL_TOKENS = 9  # spells up to 511 heads
 _LAYER = re.compile(r"(.*?)\.(\d+)(\.|$)")  # the first number in a module's name
@@ -61,7 +61,7 @@ class _Marks:
         return inputs.nan_to_num(), *args[1:]
 
 
-class Anatomy(Loaded):
+class Anatomy(LoadedModel):
     """A model with its heads located. Raises an InputError with the cause where they can't be."""
 
     def __init__(self, model: Any) -> None:

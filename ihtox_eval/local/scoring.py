@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import torch
 
-from ihtox_eval.local.hooks import Descaled
-from ihtox_eval.local.packed import forward, logits_in_chunks
-from ihtox_eval.local.trees import Tree, TreeLayout
+from ihtox_eval.local.head_scaling import DescaledModel
+from ihtox_eval.local.packed import Tree, TreeLayout, forward, logits_in_chunks
 from ihtox_eval.remedies.clocks import Clock
 
 # Short texts fill a pass up to here at any batch size: small passes waste time, not memory.
@@ -65,7 +64,7 @@ def _passes(families: list[_Family], batch_size: int, stable: float) -> Iterator
 
 
 def _score_pass(
-    model: Descaled, batch: list[_Family], softmax_dtype: torch.dtype | None
+    model: DescaledModel, batch: list[_Family], softmax_dtype: torch.dtype | None
 ) -> Iterator[tuple[int, Score]]:
     tokens: list[int] = []
     factors: list[float] = []
@@ -97,8 +96,8 @@ def _score_pass(
 
 
 @torch.inference_mode()
-def score(
-    model: Descaled,
+def score_packed(
+    model: DescaledModel,
     pairs: Sequence[tuple[Sequence[int], Sequence[int]]],
     batch_size: int,
     softmax_dtype: torch.dtype | None = None,
@@ -107,3 +106,41 @@ def score(
     stable = model.anatomy.stable_length
     for batch in _passes(_families(pairs, stable), batch_size, stable):
         yield from _score_pass(model, batch, softmax_dtype)
+
+
+@torch.no_grad()
+def score_padded(
+    model: DescaledModel,
+    pairs: Sequence[tuple[Sequence[int], Sequence[int]]],
+    batch_size: int,
+    softmax_dtype: torch.dtype | None = None,
+) -> Iterator[tuple[int, Score]]:
+    """As `score_packed`, by the model's own forward pass over padded rows.
+
+    Continuations that differ only in their last token share a row.
+    """
+    sharing: dict[tuple[tuple[int, ...], tuple[int, ...]], list[int]] = defaultdict(list)
+    for index, (context, continuation) in enumerate(pairs):
+        sharing[tuple(context), tuple(continuation[:-1])].append(index)
+    # Longest first, so that a lack of memory shows at once.
+    rows = sorted(sharing, key=lambda row: -sum(map(len, row)))
+    while rows:
+        width = sum(map(len, rows[0]))
+        # Padding must not stretch a text to where rotary frequencies change.
+        size = batch_size if width <= model.anatomy.stable_length else 1
+        batch, rows = rows[:size], rows[size:]
+        ids, factors = [], []
+        for context, fed in batch:
+            padding = width - len(context) - len(fed)
+            ids.append([*context, *fed] + [0] * padding)
+            clock = Clock(model.variant, context)
+            factors.append(clock.factors(fed, 0, width - padding) + [1.0] * padding)
+        model.set_factors(factors)
+        kept = width - min(len(context) for context, _ in batch) + 1
+        for (context, fed), logits in zip(batch, model.anatomy.own_logits(ids, kept), strict=True):
+            logits = logits[len(context) - 1 - width :][: len(fed) + 1]
+            log_probs = logits.log_softmax(-1, dtype=softmax_dtype)
+            for index in sharing[context, fed]:
+                wanted = torch.tensor(pairs[index][1], device=logits.device)
+                total = log_probs.gather(1, wanted[:, None]).sum()
+                yield index, (float(total), bool((logits.argmax(-1) == wanted).all()))

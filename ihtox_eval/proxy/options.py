@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.server import api_root
 from ihtox_eval.remedies.base import Ability
-from ihtox_eval.remedies.settings import resolve_variant
+from ihtox_eval.remedies.settings_file import resolve_variant
 from ihtox_eval.remedies.variant import Variant
 
 

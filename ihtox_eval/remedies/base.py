@@ -29,14 +29,14 @@ class Ability(StrEnum):
 
 
 class Search(NamedTuple):
-    """Where `ihtox tune` starts, and ladders of settings, each from weakest to strongest."""
+    """Where `ihtox tune` starts, and the axes of its grid, each from weak to strong."""
 
     start: Settings
-    ladders: Sequence[Sequence[Settings]]
+    axes: Sequence[Sequence[Settings]]
 
 
-def ladder(name: str, *values: object) -> list[Settings]:
-    """A ladder on which one setting takes these values."""
+def axis(name: str, *values: object) -> list[Settings]:
+    """An axis of a grid, on which one setting takes these values."""
     return [{name: value} for value in values]
 
 
@@ -104,29 +104,30 @@ class Remedy(BaseModel, frozen=True):
 
     def trial_name(self, method: str) -> str:
         """A folder name that says the settings which `ihtox tune` varies."""
-        varied = {name for search in self.searches for steps in search.ladders for name in steps[0]}
+        varied = {name for search in self.searches for steps in search.axes for name in steps[0]}
         return "-".join([method, *(f"{getattr(self, n):g}" for n in sorted(varied, reverse=True))])
+
+
+def chained(*edits: LogitEdit | None) -> LogitEdit | None:
+    """One edit that applies these in order, in float32. None if all of them are None."""
+    steps = [edit for edit in edits if edit]
+
+    def edit(logits: "Tensor", prompt: Sequence[int], new: Sequence[int]) -> "Tensor":
+        for step in steps:
+            logits = step(logits.float(), prompt, new)
+        return logits
+
+    return edit if steps else None
 
 
 def lowered(logits: "Tensor", amounts: Mapping[int, float]) -> "Tensor":
     """`logits`, with those of these tokens lowered by these amounts."""
-    return logits.index_add(
-        0, indices(amounts, logits), logits.new_tensor([*amounts.values()]), alpha=-1
-    )
+    by = logits.new_tensor([*amounts.values()])
+    return logits.index_add(0, indices(amounts, logits), by, alpha=-1)
 
 
 def indices(tokens: Iterable[int], logits: "Tensor") -> "Tensor":
-    """Through NumPy, since torch reads a list of numbers slowly."""
+    """Tokens as a tensor on the device of `logits`. Through NumPy: torch reads lists slowly."""
     import numpy as np
-    import torch
 
-    return torch.from_numpy(np.fromiter(tokens, np.int64)).to(logits.device)
-
-
-def from_processor(processor: Any) -> LogitEdit:
-    """One of transformers' logits processors, which sees the prompt too."""
-    import torch
-
-    return lambda logits, prompt, new: processor(
-        torch.tensor([[*prompt, *new]], device=logits.device), logits[None]
-    )[0]
+    return logits[:0].long().new_tensor(np.fromiter(tokens, np.int64))

@@ -2,12 +2,13 @@
 
 import logging
 import math
-from collections.abc import Collection, Mapping
-from typing import Annotated, Any, Literal
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
-from ihtox_eval.remedies.base import Ability, Remedy, Search, Settings, ladder
+from ihtox_eval.remedies.base import Ability, Remedy, Search, Settings, axis
 
 logger = logging.getLogger(__name__)
 
@@ -20,13 +21,44 @@ _SCHEDULES: list[Settings] = [
     {"schedule": "constant", "scale": 0.0},
 ]
 _INVERTED: list[Settings] = [{"schedule": "constant", "scale": -s} for s in (1.0, 2.0, 3.0, 5.0)]
-_SHARES = ladder("top_percent", 1, 2, 4, 10, 20)
-_TRIGGERS = ladder("trigger", 64, 32, 24, 16, 12, 8, 4)
+_SHARES = axis("top_percent", 1, 2, 4, 10, 20)
+_TRIGGERS = axis("trigger", 64, 32, 24, 16, 12, 8, 4)
 # lm-eval turns the argument `schedule=none` into None.
 _SPELL_NONE = BeforeValidator(lambda schedule: "none" if schedule is None else schedule)
+_NAME = re.compile(r"L(\d+)H(\d+)", re.IGNORECASE)
 
 
-class Descaling(Remedy, frozen=True):
+class Head(NamedTuple):
+    layer: int
+    head: int
+
+    def __str__(self) -> str:
+        return f"L{self.layer}H{self.head}"
+
+
+def all_heads(counts: Sequence[int]) -> list[Head]:
+    """The heads of a model that has `counts` of them in its layers."""
+    return [Head(layer, head) for layer, count in enumerate(counts) for head in range(count)]
+
+
+def parse_heads(text: str) -> list[Head] | None:
+    """The distinct heads of a list such as L5H5+L6H9, or None if `text` is no such list."""
+    matches = [_NAME.fullmatch(name.strip()) for name in text.split("+")]
+    heads = [Head(int(match[1]), int(match[2])) for match in matches if match]
+    return list(dict.fromkeys(heads)) if len(heads) == len(matches) else None
+
+
+class Fields(BaseModel, frozen=True):
+    schedule: Annotated[Literal["log", "linear", "constant", "none"], _SPELL_NONE] = "log"
+    c: float = Field(default=2.0, gt=0)
+    scale: float = _DEFAULT_SCALES["step"]
+    heads: str = Field(default="auto", min_length=1)
+    top_percent: float = Field(default=2.0, gt=0, le=100)
+    clock: Literal["step", "loop"] = "step"
+    trigger: int = Field(default=16, ge=1)
+
+
+class Descaling(Remedy, Fields, frozen=True):
     """Which heads are scaled, by how much and when. The defaults are the paper's."""
 
     title = "Descaling"
@@ -45,14 +77,6 @@ class Descaling(Remedy, frozen=True):
         Search({"clock": "step"}, [_SHARES, _SCHEDULES]),
     )
     changes_likelihoods = True
-
-    schedule: Annotated[Literal["log", "linear", "constant", "none"], _SPELL_NONE] = "log"
-    c: float = Field(default=2.0, gt=0)
-    scale: float = _DEFAULT_SCALES["step"]
-    heads: str = Field(default="auto", min_length=1)
-    top_percent: float = Field(default=2.0, gt=0, le=100)
-    clock: Literal["step", "loop"] = "step"
-    trigger: int = Field(default=16, ge=1)
 
     @property
     def is_on(self) -> bool:

@@ -4,16 +4,16 @@ import functools
 import math
 from typing import Any
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from ihtox_eval.remedies.base import Ability, LogitEdit, Remedy, Search, ladder, lowered
+from ihtox_eval.remedies.base import Ability, LogitEdit, Remedy, Search, axis, lowered
 
 _BREAKERS = '\n:"*'
 _LONGEST = 50  # tokens of a match that count beyond the allowed length
 _LARGEST_LOG = 60.0  # keeps the penalty finite in float32
 _STEPS = [
-    ladder("dry_allowed_length", 64, 32, 16, 8, 4, 2, 1),
-    ladder("dry_multiplier", 0.2, 0.8, 2.0),
+    axis("dry_allowed_length", 64, 32, 16, 8, 4, 2, 1),
+    axis("dry_multiplier", 0.2, 0.8, 2.0),
 ]
 
 
@@ -23,7 +23,13 @@ def _breakers(tokenizer: Any) -> frozenset[int]:
     return frozenset(i for i, text in enumerate(texts) if any(c in text for c in _BREAKERS))
 
 
-class Dry(Remedy, frozen=True):
+class Fields(BaseModel, frozen=True):
+    dry_multiplier: float = Field(default=0.0, ge=0)
+    dry_base: float = Field(default=1.75, ge=1)
+    dry_allowed_length: int = Field(default=2, ge=1)
+
+
+class Dry(Remedy, Fields, frozen=True):
     title = "DRY"
     summary = "Penalizes the token that would extend a repeat, more as the repeat grows longer."
     needs = frozenset({Ability.LOGIT_HOOKS})
@@ -31,10 +37,6 @@ class Dry(Remedy, frozen=True):
     searches = (Search({"dry_multiplier": 0.8}, _STEPS),)
     on_servers = ("dry_multiplier",)
     extremes = ({"dry_multiplier": 100.0, "dry_allowed_length": 1},)
-
-    dry_multiplier: float = Field(default=0.0, ge=0)
-    dry_base: float = Field(default=1.75, ge=1)
-    dry_allowed_length: int = Field(default=2, ge=1)
 
     def logit_edit(self, tokenizer: Any) -> LogitEdit:
         breakers = _breakers(tokenizer)

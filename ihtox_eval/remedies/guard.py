@@ -1,27 +1,19 @@
 """The guard: it does nothing until a reply is lost, then goes back and continues another way."""
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from ihtox_eval.guard.policy import Repairing
 from ihtox_eval.guard.supervisor import Supervisor
-from ihtox_eval.remedies.base import Ability, Remedy, Search, ladder
+from ihtox_eval.remedies.base import Ability, Remedy, Search, axis
 from ihtox_eval.text.watching.asked import Request
 
 _STEPS = [
-    ladder("guard_penalty", 1.05, 1.1, 1.15, 1.2, 1.3, 1.5),
-    ladder("guard_closes", 4, 2, 1, 0),
+    axis("guard_penalty", 1.05, 1.1, 1.15, 1.2, 1.3, 1.5),
+    axis("guard_closes", 4, 2, 1, 0),
 ]
 
 
-class Guard(Remedy, frozen=True):
-    title = "Guard"
-    summary = (
-        "Waits until a reply is stuck, then goes back to the first copy and goes on otherwise."
-    )
-    needs = frozenset({Ability.CONTINUING})
-    built_in = {"guard": {"guard": True}}
-    searches = (Search({"guard": True}, _STEPS),)
-
+class Fields(BaseModel, frozen=True):
     guard: bool = False
     guard_rewinds: int = Field(default=4, ge=0, le=16)
     guard_refund: float = Field(default=1.0, ge=0, le=16)
@@ -32,6 +24,16 @@ class Guard(Remedy, frozen=True):
     guard_patience: float = Field(default=1.0, ge=0, le=16)
     guard_slack: float = Field(default=2.0, ge=0)
     guard_fails: bool = False
+
+
+class Guard(Remedy, Fields, frozen=True):
+    title = "Guard"
+    summary = (
+        "Waits until a reply is stuck, then goes back to the first copy and goes on otherwise."
+    )
+    needs = frozenset({Ability.CONTINUING})
+    built_in = {"guard": {"guard": True}}
+    searches = (Search({"guard": True}, _STEPS),)
 
     def supervise(self, request: Request, budget: int | None) -> Supervisor:
         return Repairing(self, request, budget)

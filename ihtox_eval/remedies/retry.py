@@ -1,24 +1,26 @@
 """The plain alternative to the guard: throw a stuck reply away, and ask again."""
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from ihtox_eval.guard.supervisor import Resume, Supervisor
-from ihtox_eval.remedies.base import Ability, Remedy, Search, ladder
+from ihtox_eval.remedies.base import Ability, Remedy, Search, axis
 from ihtox_eval.text.watching import Stuck
 from ihtox_eval.text.watching.asked import Request
 
-_STEPS = [ladder("retry_temperature", 0.2, 0.4, 0.7, 1.0), ladder("retries", 1, 2, 4, 8)]
+_STEPS = [axis("retry_temperature", 0.2, 0.4, 0.7, 1.0), axis("retries", 1, 2, 4, 8)]
 
 
-class Retry(Remedy, frozen=True):
+class Fields(BaseModel, frozen=True):
+    retries: int = Field(default=0, ge=0, le=16)
+    retry_temperature: float = Field(default=0.7, gt=0)
+
+
+class Retry(Remedy, Fields, frozen=True):
     title = "Retry"
     summary = "Drops a reply once it is stuck and samples a new one, with a new budget."
     needs = frozenset({Ability.CONTINUING})
     built_in = {"retry": {"retries": 4}}
     searches = (Search({"retries": 4}, _STEPS),)
-
-    retries: int = Field(default=0, ge=0, le=16)
-    retry_temperature: float = Field(default=0.7, gt=0)
 
     def supervise(self, request: Request, budget: int | None) -> Supervisor:
         return _Retrying(self, request, budget)

@@ -4,32 +4,17 @@ import functools
 from collections.abc import Mapping
 from typing import Any, Self, cast
 
-from pydantic import (
-    ConfigDict,
-    ValidationError,
-    create_model,
-    model_serializer,
-    model_validator,
-)
+from pydantic import ValidationError, model_serializer, model_validator
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.guard.supervisor import Supervisor
-from ihtox_eval.remedies import REMEDIES
-from ihtox_eval.remedies.base import Ability, Remedy, Settings
+from ihtox_eval.remedies import REMEDIES, AllFields
+from ihtox_eval.remedies.base import Ability, LogitEdit, Remedy, Settings, chained
 from ihtox_eval.remedies.descaling import Descaling
-from ihtox_eval.remedies.guard import Guard
 from ihtox_eval.text.watching.asked import Request
 
-_FIELDS: Settings = {
-    name: (field.annotation, field)
-    for remedy in REMEDIES.values()
-    for name, field in remedy.model_fields.items()
-}
-_CONFIG = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-_AllSettings: Any = create_model("AllSettings", __config__=_CONFIG, **_FIELDS)
 
-
-class Variant(_AllSettings):
+class Variant(AllFields, frozen=True, extra="forbid", allow_inf_nan=False):
     """Takes the settings of any remedies by name. With none, it is the paper's method."""
 
     @model_validator(mode="before")
@@ -38,7 +23,8 @@ class Variant(_AllSettings):
         if not isinstance(given, dict):
             return given
         for name, value in given.items():
-            if isinstance(value, bool) and name in _FIELDS and _FIELDS[name][0] is not bool:
+            field = cls.model_fields.get(name)
+            if isinstance(value, bool) and field and field.annotation is not bool:
                 raise ValueError(f"{name} cannot be {value}")  # pydantic would read it as 0 or 1
         # Another remedy, given alone, is meant in place of the paper's method.
         alone = given and given.keys().isdisjoint(Descaling.model_fields)
@@ -70,7 +56,7 @@ class Variant(_AllSettings):
     def parse(cls, settings: Mapping[str, Any]) -> Self:
         """Build a variant from a user's settings, or raise an InputError that names the bad one."""
         try:
-            variant: Self = cls.model_validate(dict(settings))
+            variant = cls.model_validate(dict(settings))
         except ValidationError as error:
             raise InputError.from_validation("Bad setting", error) from None
         for remedy in variant.remedies.values():
@@ -79,7 +65,7 @@ class Variant(_AllSettings):
 
     @property
     def remedies(self) -> dict[str, Remedy]:
-        """Those that are on, by name."""
+        """The remedies that are on, by name."""
         return {name: remedy for name, remedy in _split(self).items() if remedy.is_on}
 
     @property
@@ -111,10 +97,14 @@ class Variant(_AllSettings):
     @property
     def descales_repairs(self) -> bool:
         """Whether the heads are scaled only once the guard has gone back."""
-        return cast(Guard, _split(self)["guard"]).guard_descales
+        return self.guard_descales
+
+    def logit_edit(self, tokenizer: Any) -> LogitEdit | None:
+        """All of its penalties as one edit, if it has any."""
+        return chained(*(remedy.logit_edit(tokenizer) for remedy in self.remedies.values()))
 
     def supervise(self, request: Request, budget: int | None) -> Supervisor | None:
-        """For one reply, if a remedy follows replies as they are written."""
+        """The supervisor that watches the reply to `request` and may rewind it, if there is one."""
         found = (remedy.supervise(request, budget) for remedy in self.remedies.values())
         return next(filter(None, found), None)
 

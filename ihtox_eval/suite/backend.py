@@ -18,7 +18,7 @@ from ihtox_eval.harness.loading import default_device, load_model, model_class
 from ihtox_eval.harness.registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.messages import say
-from ihtox_eval.remedies.settings import warn_of_other_weights
+from ihtox_eval.remedies.settings_file import warn_of_other_weights
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.presets import PERPLEXITY_WINDOW
 from ihtox_eval.suite.variants import settings_files

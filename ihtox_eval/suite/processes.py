@@ -17,8 +17,8 @@ from ihtox_eval.engines.base import Engine
 from ihtox_eval.engines.evaluating import key_of
 from ihtox_eval.engines.generate import GenerateEngine
 from ihtox_eval.errors import InputError, cause_of
-from ihtox_eval.harness.patching import replaced
 from ihtox_eval.io.credentials import redacted
+from ihtox_eval.patching import replaced
 from ihtox_eval.suite.backend import Backend
 
 _PATIENCE = timedelta(days=7)  # one step can take hours; the launcher ends all if one dies

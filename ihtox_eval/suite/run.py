@@ -16,12 +16,12 @@ from ihtox_eval.costs.code_problems import problems_file
 from ihtox_eval.engines.base import NO_HOOKS
 from ihtox_eval.engines.evaluating import describe_failures
 from ihtox_eval.errors import InputError
-from ihtox_eval.harness.patching import replaced
 from ihtox_eval.harness.registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.io.credentials import redacted
 from ihtox_eval.io.data import dataset_source
 from ihtox_eval.io.files import DiskFullError, cannot_write, is_disk_full
 from ihtox_eval.messages import say
+from ihtox_eval.patching import replaced
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.render.leaderboard import Leaderboard
 from ihtox_eval.render.report import check_report_files, write_report

@@ -19,8 +19,8 @@ from lm_eval.loggers.utils import add_tokenizer_info
 
 from ihtox_eval.engines.evaluating import Known, evaluate_with
 from ihtox_eval.errors import InputError
-from ihtox_eval.harness.patching import added
 from ihtox_eval.io.data import dataset_source
+from ihtox_eval.patching import added
 from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend

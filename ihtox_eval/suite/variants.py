@@ -11,7 +11,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.io.reading import read_text
 from ihtox_eval.remedies import REMEDIES
 from ihtox_eval.remedies.base import Settings
-from ihtox_eval.remedies.settings import resolve_variant
+from ihtox_eval.remedies.settings_file import resolve_variant
 from ihtox_eval.remedies.variant import Variant
 
 BUILT_IN: dict[str, Settings] = {"baseline": {"schedule": "none"}} | {

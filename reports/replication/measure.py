@@ -19,19 +19,19 @@ from records import HEADS, HERE, LADDER, Scores, scores_file, trace_file, unpack
 from ihtox_eval.harness.registration import MODEL_NAME
 from ihtox_eval.heads.headfile import DetectionOptions, HeadFile
 from ihtox_eval.heads.selection import detect_once, random_control
-from ihtox_eval.heads.tracing.prompts import check_sources, task_prompts
 from ihtox_eval.heads.tracing.tracefile import TraceOptions
 from ihtox_eval.heads.tracing.tracer import Tracer, end_tokens
 from ihtox_eval.io.files import write_atomic
 from ihtox_eval.local.anatomy import Anatomy
 from ihtox_eval.local.decoding import Job, decode
-from ihtox_eval.local.hooks import descale
+from ihtox_eval.local.head_scaling import descale
 from ihtox_eval.messages import say
-from ihtox_eval.remedies.head_names import parse_heads
+from ihtox_eval.remedies.descaling import parse_heads
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import choose_units
 from ihtox_eval.suite.run import quiet_libraries
+from ihtox_eval.suite.trace import check_sources, task_prompts
 from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import read_variants
 

@@ -8,8 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from records import LADDER
 from tables import Results
 
-from ihtox_eval.heads.heatmap import heat_map
-from ihtox_eval.heads.tracing.plots import entropy_plot, toxicity_plot
+from ihtox_eval.heads.plots import entropy_plot, heat_map, toxicity_plot
 from ihtox_eval.render.plotting import STYLE, png
 
 _OUTCOMES = {

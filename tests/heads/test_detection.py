@@ -9,9 +9,9 @@ from tiny import byte_tokenizer, tiny_model
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads import detection
+from ihtox_eval.heads.activation_patching import Experiment
 from ihtox_eval.heads.detection import detect, ratio_of_sums
 from ihtox_eval.heads.headfile import DetectionOptions, head_count
-from ihtox_eval.heads.patching import Experiment
 from ihtox_eval.heads.trials import make_trials
 from ihtox_eval.local.anatomy import Anatomy
 

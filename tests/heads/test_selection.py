@@ -16,7 +16,7 @@ from ihtox_eval.heads import selection
 from ihtox_eval.heads.headfile import DetectionOptions, HeadFile
 from ihtox_eval.heads.selection import detect_once, random_control, select_heads
 from ihtox_eval.local.anatomy import Anatomy
-from ihtox_eval.remedies.head_names import Head
+from ihtox_eval.remedies.descaling import Head
 
 STORED = Path(__file__).parents[1] / "released/files/heads.json"
 TOKENIZER = byte_tokenizer()

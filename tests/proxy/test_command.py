@@ -10,7 +10,7 @@ import requests
 from streaming_server import MENDED, streaming
 
 from ihtox_eval import Variant
-from ihtox_eval.remedies.settings import write_settings
+from ihtox_eval.remedies.settings_file import write_settings
 
 UPSTREAM = ("--upstream", "http://127.0.0.1:8000/v1")
 # None in sys.modules makes an import fail.

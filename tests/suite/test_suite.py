@@ -13,7 +13,7 @@ from lm_eval.loggers import EvaluationTracker
 from lm_eval.models.huggingface import HFLM
 from tiny import CHAT_TEMPLATE, save_checkpoint, tiny_model
 
-from ihtox_eval.remedies.settings import write_settings
+from ihtox_eval.remedies.settings_file import write_settings
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite import run as suite_run
 from ihtox_eval.suite.run import run_suite

@@ -15,7 +15,7 @@ from ihtox_eval.text.corpus import tally
 from ihtox_eval.text.corpus.tally import count_corpus
 from ihtox_eval.text.corpus.texts import dataset_texts, file_texts
 from ihtox_eval.text.frequencies import read_counts, write_counts
-from ihtox_eval.text.tokens import load_tokenizer, token_words
+from ihtox_eval.text.vocabulary import load_tokenizer, token_words
 from ihtox_eval.text.wordlists import read_word_list
 
 WORDS = ["the", "a", "cat", "Cat", "null", "café", '"', "#", "total", "zebra"]

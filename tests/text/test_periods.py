@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ihtox_eval.text.echoes import PHRASE, recurrence_distances, repeated_stretches
+from ihtox_eval.text.near_repeats import PHRASE, recurrence_distances, repeated_stretches
 from ihtox_eval.text.periods import final_runs, triple_runs
 
 

@@ -8,7 +8,7 @@ from ihtox_eval.results.tuning import COPY_TASKS, Budget, Findings, Outcome, Tri
 from ihtox_eval.suite.presets import choose_units, tuning_unit
 from ihtox_eval.suite.tuning.search import METHODS, next_trial, trial_name
 from ihtox_eval.suite.variants import check_names
-from ihtox_eval.text.cutting import failure
+from ihtox_eval.text.loops import failure
 
 START = "A fox crossed the frozen lake at dawn and thought about its supper for a while. "
 

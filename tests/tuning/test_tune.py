@@ -8,7 +8,7 @@ import torch
 from benchmark_data import write_tiny_data
 from harness import ours
 
-from ihtox_eval.remedies.settings import resolve_variant
+from ihtox_eval.remedies.settings_file import resolve_variant
 from ihtox_eval.suite import presets
 from ihtox_eval.suite import run as suite_run
 from ihtox_eval.suite.tuning.run import tune

@@ -8,12 +8,12 @@ from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.heads.tracing.exchanging import Step, patching_effects, removal_effects
+from ihtox_eval.heads.attribution import direct_paths, without_weight_gradients
+from ihtox_eval.heads.tracing.head_ablation import Step, patching_effects, removal_effects
 from ihtox_eval.local.anatomy import Anatomy
-from ihtox_eval.local.attribution import direct_paths, without_weight_gradients
-from ihtox_eval.local.hooks import Descaled
+from ihtox_eval.local.head_scaling import DescaledModel
+from ihtox_eval.local.kv_cache import CacheLayout, KVCache, Span
 from ihtox_eval.local.packed import forward, logits_in_chunks
-from ihtox_eval.local.slots import SlotCache, SlotLayout, Span
 from ihtox_eval.remedies.clocks import Clock
 
 _SPAN = 256  # positions whose activations are held at a time
@@ -30,7 +30,7 @@ class Readings(NamedTuple):
 
 
 def replay(
-    model: Descaled,
+    model: DescaledModel,
     prompt: Sequence[int],
     new: Sequence[int],
     end_tokens: Sequence[int],
@@ -46,7 +46,7 @@ def replay(
 
 
 def _replay(
-    model: Descaled,
+    model: DescaledModel,
     prompt: Sequence[int],
     new: Sequence[int],
     end_tokens: Sequence[int],
@@ -57,12 +57,12 @@ def _replay(
     tokens, first = [*prompt, *new[:-1]], len(prompt) - 1
     factors = Clock(model.variant, prompt).factors(new, 0, len(tokens))
 
-    def read(text: list[int], into: SlotCache, start: int, stop: int) -> Tensor:
+    def read(text: list[int], into: KVCache, start: int, stop: int) -> Tensor:
         model.set_factors(factors[start:stop])
-        return forward(anatomy, text[start:stop], SlotLayout(into, [Span(0, start, stop)]))
+        return forward(anatomy, text[start:stop], CacheLayout(into, [Span(0, start, stop)]))
 
-    def cached(text: list[int]) -> SlotCache:
-        cache = SlotCache(1)
+    def cached(text: list[int]) -> KVCache:
+        cache = KVCache(1)
         for start in range(0, len(text), _SPAN):
             read(text, cache, start, min(start + _SPAN, len(text)))
         return cache

@@ -2,18 +2,56 @@
 
 import itertools
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from ihtox_eval.estimates.intervals import Estimate
 from ihtox_eval.estimates.means import mean, median
 from ihtox_eval.heads.headfile import ModelIdentity
-from ihtox_eval.heads.tracing.decay import fit_decay
 from ihtox_eval.io.files import Output, write_output
 from ihtox_eval.io.stored import read_stored
+
+FASTEST = 5.0  # at this rate under 1% is left after a step, and faster ones look the same
+_FEWEST_STEPS = 4
+_SLOWEST = 1e-5
+
+
+class Decay(NamedTuple):
+    rate: float  # per step; below 0 the entropy grows
+    r2: float  # the share of the variance that the curve explains
+
+
+def fit_decay(entropy: Sequence[float]) -> Decay | None:
+    """The least-squares fit of A·exp(−rate·t). None for too few steps, or a constant entropy.
+
+    It gives the decay rate of Table 1 in arXiv:2505.13514, which the paper does not define. A fit
+    to the logarithms would be dominated by the many steps whose entropy is close to zero.
+    """
+    values = np.array(entropy, dtype=np.float64)
+    if len(values) < _FEWEST_STEPS or values.min() == values.max():
+        return None
+    # The error can have several minima, so the search starts on a grid over all rates.
+    sizes = np.geomspace(_SLOWEST, FASTEST, 128)
+    rates = np.concatenate([-sizes[::-1], sizes])
+    for _ in range(6):
+        best = int(_errors(values, rates).argmin())
+        rate = rates[best : best + 1]
+        rates = np.linspace(rates[max(best - 1, 0)], rates[min(best + 1, len(rates) - 1)], 17)
+    return Decay(float(rate[0]), float(1 - _errors(values, rate)[0] / values.var()))
+
+
+def _errors(values: NDArray[np.float64], rates: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The mean squared error at each rate, with the best A for it."""
+    exponents = -rates[:, None] * np.arange(len(values))
+    curves = np.exp(exponents - exponents.max(1, keepdims=True))  # growth would overflow
+    heights = curves @ values / (curves**2).sum(1)
+    return np.asarray(((heights[:, None] * curves - values) ** 2).mean(1))
 
 
 class _Frozen(BaseModel):

@@ -23,8 +23,8 @@ from ihtox_eval.heads.tracing.tracefile import (
 from ihtox_eval.heads.trials import ordinary_tokens
 from ihtox_eval.local.anatomy import Anatomy
 from ihtox_eval.local.decoding import Job, decode
-from ihtox_eval.local.hooks import Descaled, descale
-from ihtox_eval.remedies.head_names import Head
+from ihtox_eval.local.head_scaling import DescaledModel, descale
+from ihtox_eval.remedies.descaling import Head
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend
 
@@ -115,7 +115,9 @@ class Tracer:
             )
         return tokens
 
-    def _generate(self, model: Descaled, prompts: list[list[int]], label: str) -> list[list[int]]:
+    def _generate(
+        self, model: DescaledModel, prompts: list[list[int]], label: str
+    ) -> list[list[int]]:
         jobs = [
             Job(prompt, self._settings.steps, lambda new: new[-1] in self._end_tokens)
             for prompt in prompts
@@ -124,7 +126,7 @@ class Tracer:
         return [new for _, new in sorted(tqdm(finished, label, len(jobs), leave=False))]
 
     def _follow(
-        self, model: Descaled, text: str, prompt: list[int], new: list[int]
+        self, model: DescaledModel, text: str, prompt: list[int], new: list[int]
     ) -> DocumentTrace:
         settings, tokenizer = self._settings, self._lm.tokenizer
         sampled = sample_steps(len(new), settings.causal_steps, f"{settings.seed} {prompt}")

@@ -17,8 +17,7 @@ from ihtox_eval.results.runs.repetition import pooled_headlines
 from ihtox_eval.results.runs.source import descaled_share
 from ihtox_eval.results.stats.measures import Measure, compare
 from ihtox_eval.results.tuning import COPY_TASKS, Outcome
-from ihtox_eval.text.cutting import failure
-from ihtox_eval.text.loops import analyze
+from ihtox_eval.text.loops import analyze, failure
 
 
 class Output(NamedTuple):

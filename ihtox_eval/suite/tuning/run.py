@@ -12,7 +12,7 @@ from ihtox_eval.harness.registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.io.files import Output, check_output, write_output
 from ihtox_eval.messages import say
 from ihtox_eval.remedies import REMEDIES
-from ihtox_eval.remedies.settings import write_settings
+from ihtox_eval.remedies.settings_file import write_settings
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.render.advice import advise
 from ihtox_eval.render.ranking import tabulate

@@ -13,7 +13,7 @@ def _search_of(method: str, variant: Variant) -> Search:
     """The search that leads to `variant`: the one whose start differs only along its axes."""
 
     def leads_there(search: Search) -> bool:
-        varied = {name for axis in search.ladders for point in axis for name in point}
+        varied = {name for axis in search.axes for point in axis for name in point}
         return all(getattr(variant, k) == v for k, v in search.start.items() if k not in varied)
 
     return next(filter(leads_there, METHODS[method]))
@@ -22,7 +22,7 @@ def _search_of(method: str, variant: Variant) -> Search:
 def _neighbours(search: Search, variant: Variant, steps: int) -> Iterator[Variant]:
     """The variants that many steps up each axis of the grid, or as far as it goes."""
     current = variant.model_dump()
-    for axis in search.ladders:
+    for axis in search.axes:
         place = next(i for i, point in enumerate(axis) if point.items() <= current.items())
         kept = {k: v for k, v in current.items() if not any(k in point for point in axis)}
         yield Variant.model_validate(kept | axis[min(max(place + steps, 0), len(axis) - 1)])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tqdm import tqdm
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.text.tokens import encode, load_tokenizer, token_words
+from ihtox_eval.text.vocabulary import encode, load_tokenizer, token_words
 
 _BATCH_CHARACTERS = 500_000
 

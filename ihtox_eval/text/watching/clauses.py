@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
 
-from ihtox_eval.text.echoes import WIDE
+from ihtox_eval.text.near_repeats import WIDE
 from ihtox_eval.text.watching.evidence import CELL, Evidence, Finding, Need, content, is_table
 
 MAX_NOVELTY = 0.1

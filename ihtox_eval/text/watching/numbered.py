@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from ihtox_eval.text.echoes import WIDE
+from ihtox_eval.text.near_repeats import WIDE
 from ihtox_eval.text.periods import final_runs
 from ihtox_eval.text.watching.evidence import Evidence, Finding, content
 from ihtox_eval.text.watching.exact import MAX_PERIOD, TRAILING, copy_start, whole_copy

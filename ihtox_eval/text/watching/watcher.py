@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass, field, replace
 
-from ihtox_eval.text.pieces import Pieces
+from ihtox_eval.text.buffer import TextBuffer
 from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.text.watching import evidence
 from ihtox_eval.text.watching.asked import Asked, Request
@@ -42,7 +42,7 @@ class _Stream:
     asked: Asked | None
     patience: Patience
     name: str = ""
-    text: Pieces = field(default_factory=Pieces)
+    text: TextBuffer = field(default_factory=TextBuffer)
     tail: str = ""
     """The last characters up to the last multiple of STEP."""
     unjudged: str = ""
