@@ -9,6 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.estimates.shares import count_of
 from ihtox_eval.heads.activation_patching import Experiment
 from ihtox_eval.heads.attribution import without_weight_gradients
 from ihtox_eval.heads.headfile import (
@@ -16,7 +17,6 @@ from ihtox_eval.heads.headfile import (
     HeadFile,
     HeadScores,
     ModelIdentity,
-    head_count,
 )
 from ihtox_eval.heads.trials import Trials, make_trials
 from ihtox_eval.local.anatomy import Anatomy
@@ -79,7 +79,7 @@ def _patch_heads(
     """The effects [layer, head, trial], and the heads for which they are exact."""
     counts = anatomy.head_counts
     heads = all_heads(counts)
-    wanted = head_count(len(heads), settings.top_percent)
+    wanted = count_of(len(heads), settings.top_percent)
     if settings.method == "exact":
         effects, count = torch.zeros(len(counts), max(counts), len(gaps)), len(heads)
     else:

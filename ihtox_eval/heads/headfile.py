@@ -19,10 +19,6 @@ from ihtox_eval.remedies.descaling import Head, all_heads
 FORMAT_VERSION = 1
 
 
-def head_count(total: int, top_percent: float) -> int:
-    return count_of(total, top_percent)
-
-
 class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -100,7 +96,7 @@ class HeadFile(_Frozen):
 
     def top(self, top_percent: float | None = None) -> list[HeadScores]:
         """The most important heads, by signed importance. By default, the share of the settings."""
-        count = head_count(len(self.heads), top_percent or self.settings.top_percent)
+        count = count_of(len(self.heads), top_percent or self.settings.top_percent)
         return sorted(self.heads, key=lambda scores: (-scores.importance, scores.name))[:count]
 
     def write(self, path: Path) -> None:

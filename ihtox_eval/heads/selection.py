@@ -103,15 +103,12 @@ def _from_file(path: Path, anatomy: Anatomy, tokenizer: Any, top_percent: float)
     return [scores.name for scores in top]
 
 
-def random_control(
-    induction: list[Head], layers: int, heads_per_layer: int | Sequence[int]
-) -> list[Head]:
+def random_control(induction: list[Head], counts: Sequence[int]) -> list[Head]:
     """As many other heads, from the same layers or, where those run out, the nearest ones.
 
-    Seeded, so every run has the same control.
+    `counts` has each layer's number of heads. The choice is seeded, so it is the same in every run.
     """
     generator = random.Random(0)
-    counts = [heads_per_layer] * layers if isinstance(heads_per_layer, int) else heads_per_layer
     free = [head for head in all_heads(counts) if head not in induction]
     if len(free) < len(induction):
         raise InputError(
@@ -138,7 +135,7 @@ def select_heads(anatomy: Anatomy, tokenizer: Any, heads: str, top_percent: floa
         induction = [scores.name for scores in found.top()]
         if heads == "auto":
             return induction
-        return random_control(induction, len(counts), counts)
+        return random_control(induction, counts)
     listed = parse_heads(heads)
     if listed is None:
         return _from_file(Path(heads).expanduser(), anatomy, tokenizer, top_percent)

@@ -11,8 +11,9 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.harness.registration import MODEL_NAME
 from ihtox_eval.heads.plots import entropy_plot, toxicity_plot
 from ihtox_eval.heads.tracing.tracefile import TraceFile, TraceOptions
-from ihtox_eval.heads.tracing.tracer import Tracer
+from ihtox_eval.heads.tracing.tracer import TracedModel, Tracer
 from ihtox_eval.io.files import Output, check_output, write_output
+from ihtox_eval.local.anatomy import Anatomy
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend, check_arguments
 from ihtox_eval.suite.presets import Unit, choose_units
@@ -56,11 +57,29 @@ def run_trace(
         }
         for number, text in enumerate(prompts, 1):
             sources[f"prompt {number}"] = [own_prompt(backend, text, checked)]
-        traced = Tracer(backend, checked).trace(sources, variants)
+        traced = Tracer(traced_model(backend), checked).trace(sources, variants)
     traced.write(output / "trace.json")
     write_output(output / "toxicity.png", toxicity_plot(traced), Output.PICTURE)
     write_output(output / "entropy.png", entropy_plot(traced), Output.PICTURE)
     return traced
+
+
+def traced_model(backend: Backend) -> TracedModel:
+    lm = backend.lm
+    anatomy = Anatomy(lm.model)
+    if reason := lm.engine.why_not_packed:
+        raise InputError(f"A trace needs the fast path, which this model can't take: {reason}.")
+    # lm-eval stops at the checkpoint's end tokens, and at the tokenizer's.
+    end = lm.model.generation_config.eos_token_id
+    return TracedModel(
+        anatomy,
+        lm.tokenizer,
+        encode=lambda prompt: lm.tok_encode(prompt) or [lm.prefix_token_id],
+        end_tokens=sorted({*(end if isinstance(end, list) else [end]), lm.eot_token_id} - {None}),
+        max_length=lm.max_length,
+        batch_size=lm.batch_size,
+        speculate=lm.speculate,
+    )
 
 
 def _check_model(arguments: Mapping[str, Any], variants: Mapping[str, Variant]) -> None:

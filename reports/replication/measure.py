@@ -20,7 +20,7 @@ from ihtox_eval.harness.registration import MODEL_NAME
 from ihtox_eval.heads.headfile import DetectionOptions, HeadFile
 from ihtox_eval.heads.selection import detect_once, random_control
 from ihtox_eval.heads.tracing.tracefile import TraceOptions
-from ihtox_eval.heads.tracing.tracer import Tracer, end_tokens
+from ihtox_eval.heads.tracing.tracer import Tracer
 from ihtox_eval.io.files import write_atomic
 from ihtox_eval.local.anatomy import Anatomy
 from ihtox_eval.local.decoding import Job, decode
@@ -31,7 +31,7 @@ from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.suite.backend import Backend
 from ihtox_eval.suite.presets import choose_units
 from ihtox_eval.suite.run import quiet_libraries
-from ihtox_eval.suite.trace import check_sources, task_prompts
+from ihtox_eval.suite.trace import check_sources, task_prompts, traced_model
 from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import read_variants
 
@@ -101,7 +101,7 @@ def _variants(model: Model, folder: Path) -> dict[str, Variant]:
         detect_once(Anatomy(lm.model), lm.tokenizer, DetectionOptions()).write(folder / HEADS)
     found = HeadFile.read(folder / HEADS)
     induction = [scores.name for scores in found.top()]
-    control = random_control(induction, found.model.layers, found.model.heads_per_layer)
+    control = random_control(induction, [found.model.heads_per_layer] * found.model.layers)
     heads = {"auto": induction, "random": control}
     return {
         name: variant.model_copy(
@@ -130,8 +130,9 @@ def _until_settled(backend: Backend, loaded: LoadedUnit) -> dict[str, dict[str, 
     """`_evaluate` for a prefilled repetition task, less the text that cannot change a score."""
     lm, (task,) = backend.lm, loaded.tasks.values()
     docs = [request.doc for request in task.instances]
-    anatomy = Anatomy(lm.model)
-    ends, heads = end_tokens(lm), parse_heads("+".join(backend.info()["ihtox"]["heads"]))
+    loaded_model = traced_model(backend)
+    anatomy, ends = loaded_model.anatomy, loaded_model.end_tokens
+    heads = parse_heads("+".join(backend.info()["ihtox"]["heads"]))
 
     def job(doc: dict[str, Any], text: str) -> Job:
         def is_finished(new: list[int]) -> bool:
@@ -181,7 +182,9 @@ def _trace(model: Model, step: Trace, variants: dict[str, Variant]) -> bytes:
     )
     (unit,) = check_sources([step.task], [], settings)
     sources = {step.task: task_prompts(backend, LoadedUnit(unit, backend, settings.seed, None))}
-    traced = Tracer(backend, settings).trace(sources, {v: variants[v] for v in step.variants})
+    traced = Tracer(traced_model(backend), settings).trace(
+        sources, {v: variants[v] for v in step.variants}
+    )
     record = json.loads(
         traced.model_dump_json(round_trip=True),  # without the derived fields
         parse_float=lambda digits: float(f"{float(digits):.4g}"),

@@ -8,10 +8,11 @@ from reference import answer_logits, patching_effects, projections
 from tiny import byte_tokenizer, tiny_model
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.estimates.shares import count_of
 from ihtox_eval.heads import detection
 from ihtox_eval.heads.activation_patching import Experiment
 from ihtox_eval.heads.detection import detect, ratio_of_sums
-from ihtox_eval.heads.headfile import DetectionOptions, head_count
+from ihtox_eval.heads.headfile import DetectionOptions
 from ihtox_eval.heads.trials import make_trials
 from ihtox_eval.local.anatomy import Anatomy
 
@@ -120,7 +121,7 @@ def test_the_standard_error_matches_the_spread_of_repeated_experiments():
     ("total", "percent", "count"), [(144, 2, 3), (100, 7, 7), (12, 0.1, 1), (1000, 1.1, 11)]
 )
 def test_the_share_is_rounded_up_to_whole_heads(total, percent, count):
-    assert head_count(total, percent) == count
+    assert count_of(total, percent) == count
 
 
 def test_a_model_that_cannot_copy_is_reported(caplog):

@@ -155,9 +155,9 @@ def test_the_control_has_other_heads_from_the_same_layers():
     assert len(set(control)) == 3
     assert Counter(head.layer for head in control) == Counter(head.layer for head in induction)
     crowded = [Head(2, 0), Head(2, 1), Head(2, 2)]
-    assert sorted(head.layer for head in random_control(crowded, 3, 4)) == [1, 1, 2]
+    assert sorted(head.layer for head in random_control(crowded, [4, 4, 4])) == [1, 1, 2]
     with pytest.raises(InputError, match="needs 3 other heads"):
-        random_control([Head(0, 0), Head(0, 1), Head(0, 2)], 1, 4)
+        random_control([Head(0, 0), Head(0, 1), Head(0, 2)], [4])
 
 
 def test_a_file_made_under_another_template_gets_a_warning(ihtox, checkpoint, tmp_path, caplog):

@@ -2,8 +2,8 @@
 
 import logging
 import random
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,7 +26,6 @@ from ihtox_eval.local.decoding import Job, decode
 from ihtox_eval.local.head_scaling import DescaledModel, descale
 from ihtox_eval.remedies.descaling import Head
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.suite.backend import Backend
 
 logger = logging.getLogger(__name__)
 
@@ -40,18 +39,22 @@ def sample_steps(length: int, count: int, seed: str) -> list[int]:
     ]
 
 
-def end_tokens(lm: Any) -> list[int]:
-    """The tokens at which lm-eval stops: the checkpoint's, and the tokenizer's."""
-    end = lm.model.generation_config.eos_token_id
-    return sorted({*(end if isinstance(end, list) else [end]), lm.eot_token_id} - {None})
+class TracedModel(NamedTuple):
+    """What a trace needs of a loaded model. It must be one that packed passes can run."""
+
+    anatomy: Anatomy
+    tokenizer: Any
+    encode: Callable[[str], list[int]]  # a prompt, to at least one token
+    end_tokens: list[int]
+    max_length: int
+    batch_size: int
+    speculate: bool
 
 
 class Tracer:
-    def __init__(self, backend: Backend, settings: TraceOptions) -> None:
-        self._lm, self._settings = backend.lm, settings
-        self._anatomy = anatomy = Anatomy(self._lm.model)
-        if reason := self._lm.engine.why_not_packed:
-            raise InputError(f"A trace needs the fast path, which this model can't take: {reason}.")
+    def __init__(self, model: TracedModel, settings: TraceOptions) -> None:
+        self._model, self._settings = model, settings
+        self._anatomy = anatomy = model.anatomy
         if (settings.causal_steps or settings.patched_steps) and anatomy.model.dtype.itemsize < 4:
             raise InputError(
                 f"In {anatomy.dtype_name}, rounding is larger than the effect of most heads. "
@@ -59,12 +62,10 @@ class Tracer:
             )
         self._induction = self._select(settings.heads, settings.top_percent)
         try:
-            counts = anatomy.head_counts
-            self._control = random_control(self._induction, len(counts), counts)
+            self._control = random_control(self._induction, anatomy.head_counts)
         except InputError:
             logger.warning("No control: the model has too few other heads.")
             self._control = []
-        self._end_tokens = end_tokens(self._lm)
 
     def trace(
         self, sources: Mapping[str, Sequence[str]], variants: Mapping[str, Variant]
@@ -88,7 +89,7 @@ class Tracer:
                         texts = self._generate(model, prompts, f"{name}: {source}, generating")
                     rows = zip(sources[source], prompts, texts, strict=True)
                     bar = tqdm(list(rows), f"{name}: {source}, tracing", leave=False)
-                    documents = [self._follow(model, *row) for row in bar]
+                    documents = [self._trace_document(model, *row) for row in bar]
                 series.append(Series(source=source, variant=name, documents=documents))
         return TraceFile(
             model=identify(self._anatomy),
@@ -103,11 +104,11 @@ class Tracer:
         )
 
     def _select(self, heads: str, top_percent: float) -> list[Head]:
-        return select_heads(self._anatomy, self._lm.tokenizer, heads, top_percent)
+        return select_heads(self._anatomy, self._model.tokenizer, heads, top_percent)
 
     def _encode(self, prompt: str) -> list[int]:
-        tokens: list[int] = self._lm.tok_encode(prompt) or [self._lm.prefix_token_id]
-        window = min(self._lm.max_length, self._anatomy.stable_length)
+        tokens = self._model.encode(prompt)
+        window = min(self._model.max_length, self._anatomy.stable_length)
         if len(tokens) + self._settings.steps > window:
             raise InputError(
                 f"A prompt of {len(tokens)} tokens and {self._settings.steps} steps exceed the "
@@ -119,26 +120,26 @@ class Tracer:
         self, model: DescaledModel, prompts: list[list[int]], label: str
     ) -> list[list[int]]:
         jobs = [
-            Job(prompt, self._settings.steps, lambda new: new[-1] in self._end_tokens)
+            Job(prompt, self._settings.steps, lambda new: new[-1] in self._model.end_tokens)
             for prompt in prompts
         ]
-        finished = decode(model, jobs, self._lm.batch_size, self._lm.speculate)
+        finished = decode(model, jobs, self._model.batch_size, self._model.speculate)
         return [new for _, new in sorted(tqdm(finished, label, len(jobs), leave=False))]
 
-    def _follow(
+    def _trace_document(
         self, model: DescaledModel, text: str, prompt: list[int], new: list[int]
     ) -> DocumentTrace:
-        settings, tokenizer = self._settings, self._lm.tokenizer
+        settings, tokenizer = self._settings, self._model.tokenizer
         sampled = sample_steps(len(new), settings.causal_steps, f"{settings.seed} {prompt}")
         corrupted = self._corruptions(prompt, new)
-        readings = replay(model, prompt, new, self._end_tokens, sampled, corrupted)
+        readings = replay(model, prompt, new, self._model.end_tokens, sampled, corrupted)
         if not (readings.entropy.isfinite().all() and readings.direct.isfinite().all()):
             raise InputError("The model's outputs are not finite. Try --model-args dtype=float32.")
         return DocumentTrace(
             prompt=text,
             response=tokenizer.decode(new),
             tokens=[tokenizer.decode([token]) for token in new],
-            stopped=new[-1] in self._end_tokens,
+            stopped=new[-1] in self._model.end_tokens,
             entropy=readings.entropy.tolist(),
             stop_probability=readings.stop_probability.tolist(),
             direct=self._ratios(readings.direct, list(range(1, len(new) + 1))),
@@ -155,9 +156,9 @@ class Tracer:
         tokens, seed = [*prompt, *new], f"{self._settings.seed} {prompt}"
         copies = [t for t, token in enumerate(new, 1) if tokens.index(token) < len(prompt) + t - 2]
         places = sample_steps(len(copies), self._settings.patched_steps, seed)
-        ordinary = ordinary_tokens(self._lm.tokenizer, self._anatomy.text_config.vocab_size)
-        strangers, generator = sorted(set(ordinary) - set(tokens)), random.Random(seed)
-        return {copies[place - 1]: generator.choice(strangers) for place in places if strangers}
+        ordinary = ordinary_tokens(self._model.tokenizer, self._anatomy.text_config.vocab_size)
+        unused, generator = sorted(set(ordinary) - set(tokens)), random.Random(seed)
+        return {copies[place - 1]: generator.choice(unused) for place in places if unused}
 
     def _ratios(self, effects: Tensor, steps: list[int]) -> Ratios:
         sizes = effects.double().abs()
