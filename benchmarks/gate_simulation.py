@@ -14,8 +14,8 @@ from numpy.random import Generator
 from scipy import stats
 
 from ihtox_eval.estimates.means import Floats
-from ihtox_eval.render.display import markdown_table
-from ihtox_eval.results.gate import Check, judge
+from ihtox_eval.render.tables import markdown_table
+from ihtox_eval.results.gate import Check, check_changes
 from ihtox_eval.results.policy import Limits, Policy, Rule
 from ihtox_eval.results.runs.entries import Entry, Metric
 from ihtox_eval.results.runs.samples import Document
@@ -115,7 +115,7 @@ def checks(pairs: Sequence[Pair], tolerance: float = TOLERANCE) -> list[Check]:
     changes = [compare(*(measure(s, p.words, p.label) for s in p[:2])) for p in pairs]
     limits = Limits(tolerance=tolerance)
     rules = [Rule(change.baseline.entry, change.baseline.metric, limits) for change in changes]
-    return judge(list(zip(rules, changes, strict=True)), Policy())
+    return check_changes(list(zip(rules, changes, strict=True)), Policy())
 
 
 def draws(draw: Draw, n: int, loss: float, runs: int) -> list[Pair]:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.gate_simulation import Pair, gate_rate, measure, standard_rates
-from ihtox_eval.render.display import markdown_table
+from ihtox_eval.render.tables import markdown_table
 from ihtox_eval.results.stats.measures import compare
 
 SAMPLES = 4

@@ -26,7 +26,6 @@ def command(
 ) -> None:
     """Check a run for regressions. Exits 1 on one, 2 on bad input, 3 on an unproven loss."""
     from ihtox_eval.render import gate as gate_output
-    from ihtox_eval.render.display import printable
     from ihtox_eval.results.gate import gate
 
     for path, kind in ((markdown, Output.GATE_MARKDOWN), (junit, Output.GATE_JUNIT)):
@@ -45,7 +44,7 @@ def command(
     for check in result.checks:
         if check.verdict == "incomparable":
             raise InputError(
-                printable(f"Cannot compare {check.task} ({check.metric}): {check.reason}. ")
-                + "Repeat the run with the same tasks and settings, or skip it in --config."
+                f"Cannot compare {check.task} ({check.metric}): {check.reason}. "
+                "Repeat the run with the same tasks and settings, or skip it in --config."
             )
     raise typer.Exit(result.exit_status)

@@ -4,7 +4,7 @@ import sys
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,11 +13,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.io.files import Output, check_output
 from ihtox_eval.messages import say
 
-if TYPE_CHECKING:
-    from ihtox_eval.scanner.findings import Scan
-
 _PROGRESS_EVERY = 10_000
-_FEW_UNANSWERED = 0.05
 
 
 def command(
@@ -66,10 +62,10 @@ def command(
 ) -> None:
     """Find stuck replies in logs: API answers, streams, agents' transcripts, tables or text."""
     from ihtox_eval.logs.sources import LogFormat
+    from ihtox_eval.render.scan import summary, write_page
+    from ihtox_eval.render.scan_wording import comparison_verdict, limits_exceeded
     from ihtox_eval.scanner.comparison import compare
     from ihtox_eval.scanner.scan import scan
-    from ihtox_eval.scanner.terminal import summary
-    from ihtox_eval.scanner.wording import comparison_verdict
 
     _check_rates(fail_above=fail_above, fail_stuck_above=fail_stuck_above, tolerance=tolerance)
     if tolerance is not None and not baseline:
@@ -89,8 +85,6 @@ def command(
     result = read(files, worst=worst, group_by=group_by or ())
     comparison = compare(before, result, tolerance or 0.0) if before else None
     if html is not None:  # first, since whoever reads the output may close it early
-        from ihtox_eval.scanner.page import write_page
-
         write_page(html, result, comparison)
         say(f"the page is {html}")
     if as_json:
@@ -99,8 +93,7 @@ def command(
         text = summary(result, comparison, worst)
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding))
-    complaints = _over_limits(result, fail_above, fail_stuck_above)
-    complaints = complaints or _too_few_outputs(result, fail_above, fail_stuck_above)
+    complaints = limits_exceeded(result, fail_above, fail_stuck_above)
     if comparison and comparison.worse:
         complaints.append(comparison_verdict(comparison))
     for complaint in complaints:
@@ -119,39 +112,6 @@ def _check_rates(**rates: float | None) -> None:
         if rate is not None and not 0 <= rate <= 1:
             flag = name.replace("_", "-")
             raise InputError(f"--{flag} is {rate:g}. Give a rate from 0 to 1: 0.05 is 5%.")
-
-
-def _over_limits(result: "Scan", loops: float | None, stuck: float | None) -> list[str]:
-    shares = [
-        ("loop rate", result.looping, result.total, loops),
-        ("stuck rate", result.stuck, result.total, stuck),
-        (
-            "share of conversations that cycle",
-            result.stuck_conversations,
-            result.conversations,
-            stuck,
-        ),
-    ]
-    return [
-        f"The {name}, {count:,} of {total:,}, is above {limit:g}."
-        for name, count, total, limit in shares
-        if limit is not None and total and count / total > limit
-    ]
-
-
-def _too_few_outputs(result: "Scan", loops: float | None, stuck: float | None) -> list[str]:
-    """A request often fails because it loops until it times out."""
-    unknown = result.without_output + result.broken
-    records = result.total + unknown
-    if 2 * result.empty > result.total:  # a table has no other way to mark a missing output
-        unknown += result.empty
-    limits = [(result.looping, loops), (result.stuck, stuck)]
-    may_be_over = any(limit is not None and n + unknown > limit * records for n, limit in limits)
-    if not (may_be_over and unknown > _FEW_UNANSWERED * records):
-        return []
-    return [
-        f"{unknown:,} of {records:,} records hold no output, so the rate may be above the limit."
-    ]
 
 
 def _note(message: str) -> None:

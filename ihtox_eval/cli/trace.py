@@ -86,7 +86,8 @@ def command(
 
 
 def _tables(traced: "TraceFile") -> list[str]:
-    from ihtox_eval.render.display import markdown_table, shown
+    from ihtox_eval.render.display import shown
+    from ihtox_eval.render.tables import markdown_table
 
     ratios, entropies = [], []
     for series in traced.series:

@@ -14,7 +14,8 @@ from matplotlib.ticker import MaxNLocator
 
 from ihtox_eval.heads.headfile import HeadFile
 from ihtox_eval.heads.tracing.tracefile import Series, TraceFile
-from ihtox_eval.render.display import excerpt, printable
+from ihtox_eval.messages import printable
+from ihtox_eval.render.display import excerpt
 from ihtox_eval.render.plotting import GREY, STYLE, colour_at, png
 
 _NOTE = "Lines are means over documents and widening bins of steps, while half the documents go on."

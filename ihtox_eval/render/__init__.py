@@ -1,1 +1,1 @@
-"""Leaderboards, pages and verdicts as people and programs read them."""
+"""Tables, pages, plots and verdicts in words, for every command."""

@@ -7,23 +7,27 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from ihtox_eval.estimates.intervals import ALPHA, Z95, boundary, holm
-from ihtox_eval.render.changes import describe_changes
+from ihtox_eval.messages import printable
 from ihtox_eval.render.columns import Column, Table
 from ihtox_eval.render.deploy_snippet import decoding_of, setting_to_paste
-from ihtox_eval.render.display import markdown_text, printable
+from ihtox_eval.render.display import CONFIDENCE, percent, points, span
 from ihtox_eval.render.ranking import Cell, Row
+from ihtox_eval.render.side_effects import describe_side_effects
+from ihtox_eval.render.tables import markdown_text
 from ihtox_eval.results.stats.measures import Change, Measure, compare
 from ihtox_eval.results.tuning import Advice
 
 _POWER = 0.8
-_WORTH_KNOWING = 0.05  # the margin for which we say how many prompts it takes
+_MARGIN = 0.05  # we say how many prompts give the stuck rate within this margin
 _MANY_CUT_OFF = 0.2
 _MOST_GROWTH = 1e6
 
 
-class _Side(NamedTuple):
+class _Result(NamedTuple):
+    """One variant on one task."""
+
     row: Row
-    cells: dict[str, Cell]  # of one task, by metric
+    cells: dict[str, Cell]  # by metric
 
     @property
     def usable(self) -> Measure:
@@ -51,15 +55,15 @@ def advise(
     `if_alone` says why a baseline has no variant beside it.
     """
     tasks = sorted((c.order[1], c.task) for c in columns if c.metric == "usable")
-    sides = [
-        _Side(row, {c.metric: cell for c, cell in row.cells.items() if c.task == task})
+    results = [
+        _Result(row, {c.metric: cell for c, cell in row.cells.items() if c.task == task})
         for row in rows
         for _, task in tasks[:1]
     ]
     needed = {"usable", "stuck_rate"}
-    sides = [s for s in sides if s.cells.keys() >= needed and s.usable.is_number]
-    bases = [s for s in sides if s.row.run.is_baseline and not s.cells["usable"].change]
-    return [_advice(base, sides, if_alone) for base in bases]
+    results = [s for s in results if s.cells.keys() >= needed and s.usable.is_number]
+    baselines = [s for s in results if s.row.run.is_baseline and not s.cells["usable"].change]
+    return [_advice(base, results, if_alone) for base in baselines]
 
 
 def verdict_lines(
@@ -73,21 +77,23 @@ def verdict_lines(
             yield from (textwrap.indent(printable(advice.setting), "    "), "")
 
 
-def _advice(base: _Side, sides: Sequence[_Side], if_alone: str) -> Advice:
+def _advice(base: _Result, results: Sequence[_Result], if_alone: str) -> Advice:
     paragraphs = [" ".join(_baseline(base))]
-    others = [side for side in sides if not side.row.run.is_baseline]
-    rivals = [s for s in others if (c := s.cells["usable"].change) and c.baseline is base.usable]
+    others = [result for result in results if not result.row.run.is_baseline]
+    variants = [s for s in others if (c := s.cells["usable"].change) and c.baseline is base.usable]
     mine = [base, *(s for s in others if s.row.run.model == base.row.run.model)]
-    if failed := sum(side.usable.entry.failures for side in mine):
+    if failed := sum(result.usable.entry.failures for result in mine):
         unfinished = f"{failed} requests failed and count in no figure. Run the command again"
         return Advice([*paragraphs, f"{unfinished} before you choose a variant."])
-    if not rivals:
+    if not variants:
         return Advice([*paragraphs, f"{if_alone} {_precision(base)}"])
     # Of equals, the one that loops least.
-    best = max(rivals, key=lambda side: (round(side.usable.value, 9), -side.looping))
+    best = max(variants, key=lambda result: (round(result.usable.value, 9), -result.looping))
     if best.gain.estimate <= 1e-9:
-        most = max((side.gain.interval() or (0, 1))[1] for side in rivals)
-        none = "No variant gives" if len(rivals) > 1 else f"The variant {best.row.variant} gives no"
+        most = max((result.gain.interval() or (0, 1))[1] for result in variants)
+        none = (
+            "No variant gives" if len(variants) > 1 else f"The variant {best.row.variant} gives no"
+        )
         return Advice(
             [
                 *paragraphs,
@@ -96,28 +102,28 @@ def _advice(base: _Side, sides: Sequence[_Side], if_alone: str) -> Advice:
                 + _precision(base),
             ]
         )
-    gain = _gain_and_costs(base, best, rivals)
-    paragraphs += [" ".join(gain), " ".join(_certainty(best, rivals))]
+    gain = _gain_and_costs(base, best, variants)
+    paragraphs += [" ".join(gain), " ".join(_certainty(best, variants))]
     if pasted := setting_to_paste(best.usable.entry):
         return Advice([*paragraphs, pasted[0]], pasted[1])
     return Advice(paragraphs)
 
 
-def _baseline(base: _Side) -> Iterator[str]:
+def _baseline(base: _Result) -> Iterator[str]:
     stuck, entry = base.cells["stuck_rate"].measure, base.usable.entry
     decoding = decoding_of(entry)
     how = f"at temperature {decoding['temperature']}" if decoding.get("temperature") else "greedily"
-    low, high = stuck.interval or (0, 1)
+    interval = span(stuck.interval or (0, 1), percent)
     replies, prompts = stuck.size or 0, _prompts(stuck)
     yield (
-        f"{base.row.run.model} gets stuck in {_percent(stuck.value)} of {replies} replies "
-        f"(95% interval {_percent(low)} to {_percent(high)}), on {prompts} prompts "
+        f"{base.row.run.model} gets stuck in {percent(stuck.value)} of {replies} replies "
+        f"({CONFIDENCE}{interval}), on {prompts} prompts "
         f"of {entry.name}, decoded {how} for up to {decoding.get('max_gen_toks')} tokens."
     )
     yield from _degenerate(base)
     kinds = {"cut_off_rate": "cut off", "empty_rate": "empty", "wrong_rate": "fail a check"}
-    rest = [f"{_percent(share)} {word}" for m, word in kinds.items() if (share := base.share(m))]
-    yield f"{_percent(base.usable.value)} are usable" + (f" ({', '.join(rest)})." if rest else ".")
+    rest = [f"{percent(share)} {word}" for m, word in kinds.items() if (share := base.share(m))]
+    yield f"{percent(base.usable.value)} are usable" + (f" ({', '.join(rest)})." if rest else ".")
     if (metric := entry.metric("unchecked")) and metric.value > 0:
         yield (
             f"{round(metric.value * prompts)} of the {prompts} prompts have no check, so any text "
@@ -134,27 +140,26 @@ def _baseline(base: _Side) -> Iterator[str]:
         yield "Any penalty that the server applies by default is part of this baseline."
 
 
-def _degenerate(side: _Side) -> Iterator[str]:
+def _degenerate(result: _Result) -> Iterator[str]:
     """A remedy can lower the stuck rate by ending a reply, and a model by padding a list."""
-    if (share := side.share("degenerate_rate")) > side.share("stuck_rate"):
-        yield f"With lists padded with copies and repairs that failed, that is {_percent(share)}."
+    if (share := result.share("degenerate_rate")) > result.share("stuck_rate"):
+        yield f"With lists padded with copies and repairs that failed, that is {percent(share)}."
 
 
-def _gain_and_costs(base: _Side, best: _Side, rivals: Sequence[_Side]) -> Iterator[str]:
-    how_many = "the most" if len(rivals) > 1 else "more"
-    low, high = best.gain.interval() or (-1, 1)
+def _gain_and_costs(base: _Result, best: _Result, variants: Sequence[_Result]) -> Iterator[str]:
+    how_many = "the most" if len(variants) > 1 else "more"
+    interval = span(best.gain.interval() or (-1, 1), points)
     yield (
         f"The variant {best.row.variant} gives {how_many} usable replies: "
-        f"{_percent(best.usable.value)}, up {100 * best.gain.estimate:.0f} points (95% interval "
-        f"{100 * low:+z.0f} to {100 * high:+z.0f}), "
-        f"with {_percent(best.share('stuck_rate'))} stuck."
+        f"{percent(best.usable.value)}, up {100 * best.gain.estimate:.0f} points "
+        f"({CONFIDENCE}{interval}), with {percent(best.share('stuck_rate'))} stuck."
     )
     yield from _degenerate(best)
     if base.share("tokens") and best.share("tokens"):
         more = best.share("tokens") / base.share("tokens") - 1
         yield f"It spends {abs(more):.0%} {'more' if more > 0 else 'fewer'} tokens."
-    each = {side.row.variant: (side.usable, side.gain) for side in rivals}
-    yield from describe_changes((best.usable, best.gain), each)
+    each = {result.row.variant: (result.usable, result.gain) for result in variants}
+    yield from describe_side_effects((best.usable, best.gain), each)
     main = {c: cell for c, cell in best.row.cells.items() if c.table is Table.MAIN and c.is_cost}
     if worse := [column.title for column, cell in main.items() if cell.direction == "worse"]:
         yield f"It is clearly worse on {', '.join(worse)}."
@@ -164,23 +169,23 @@ def _gain_and_costs(base: _Side, best: _Side, rivals: Sequence[_Side]) -> Iterat
         yield "Neither failed a check. Where a prompt has none, usable means only ending well."
 
 
-def _certainty(best: _Side, rivals: Sequence[_Side]) -> Iterator[str]:
-    p_value = holm([side.gain.p_value for side in rivals])[rivals.index(best)]
-    allowing = f", allowing for {len(rivals)} variants" * (len(rivals) > 1)
+def _certainty(best: _Result, variants: Sequence[_Result]) -> Iterator[str]:
+    p_value = holm([result.gain.p_value for result in variants])[variants.index(best)]
+    allowing = f", allowing for {len(variants)} variants" * (len(variants) > 1)
     stated = f"p {'< 0.001' if p_value < 0.001 else f'= {p_value:.2g}'}{allowing}"
     if p_value >= ALPHA or (best.gain.interval() or (0, 0))[0] <= 0:
-        needed = prompts_needed(best.gain, _prompts(best.usable), ALPHA / len(rivals))
+        needed = prompts_needed(best.gain, _prompts(best.usable), ALPHA / len(variants))
         yield f"The sample is too small to tell this gain from chance ({stated})."
         yield f"If it is real, about {needed:,} prompts would show it 4 times in 5."
         return
     yield f"The sample is large enough to tell this gain from chance ({stated})."
-    others = (side for side in rivals if side is not best)
+    others = (result for result in variants if result is not best)
     if close := [s for s in others if compare(s.usable, best.usable).p_value >= ALPHA]:
-        yield f"It cannot tell it from {' or '.join(side.row.variant for side in close)}."
+        yield f"It cannot tell it from {' or '.join(result.row.variant for result in close)}."
 
 
 def prompts_needed(change: Change, prompts: int, alpha: float) -> int:
-    """With which a true change like this one is significant at `alpha` in most runs."""
+    """The number of prompts at which a true change like this one is found with 80% power."""
     if change.evidence is None:
         return 4 * prompts
     # At this growth the expected result is just significant, which is a power of one half.
@@ -189,14 +194,14 @@ def prompts_needed(change: Change, prompts: int, alpha: float) -> int:
     return _rounded_up(prompts * growth * (1 + z(_POWER) / z(1 - alpha / 2)) ** 2)
 
 
-def _precision(base: _Side) -> str:
-    """By the share of stuck replies."""
+def _precision(base: _Result) -> str:
+    """How many prompts it takes to measure the share of stuck replies."""
     stuck = base.cells["stuck_rate"].measure
     low, high = stuck.interval or (0, 1)
     share = stuck.value
-    if max(share - low, high - share) <= _WORTH_KNOWING:
+    if max(share - low, high - share) <= _MARGIN:
         return "The sample is large enough to give the share of stuck replies within 5 points."
-    needed = _trials_for(share, _WORTH_KNOWING)
+    needed = _trials_for(share, _MARGIN)
     if 0 < share < 1:  # several samples of a prompt are worth more than one independent reply
         worth = _trials_for(share, max(share - low, high - share)) / _prompts(stuck)
         needed /= max(worth, 1.0)
@@ -207,7 +212,7 @@ def _precision(base: _Side) -> str:
 
 
 def _trials_for(share: float, margin: float) -> float:
-    """With so many, both ends of Wilson's interval lie within `margin` of `share`."""
+    """The sample size at which both ends of Wilson's interval lie within `margin` of `share`."""
     nearer = min(share, 1 - share)
     end = nearer + margin  # the farther end lies towards one half
     return Z95**2 * end * (1 - end) / margin**2
@@ -220,11 +225,6 @@ def _prompts(measure: Measure) -> int:
 
 
 def _rounded_up(count: float) -> int:
-    """To two digits: more would feign precision."""
+    """To two significant digits, since it is only a rough estimate."""
     unit = 10 ** max(int(math.log10(count)) - 1, 0)
     return int(math.ceil(count / unit) * unit)
-
-
-def _percent(share: float) -> str:
-    """Never 0% for some, or 100% for nearly all."""
-    return f"{share:.0%}" if 0.01 <= share <= 0.99 or share in (0, 1) else f"{share:.2%}"

@@ -1,15 +1,19 @@
 """Which figures of a run the report shows, in which table, and under what name."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from ihtox_eval.catalog import METRICS, TASKS
-from ihtox_eval.render.answers import measure_answers
+from ihtox_eval.logs.lm_eval_samples import read_rows, response
 from ihtox_eval.results.runs import Run
-from ihtox_eval.results.runs.entries import Entry
+from ihtox_eval.results.runs.entries import Entry, Metric
 from ihtox_eval.results.runs.repetition import REPETITION_GROUPS, group_and_count, pooled_headlines
+from ihtox_eval.results.runs.samples import Document
+from ihtox_eval.results.stats.aggregations import MEAN
 from ihtox_eval.results.stats.measures import Measure
+from ihtox_eval.results.stats.series import Series
+from ihtox_eval.text.loops import analyze
 
 
 class Table(Enum):
@@ -32,6 +36,7 @@ _LOOPS = ("loop_rate", "near_repeat_rate", "seq_rep_4", "wasted_share", "length"
 _GENERATED = ("loop_rate", "seq_rep_4", "generated_perplexity")
 _CODE = ("pass_base", "timed_out")
 _WITH_ANSWERS = ("mmlu_pro", "humaneval")
+_ANSWERS = {n: m.higher_is_better for n, m in METRICS.items() if n.startswith("answer_")}
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,7 @@ def measure_run(run: Run) -> dict[Column, Measure]:
     entries = pooled_headlines(run)
     mixed = any(entry.name == REPETITION_GROUPS[0] for entry in entries)
     for entry in entries:
-        # The mixed vocabulary speaks for its twins, which leaves room for the costs.
+        # Show only `repetition` in the main table, not its common and rare words, to save columns.
         for table, measure in _measures(
             entry, headline=not (mixed and entry.name in REPETITION_GROUPS[1:])
         ):
@@ -105,7 +110,7 @@ def _measures(entry: Entry, headline: bool) -> Iterator[tuple[Table, Measure]]:
         if table is not Table.LOOPS or metric != entry.primary:
             yield table, Measure.of(entry, metric)
     if entry.name in REPETITION_GROUPS and entry.children:
-        # A mean count over different N says nothing. The paper's figure is that of the largest.
+        # A mean count over different N says nothing. The paper reports that of the largest N.
         top = entry.children[-1]
         for metric in filter(None, map(top.metric, ("count", "runaway"))):
             yield table, Measure.of(top, metric)
@@ -113,7 +118,7 @@ def _measures(entry: Entry, headline: bool) -> Iterator[tuple[Table, Measure]]:
         # A fix for loops harms the repeating half first, which the pooled figure dilutes.
         yield from ((Table.COSTS, Measure.of(t, t.primary)) for t in entry.children if t.primary)
     if entry.name.startswith(_WITH_ANSWERS):
-        yield from ((Table.ANSWERS, measure) for measure in measure_answers(entry))
+        yield from ((Table.ANSWERS, measure) for measure in _answer_measures(entry))
 
 
 def _details(task: str) -> tuple[Table, tuple[str, ...]]:
@@ -126,3 +131,31 @@ def _details(task: str) -> tuple[Table, tuple[str, ...]]:
     if task.startswith("humaneval"):
         return Table.COSTS, _CODE
     return Table.ANSWERS, _GENERATED if task == "generated_text" else ()
+
+
+def _answer_measures(entry: Entry) -> list[Measure]:
+    """The loop rate and mean length of a benchmark's answers, if every task logged its texts."""
+    if not all(t.documents and t.config.output_type == "generate_until" for t in entry.tasks):
+        return []
+    if not all(document.has_response for task in entry.tasks for document in task.documents or ()):
+        return []
+    documents = [document for task in entry.tasks for document in _analyzed(task)]
+    found = {name: Series.of(documents, name, MEAN) for name in _ANSWERS}
+    return [
+        Measure(entry, Metric(name, series.estimate, None, _ANSWERS[name], "mean"), series)
+        for name, series in found.items()
+        if series
+    ]
+
+
+def _analyzed(task: Entry) -> list[Document]:
+    if not (task.documents and task.samples_path):
+        return []
+    first_rows = {document.row for document in task.documents}
+    values = {}
+    for position, (_, row) in enumerate(read_rows(task.samples_path)):
+        if position in first_rows:
+            text = response(row)
+            loops = analyze(text).kind == "exact"
+            values[position] = {"answer_loop_rate": loops, "answer_length": len(text)}
+    return [replace(document, values=values[document.row]) for document in task.documents]

@@ -10,7 +10,7 @@ from ihtox_eval.remedies.base import Ability, Settings
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.runs.entries import Entry
 
-# Named even where they are off, since `generate` would take the checkpoint's values or its own.
+# Spelled out even when off, since `generate` would take the checkpoint's values or its own.
 _OFF = {"top_k": 0, "top_p": 1.0, "min_p": 0.0}
 _NO_PENALTIES = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
 

@@ -1,64 +1,16 @@
-"""Numbers as people read them, and foreign text made harmless in each format that we write."""
+"""Numbers, shares and intervals as people read them."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 from ihtox_eval.estimates.intervals import Estimate, Interval
-from ihtox_eval.results.stats.measures import Change
 
-# Terminal escapes, what XML forbids, and the marks that reorder text on screen.
-_UNPRINTABLE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
-_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
-# GitHub makes links, mentions and emoji after it has undone escapes: only a gap stops those.
-_AUTOMATIC = re.compile(
-    r"(?<=[@#])(?=\S)|(?<=:)(?=//|[\w+-]+:)|(?<=www)(?=\.)|(?<=gh-)(?=\d)", re.IGNORECASE
-)
-# Seven hexadecimal digits can name a commit.
-_HASH_PIECE = re.compile(r"[0-9a-f]{6}(?=[0-9a-f])", re.IGNORECASE)
-_HASH = re.compile(r"(?<![0-9a-z])[0-9a-f]{7,}(?![0-9a-z])", re.IGNORECASE)
-_WORD_JOINER = "\u2060"
-_WIDEST_PADDED = 200
+if TYPE_CHECKING:  # a scan need not load what reads stored runs
+    from ihtox_eval.results.stats.measures import Change
 
-
-def printable(text: str) -> str:
-    """`text` with its control characters, but for tabs and newlines, spelled out."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def markdown_text(text: str) -> str:
-    """`text` on one line, such that no Markdown or HTML in it takes effect after a line's start."""
-    text = _AUTOMATIC.sub(_WORD_JOINER, " ".join(printable(text).split()))
-    text = _HASH.sub(lambda match: _HASH_PIECE.sub(rf"\g<0>{_WORD_JOINER}", match[0]), text)
-    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return _MARKUP.sub(r"\\\g<0>", text)
-
-
-def markdown_item(text: str) -> str:
-    """A list item. Its start is guarded too, where a dash or a number would open another list."""
-    text = markdown_text(text)
-    return f"- {_WORD_JOINER}{text}" if re.match(r"[-+#]|\d+[.)]", text) else f"- {text}"
-
-
-def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    """The lines of a table whose cells are already escaped, padded if it fits a terminal."""
-    body = [list(header), *map(list, rows)]
-    widths = [max(3, *map(len, column)) for column in zip(*body, strict=True)]
-    if sum(widths) > _WIDEST_PADDED:
-        widths = [3] * len(widths)
-    body.insert(1, ["-" * width for width in widths])
-    return ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in body]
-
-
-def spreadsheet_text(text: str) -> str:
-    """`text` with an apostrophe in front if a spreadsheet would run it as a formula."""
-    # Some spreadsheets split on semicolons or tabs, so a cell may start after those too.
-    return re.sub(r"(^|[;\t\n])(?=[\s\"]*[-=+@])", r"\1'", printable(text))
-
-
-def excerpt(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+Style = Callable[[float], str]
+CONFIDENCE = "95% interval "
 
 
 def number(value: float, like: float | None = None) -> str:
@@ -70,33 +22,60 @@ def number(value: float, like: float | None = None) -> str:
     return f"{value:z,.{digits}f}"
 
 
-def span(interval: Interval | None, like: float) -> str:
-    return " to ".join(number(end, like) for end in interval) if interval else "no interval"
+def number_like(value: float) -> Style:
+    return partial(number, like=value)
 
 
-def shown(estimate: Estimate | None) -> str:
-    if estimate is None:
-        return "none"
-    value = number(estimate.value)
-    return f"{value} ({span(estimate.interval, estimate.value)})" if estimate.interval else value
+def percent(share: float, digits: int = 0) -> str:
+    """With two more digits where it might otherwise read 0% for some, or 100% for nearly all."""
+    is_extreme = 0 < round(min(share, 1 - share), 12) < 0.01 / 10**digits
+    return f"{share:z.{digits + 2 * is_extreme}%}"
 
 
-def signed(change: Change, value: float | None = None) -> str:
-    """The estimate of `change`, or another `value` on its scale, with a sign."""
-    value = change.estimate if value is None else value
-    if change.relative:
-        text = f"{value:z,.1%}" if value < 1e4 else f"{100 * value:.1e}%"
+def points(change: float, digits: int = 0) -> str:
+    """The change of a share, in percentage points."""
+    return f"{100 * change:+z.{digits}f}"
+
+
+def signed(change: float, *, baseline: float, relative: bool) -> str:
+    """A change with its sign: in per cent if it is relative, else as precise as its baseline."""
+    if relative:
+        text = f"{change:z,.1%}" if change < 1e4 else f"{100 * change:.1e}%"
     else:
-        text = number(value, like=change.baseline.value)
-    if abs(value) > 1e-6 and not text.strip("0.%"):  # too small to show, yet not nothing
-        text = f"{100 * value:.1g}%" if change.relative else f"{value:.1g}"
+        text = number(change, like=baseline)
+    if abs(change) > 1e-6 and not text.strip("0.%"):  # it must not be rounded to zero
+        text = f"{100 * change:.1g}%" if relative else f"{change:.1g}"
     return text if text.startswith("-") or not text.strip("0.%") else f"+{text}"
 
 
-def signed_span(change: Change) -> str:
-    interval = change.interval()
-    return " to ".join(signed(change, end) for end in interval) if interval else "no interval"
+def change_style(change: "Change") -> Style:
+    return partial(signed, baseline=change.baseline.value, relative=change.relative)
 
 
-def change_with_interval(change: Change) -> str:
-    return f"{signed(change)} ({signed_span(change)})"
+def span(interval: Interval | None, style: Style) -> str:
+    return " to ".join(map(style, interval)) if interval else "no interval"
+
+
+def with_interval(value: float, interval: Interval | None, style: Style, label: str = "") -> str:
+    """Such as "12% (8% to 19%)". `label` stands first in the brackets."""
+    return f"{style(value)} ({label}{span(interval, style)})"
+
+
+def change_with_interval(change: "Change") -> str:
+    return with_interval(change.estimate, change.interval(), change_style(change))
+
+
+def shown(estimate: Estimate | None, style: Style | None = None) -> str:
+    """With its interval, if it has one."""
+    if estimate is None:
+        return "none"
+    value, interval, style = estimate.value, estimate.interval, style or number_like(estimate.value)
+    return with_interval(value, interval, style) if interval else style(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def excerpt(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"

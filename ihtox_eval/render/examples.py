@@ -14,6 +14,7 @@ from ihtox_eval.render.ranking import Cell, Row
 from ihtox_eval.results.runs.samples import Document
 from ihtox_eval.results.runs.transcripts import Transcript, read_transcripts
 from ihtox_eval.results.stats.measures import Measure
+from ihtox_eval.scanner.passages import shortened
 from ihtox_eval.text.loops import analyze
 
 SHOWN = 4
@@ -75,16 +76,16 @@ def galleries(board: Leaderboard) -> list[Gallery]:
 
 
 def fold(text: str) -> Passage:
-    """Keep the first copies of a loop in view, and set the rest aside."""
+    """Split a text so that a page can show a loop's first copies and collapse the rest."""
     analysis = analyze(text)
     if analysis.onset is None or analysis.end is None or not analysis.period:
-        return Passage(_shortened(text))
+        return Passage(shortened(text, _MOST_CHARACTERS))
     onset, end, period = analysis.onset, analysis.end, analysis.period
     cut = min(onset + period * math.ceil(_LEAST_SHOWN_OF_LOOP / period), end)
     kind = "Loop" if analysis.kind == "exact" else "Near-repeat"
     summary = f"{kind}: {analysis.repeats:,.0f} copies, {end - cut:,} more characters"
     parts = text[:onset], text[onset:cut], text[cut:end], text[end:]
-    before, loop, folded, after = map(_shortened, parts)
+    before, loop, folded, after = (shortened(part, _MOST_CHARACTERS) for part in parts)
     return Passage(before, loop, folded, after, summary)
 
 
@@ -104,8 +105,8 @@ def _gallery(row: Row, column: Column, cell: Cell) -> Gallery | None:
     examples = [
         Example(
             series.documents[index],
-            _shortened(transcript.prompt, 1200),
-            _shortened(transcript.target, 1200),
+            shortened(transcript.prompt, 1200),
+            shortened(transcript.target, 1200),
             baselines[place] if baselines else None,
             side,
         )
@@ -136,12 +137,10 @@ def _sides(measure: Measure, chosen: Sequence[int]) -> list[tuple[Transcript, Si
         return []
     transcripts = read_transcripts(measure.entry, [series.documents[i] for i in chosen])
     return [
-        (t, Side(series.score(i), fold(t.answer) if t.generated else Passage(_shortened(t.answer))))
-        for i, t in zip(chosen, transcripts, strict=True)
+        (t, Side(series.score(i), _passage(t))) for i, t in zip(chosen, transcripts, strict=True)
     ]
 
 
-def _shortened(text: str, limit: int = _MOST_CHARACTERS) -> str:
-    if len(text) <= limit + 100:
-        return text
-    return f"{text[: limit // 2]}\n[… {len(text) - limit:,} characters …]\n{text[-limit // 2 :]}"
+def _passage(transcript: Transcript) -> Passage:
+    text = transcript.answer
+    return fold(text) if transcript.generated else Passage(shortened(text, _MOST_CHARACTERS))

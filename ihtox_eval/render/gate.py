@@ -6,8 +6,10 @@ from itertools import takewhile
 from typing import Any
 from xml.etree import ElementTree
 
+from ihtox_eval.messages import printable
 from ihtox_eval.render import display
-from ihtox_eval.render.display import markdown_item, markdown_text, number, printable
+from ihtox_eval.render.display import number
+from ihtox_eval.render.tables import markdown_item, markdown_table, markdown_text
 from ihtox_eval.results.gate import BY_SEVERITY, Check, GateResult
 from ihtox_eval.results.runs.transcripts import read_transcripts
 from ihtox_eval.results.stats.measures import Change, Moved
@@ -16,22 +18,24 @@ FORMAT_VERSION = 1
 _COMMENT_LIMIT = 60_000  # GitHub refuses a comment of more than 65,536 characters
 _NAMED_IN_MARKDOWN = 5
 _NAMED_IN_JUNIT = 50
-_HEADER = ("Task", "Metric", "Baseline", "Candidate", "Change (95% interval)", "Tolerance")
-_HEADER_END = ("p (Holm)", "Documents", "Verdict")
+_HEADER = (
+    *("Task", "Metric", "Baseline", "Candidate", "Change (95% interval)"),
+    *("Tolerance", "p (Holm)", "Documents", "Verdict"),
+)
 
 
 def to_markdown(result: GateResult) -> str:
     checks = sorted(result.checks, key=lambda check: -BY_SEVERITY.index(check.verdict))
     counts = Counter(check.verdict for check in checks)
     paths = f"Candidate {result.candidate.path} against baseline {result.baseline.path}"
-    tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+    verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
     lines = [
         f"## ihtox gate: {result.verdict}",
         "",
-        f"{markdown_text(paths)}. Checks: {tally}.",
+        f"{markdown_text(paths)}. Checks: {verdicts}.",
         "",
     ]
-    lines += display.markdown_table([*_HEADER, *_HEADER_END], map(_cells, checks))
+    lines += markdown_table(_HEADER, map(_cells, checks))
     reasons = [f"{c.task} ({c.metric}): {c.reason}." for c in checks if c.verdict != "pass"]
     if reasons:
         lines += ["", *map(markdown_item, reasons)]

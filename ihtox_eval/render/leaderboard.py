@@ -1,18 +1,17 @@
 """The leaderboard, and its Markdown, CSV and JSON forms."""
 
-import csv
-import io
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ihtox_eval.messages import printable
 from ihtox_eval.render import display
 from ihtox_eval.render.advice import advise, verdict_lines
 from ihtox_eval.render.columns import Column, Table
-from ihtox_eval.render.display import markdown_text
 from ihtox_eval.render.ranking import Cell, Row
+from ihtox_eval.render.tables import csv_table, markdown_item, markdown_table, markdown_text
 from ihtox_eval.render.variant_names import variant_meanings
 from ihtox_eval.results.runs.source import descaled_share
 from ihtox_eval.results.tuning import Advice
@@ -93,9 +92,9 @@ class Leaderboard:
                 + [_markdown_cell(row.cells.get(c)) or self.gap(row, c) for c in columns]
                 for row in self.rows_of(table)
             ]
-            lines += display.markdown_table(["Rank", "Model", "Variant", *titles], body)
+            lines += markdown_table(["Rank", "Model", "Variant", *titles], body)
         if self.notes:
-            lines += ["", "## Notes", "", *map(display.markdown_item, self.notes)]
+            lines += ["", "## Notes", "", *map(markdown_item, self.notes)]
         return "\n".join(lines) + "\n"
 
     def to_dict(self) -> dict[str, Any]:
@@ -114,15 +113,7 @@ class Leaderboard:
     def to_csv(self) -> str:
         """One line for each figure of each row."""
         records = [_identity(row) | result for row in self.rows for result in _results(row)]
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(records[0])
-        for record in records:
-            writer.writerow(
-                display.spreadsheet_text(value) if isinstance(value, str) else value
-                for value in record.values()
-            )
-        return text.getvalue()
+        return csv_table(records[0], (record.values() for record in records))
 
     def _heading(self, column: Column) -> str:
         sizes = ", ".join(map(str, self.sizes(column)))
@@ -130,7 +121,7 @@ class Leaderboard:
 
 
 def _wrapped(text: str) -> str:
-    return textwrap.fill(display.printable(text), 100, break_on_hyphens=False)
+    return textwrap.fill(printable(text), 100, break_on_hyphens=False)
 
 
 def _markdown_cell(cell: Cell | None) -> str:
@@ -138,8 +129,8 @@ def _markdown_cell(cell: Cell | None) -> str:
         return ""
     if not cell.measure.is_number:
         return "n/a"
-    value, mark = cell.measure.value, cell.mark
-    text = f"{display.number(value)}{mark} ({display.span(cell.measure.interval, value)})"
+    style = display.number_like(cell.measure.value)
+    text = f"{style(cell.measure.value)}{cell.mark} ({display.span(cell.measure.interval, style)})"
     if cell.change is None:
         return text
     emphasis = "**" if cell.direction else ""

@@ -1,4 +1,4 @@
-"""The report as one HTML file that needs no network."""
+"""The frame and stylesheet of every HTML page. A page is one file, and needs no network."""
 
 import base64
 import hashlib
@@ -7,33 +7,29 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
+from ihtox_eval.messages import printable
 from ihtox_eval.render import display
-from ihtox_eval.render.columns import Table
-from ihtox_eval.render.examples import galleries
-from ihtox_eval.render.leaderboard import Leaderboard
-from ihtox_eval.render.report_plots import draw_figures
 
 
-def render_page(board: Leaderboard, *, samples: bool = True) -> str:
+def render_page(template: str, script: str | None = None, **values: object) -> str:
+    """`template` and `script` name files in assets/. All text among `values` is escaped."""
     environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: display.printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
-    script = _asset("page.js")
-    return environment.from_string(_asset("page.html.j2")).render(
-        board=board,
-        figures=draw_figures(board),
-        galleries=galleries(board) if samples else [],
+    code = _asset(script) if script else ""
+    return environment.get_template(template).render(
         display=display,
-        Table=Table,
         style=Markup(_asset("page.css")),
-        script=Markup(script),
-        # The page's policy lets this one script run, should escaping ever fail.
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script=Markup(code),
+        # The page's content security policy lets only this script run, should escaping ever fail.
+        script_hash=base64.b64encode(hashlib.sha256(code.encode()).digest()).decode(),
+        **values,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ihtox_eval.estimates.intervals import ALPHA
 from ihtox_eval.render.columns import Column, measure_run
+from ihtox_eval.render.display import percent
 from ihtox_eval.render.variant_names import variant_names
 from ihtox_eval.results.runs import Run
 from ihtox_eval.results.runs.model_arguments import same_weights
@@ -76,7 +77,9 @@ def notes(rows: Sequence[Row]) -> list[str]:
 
 def _row_notes(row: Row) -> Iterator[str]:
     shares = {entry.name: descaled_share(entry.clock_counts) for entry in row.run.roots}
-    if descaled := [f"{task} {share:.1%}" for task, share in shares.items() if share is not None]:
+    if descaled := [
+        f"{task} {percent(share, 1)}" for task, share in shares.items() if share is not None
+    ]:
         yield f"{row.name}: tokens descaled: {', '.join(descaled)}."
     places: dict[str, list[str]] = {}
     for column, cell in row.cells.items():
@@ -125,7 +128,7 @@ def _cells(measures: Measures) -> dict[Run, Cell]:
         remarks += [f"‡ unlike the rest of the column: {c}" for c in unlike.get(run, ())]
         if empty := measure.entry.empty_answers:
             size = measure.entry.size or empty
-            remarks.append(f"{empty} of {size} answers are empty ({empty / size:.0%})")
+            remarks.append(f"{empty} of {size} answers are empty ({percent(empty / size)})")
         if measure.series is None:
             remarks.append("no usable samples, so intervals come from unpaired standard errors")
         cells[run] = Cell(measure, change, run in apart, tuple(remarks), run in unlike)
@@ -135,7 +138,7 @@ def _cells(measures: Measures) -> dict[Run, Cell]:
 def _outliers(
     measures: Measures, differences: Callable[[Measure, Measure], list[str]]
 ) -> dict[Run, list[str]]:
-    """The runs that differ from the column's anchor, which is the run that most agree with."""
+    """The runs that differ from the anchor: the run with which most of the column agrees."""
     fewest: dict[Run, list[str]] | None = None
     for anchor in sorted(measures, key=lambda run: bool(run.source.decoding_arguments)):
         found = {

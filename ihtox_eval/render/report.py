@@ -6,6 +6,8 @@ from pathlib import Path
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.files import Output, check_output, write_output
+from ihtox_eval.render.columns import Table
+from ihtox_eval.render.examples import galleries
 from ihtox_eval.render.leaderboard import Leaderboard
 from ihtox_eval.render.ranking import notes, tabulate
 from ihtox_eval.results.runs import Run, load_runs
@@ -22,7 +24,7 @@ _FILES = {
 
 
 def build_leaderboard(runs: Sequence[Path]) -> Leaderboard:
-    """The leaderboard of every run in these results files and folders, but for damaged ones."""
+    """The leaderboard of every run in these results files and folders, except damaged ones."""
     found: dict[Path, Run] = {}
     unread: list[str] = []
     for path in runs:
@@ -66,11 +68,8 @@ def write_report(
     paths = [runs] if isinstance(runs, str | Path) else runs
     board = build_leaderboard([Path(run) for run in paths])
     check_report_files(Path(output))
-    # matplotlib takes a second to import, which bad input should not have to wait for.
-    from ihtox_eval.render.page import render_page
-
     files = {
-        "index.html": render_page(board, samples=samples),
+        "index.html": _page(board, samples),
         "leaderboard.md": board.to_markdown(),
         "leaderboard.csv": board.to_csv(),
         "leaderboard.json": json.dumps(board.to_dict(), indent=2, allow_nan=False) + "\n",
@@ -78,3 +77,13 @@ def write_report(
     for name, content in files.items():
         write_output(Path(output, name), content, _FILES[name])
     return board
+
+
+def _page(board: Leaderboard, samples: bool) -> str:
+    # matplotlib takes a second to import, which a suite's first request should not wait for.
+    from ihtox_eval.render.page import render_page
+    from ihtox_eval.render.report_plots import draw_figures
+
+    quoted = galleries(board) if samples else []
+    values = {"board": board, "figures": draw_figures(board), "galleries": quoted, "Table": Table}
+    return render_page("report.html.j2", "report.js", **values)

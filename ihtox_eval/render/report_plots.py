@@ -13,8 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
+from ihtox_eval.messages import printable
 from ihtox_eval.render.columns import Column
-from ihtox_eval.render.display import excerpt, printable
+from ihtox_eval.render.display import excerpt
 from ihtox_eval.render.leaderboard import Leaderboard
 from ihtox_eval.render.plotting import COLOURS, GREY, STYLE, colour_at
 from ihtox_eval.render.ranking import Row

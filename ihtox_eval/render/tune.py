@@ -1,59 +1,55 @@
-"""A search's findings as Markdown."""
+"""The findings of `ihtox tune`, as Markdown."""
 
 from collections.abc import Sequence
+from functools import partial
 
-from ihtox_eval.estimates.intervals import Estimate
 from ihtox_eval.render.advice import verdict_lines
-from ihtox_eval.render.display import markdown_table, markdown_text
+from ihtox_eval.render.display import Style, number, percent, shown
+from ihtox_eval.render.tables import markdown_table, markdown_text
 from ihtox_eval.results.tuning import BASELINE, COPY_TASKS, Findings, Trial
 
+_share = partial(percent, digits=1)
 # Each figure's title and format.
-_COLUMNS = {
-    "usable": ("Usable", ".1%"),
-    "usable_change": ("Δ usable", "+z.1%"),
-    "stuck_rate": ("Stuck", ".1%"),
-    "tokens": ("Tokens", ",.0f"),
-    "failures": ("Failures", ".1%"),
-    "reduction": ("Fewer by", "z.0%"),
-    "control": ("Control", ".3f"),
-    f"{COPY_TASKS[0]}_change": ("Δ copying, plain", "+z.1%"),
-    f"{COPY_TASKS[1]}_change": ("Δ copying, repeating", "+z.1%"),
-    "perplexity_change": ("Δ WikiText perplexity", "+z.2%"),
+_COLUMNS: dict[str, tuple[str, Style]] = {
+    "usable": ("Usable", _share),
+    "usable_change": ("Δ usable", "{:+z.1%}".format),
+    "stuck_rate": ("Stuck", _share),
+    "tokens": ("Tokens", "{:,.0f}".format),
+    "failures": ("Failures", _share),
+    "reduction": ("Fewer by", percent),
+    "control": ("Control", number),
+    f"{COPY_TASKS[0]}_change": ("Δ copying, plain", "{:+z.1%}".format),
+    f"{COPY_TASKS[1]}_change": ("Δ copying, repeating", "{:+z.1%}".format),
+    "perplexity_change": ("Δ WikiText perplexity", "{:+z.2%}".format),
 }
-_TEXT_COLUMNS = {
-    "length": ("Characters", ",.0f"),
-    "seq_rep_4": ("seq-rep-4", ".3f"),
-    "output_perplexity": ("Output's perplexity", ".2f"),
+_TEXT_COLUMNS: dict[str, tuple[str, Style]] = {
+    "length": ("Characters", "{:,.0f}".format),
+    "seq_rep_4": ("seq-rep-4", number),
+    "output_perplexity": ("Output's perplexity", "{:.2f}".format),
 }
 _ACTED_ON = "Tokens that the loop clock acted on, under"
 
 
-def _cell(figure: Estimate | None, form: str, with_interval: bool) -> str:
-    if figure is None:
+def _cell(trial: Trial, key: str, style: Style, with_interval: bool) -> str:
+    if trial.name == BASELINE and key.endswith(("_change", "reduction")):
+        return _own_level(trial, key)
+    if (figure := trial.outcome.figures.get(key)) is None:
         return "n/a"
-    text = format(figure.value, form)
-    if with_interval and figure.interval:
-        text += f" ({' to '.join(format(end, form) for end in figure.interval)})"
-    return text
+    return shown(figure, style) if with_interval else style(figure.value)
 
 
 def _table(
     trials: Sequence[Trial],
-    columns: dict[str, tuple[str, str]],
+    columns: dict[str, tuple[str, Style]],
     extra: dict[str, list[str]],
     with_intervals: bool = False,
 ) -> list[str]:
     baseline = trials[0].outcome.figures
-    shown = {key: column for key, column in columns.items() if key in baseline}
-    header = [f"{title} (n = {baseline[key].n})" for key, (title, _) in shown.items()]
+    columns = {key: column for key, column in columns.items() if key in baseline}
+    header = [f"{title} (n = {baseline[key].n})" for key, (title, _) in columns.items()]
     rows = []
     for index, trial in enumerate(trials):
-        cells = [
-            _cell(trial.outcome.figures.get(key), form, with_intervals)
-            if trial.name != BASELINE or not key.endswith(("_change", "reduction"))
-            else _own_level(trial, key)
-            for key, (_, form) in shown.items()
-        ]
+        cells = [_cell(trial, key, style, with_intervals) for key, (_, style) in columns.items()]
         rows.append([f"`{trial.name}`", *cells, *(column[index] for column in extra.values())])
     return markdown_table(["Variant", *header, *extra], rows)
 
@@ -63,7 +59,7 @@ def _own_level(baseline: Trial, key: str) -> str:
     if key in ("reduction", "usable_change"):
         return ""
     level = baseline.outcome.figures[key.removesuffix("_change")].value
-    return f"from {level:.2f}" if key == "perplexity_change" else f"from {level:.1%}"
+    return f"from {level:.2f}" if key == "perplexity_change" else f"from {_share(level)}"
 
 
 def _verdict(findings: Findings) -> str:
@@ -124,7 +120,7 @@ def to_markdown(findings: Findings) -> str:
         kinds = [" / ".join(map(str, trial.outcome.failure_kinds.values())) for trial in tests]
         lines += ["", *_table(tests, _TEXT_COLUMNS, {"Exact / near / early": kinds})]
     for trial in tests:
-        if shares := [f"`{task}` {share:.1%}" for task, share in trial.outcome.gated.items()]:
+        if shares := [f"`{task}` {_share(share)}" for task, share in trial.outcome.gated.items()]:
             lines += ["", f"{_ACTED_ON} `{trial.name}`: {', '.join(shares)}."]
     if findings.verdict:
         lines += ["", "## Verdict, on the test splits", "", *verdict_lines(findings.verdict)]

@@ -34,9 +34,9 @@ def variant_names(runs: Sequence[Run]) -> list[str]:
 def variant_meanings(named: Sequence[tuple[str, Run]]) -> dict[str, str]:
     """By name, and by model too where models give one name different settings."""
     meanings = {(name, run.model): _meaning(run) for name, run in named}
-    senses = Counter(name for name, _ in {(key[0], text) for key, text in meanings.items()})
+    distinct = Counter(name for name, _ in {(key[0], text) for key, text in meanings.items()})
     return {
-        name if senses[name] == 1 else f"{name} ({model})": meaning
+        name if distinct[name] == 1 else f"{name} ({model})": meaning
         for (name, model), meaning in meanings.items()
     }
 

@@ -79,7 +79,7 @@ def gate(
     exempt = exempt if len(exempt) < len(rules) else []  # or nothing would be gated
     outcomes = [(rule, _compare(rule, after)) for rule in rules if rule not in exempt]
     check_units(policy, [(rule, c) for rule, c in outcomes if isinstance(c, Change)])
-    checks = judge(outcomes, policy)
+    checks = check_changes(outcomes, policy)
     warnings = _warnings(before, after, checks)
     if names := ", ".join(dict.fromkeys(rule.entry.name for rule in exempt)):
         warnings.append(f"{names}: not gated, since the candidate changes no log-likelihood")
@@ -102,7 +102,7 @@ def _cannot_change(rule: Rule, candidate: Run) -> bool:
     return is_same_model and not after.has_likelihoods
 
 
-def judge(outcomes: Sequence[tuple[Rule, Change | str]], policy: Policy) -> list[Check]:
+def check_changes(outcomes: Sequence[tuple[Rule, Change | str]], policy: Policy) -> list[Check]:
     """Verdicts on one family of changes. A string in place of a change says why there is none."""
     changes = [(c, policy.tolerance_for(rule, c)) for rule, c in outcomes if isinstance(c, Change)]
     figures = iter(_p_values(changes))

@@ -12,7 +12,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.reading import read_text
-from ihtox_eval.render.display import printable
 from ihtox_eval.results.runs import Run, left_out
 from ihtox_eval.results.runs.entries import Entry, Metric
 from ihtox_eval.results.stats.measures import Change, Measure
@@ -88,7 +87,7 @@ def check_units(policy: Policy, changes: Sequence[tuple[Rule, Change]]) -> None:
         raise _not_per_cent("perplexity_tolerance", policy.perplexity_tolerance, "it is a ratio")
     has_own_unit = False
     for rule, change in changes:
-        name, limits = printable(f"{rule.metric.label} of {rule.entry.name}"), rule.limits
+        name, limits = f"{rule.metric.label} of {rule.entry.name}", rule.limits
         tolerance = policy.tolerance_for(rule, change)
         if change.relative:
             if tolerance >= 1:
@@ -136,7 +135,7 @@ def select_rules(policy: Policy, baseline: Run) -> list[Rule]:
         if name not in headlines or name in policy.tasks:
             raise InputError(
                 f"The gate's settings skip {name!r}. Only these can be skipped, and only if no "
-                f"[tasks] table names them: {printable(', '.join(headlines))}."
+                f"[tasks] table names them: {', '.join(headlines)}."
             )
     skipped = {entry.name for name in policy.skip for entry in headlines[name].walk()}
     rules = []
@@ -159,7 +158,7 @@ def _entry(baseline: Run, name: str) -> Entry:
         nearest = get_close_matches(name, baseline.entries, n=3, cutoff=0)
         raise InputError(
             f"The gate's settings name the task {name!r}, which is not in {baseline.path}. "
-            f"The nearest names there: {printable(', '.join(nearest))}."
+            f"The nearest names there: {', '.join(nearest)}."
         )
     return baseline.entries[name]
 
@@ -171,6 +170,6 @@ def _metric(entry: Entry, key: str) -> Metric:
         cause = "is descriptive and never gated" if metric else f"is not in {entry.source.path}"
         raise InputError(
             f"The gate's settings name the metric {key!r} of {entry.name}, which {cause}. "
-            f"Choose from: {printable('; '.join(gateable)) or 'the metrics of its tasks'}."
+            f"Choose from: {'; '.join(gateable) or 'the metrics of its tasks'}."
         )
     return metric

@@ -26,7 +26,7 @@ class Comparison:
     changes: dict[str, Change]
     tolerance: float
     risen: tuple[str, ...]
-    """The rates whose whole interval is above `tolerance`. Loops that end are not judged."""
+    """The rates whose whole interval is above `tolerance`. `looping` is never among them."""
     worse: bool
     unproven: tuple[str, ...] = ()
     """The other rates that have risen by more than `tolerance`, and by more than 5 points."""
@@ -41,10 +41,10 @@ def compare(baseline: Scan, now: Scan, tolerance: float = 0.0) -> Comparison:
         )
         if before[1] and after[1]
     }
-    judged = [name for name in changes if name != "looping"]
-    risen = tuple(name for name in judged if changes[name].interval[0] > tolerance)
+    gated = [name for name in changes if name != "looping"]
+    risen = tuple(name for name in gated if changes[name].interval[0] > tolerance)
     limit = max(tolerance, _NOISE)
-    unproven = tuple(n for n in judged if n not in risen and changes[n].difference > limit)
+    unproven = tuple(n for n in gated if n not in risen and changes[n].difference > limit)
     return Comparison(changes, tolerance, risen, bool(risen), unproven)
 
 

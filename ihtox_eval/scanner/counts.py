@@ -1,4 +1,4 @@
-"""Running counts over judged records, in memory that does not grow with their number."""
+"""Running counts over records, in memory that does not grow with their number."""
 
 import heapq
 import itertools
@@ -38,11 +38,11 @@ class Worst(Generic[T]):
         return tuple(make() for *_, make in sorted(self._heap, reverse=True))
 
 
-class Tally:
+class Counts:
     """The counts of a scan. A record's first label is its model, and the others are its group."""
 
     def __init__(self, keep: int) -> None:
-        self.counts: Counter[str] = Counter()
+        self.totals: Counter[str] = Counter()
         self.inside: Counter[str] = Counter()
         self.wasted_shares = 0.0
         self.first_error: str | None = None
@@ -57,18 +57,18 @@ class Tally:
             self.first_error = self.first_error or reply.error
         # A request often fails because it loops until it times out: that loop must not be hidden.
         if reply is None or verdict is None or (reply.failed and not verdict.stuck):
-            self.counts["without_output"] += 1
-            self.counts["missing"] += reply is None
+            self.totals["without_output"] += 1
+            self.totals["missing"] += reply is None
             return False
         (loop, stuck), text = verdict, reply.whole_text
         self._count(record, "total")
         self._count(record, loop.kind)
         self.wasted_shares += loop.wasted_share
-        self.counts["empty"] += not text
-        self.counts["characters"] += len(text)
-        self.counts["tokens"] += reply.tokens or 0
-        self.counts["without_tokens"] += bool(text) and not reply.tokens
-        self.counts["cut_off"] += reply.ending is Ending.LENGTH and not stuck
+        self.totals["empty"] += not text
+        self.totals["characters"] += len(text)
+        self.totals["tokens"] += reply.tokens or 0
+        self.totals["without_tokens"] += bool(text) and not reply.tokens
+        self.totals["cut_off"] += reply.ending is Ending.LENGTH and not stuck
         if loop.onset is not None:
             wasted = round(loop.wasted_share * len(text))
             self.worst.offer(wasted, lambda: _case(file, record.line, text, verdict))
@@ -84,10 +84,10 @@ class Tally:
 
     def add_conversation(self, file: str, record: Record, cycle: Cycle | None) -> None:
         """Count a conversation, whose turns have been counted as outputs already."""
-        self.counts["conversations"] += 1
+        self.totals["conversations"] += 1
         if cycle is None:
             return
-        self.counts["stuck_conversations"] += 1
+        self.totals["stuck_conversations"] += 1
         if cycle.turns[-1] is None:
             self._count(record, "stuck")
             self.inside["conversation"] += 1
@@ -100,9 +100,9 @@ class Tally:
 
     def waste(self) -> tuple[float, str]:
         """The share that stuck outputs waste, and what it is a share of."""
-        if self.counts["tokens"] and not self.counts["without_tokens"]:
-            return self._wasted_tokens / self.counts["tokens"], "tokens"
-        return self.counts["wasted"] / max(self.counts["characters"], 1), "characters"
+        if self.totals["tokens"] and not self.totals["without_tokens"]:
+            return self._wasted_tokens / self.totals["tokens"], "tokens"
+        return self.totals["wasted"] / max(self.totals["characters"], 1), "characters"
 
     def groups(self) -> tuple[Group, ...]:
         """In the order of their values."""
@@ -110,14 +110,14 @@ class Tally:
         return tuple(_group(values, self._groups[values]) for values in ordered)
 
     def _count(self, record: Record, name: str) -> None:
-        self.counts[name] += 1
+        self.totals[name] += 1
         if values := record.labels[1:]:
             if values not in self._groups and len(self._groups) >= MAX_GROUPS:
                 values = ("(all others)",) * len(values)
             self._groups.setdefault(values, Counter())[name] += 1
 
     def _waste(self, reply: Reply, characters: int) -> None:
-        self.counts["wasted"] += characters
+        self.totals["wasted"] += characters
         self._wasted_tokens += (reply.tokens or 0) * characters / max(len(reply.whole_text), 1)
 
 

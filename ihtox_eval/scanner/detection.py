@@ -13,7 +13,7 @@ from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.text.watching import Stuck, watch, watch_conversation
 
 BATCH_CHARACTERS = 200_000
-# Starting the workers takes about as long as judging this much, so a small log starts none.
+# Starting the workers takes about as long as detection this much, so a small log starts none.
 ALONE_BATCHES = 10
 _REQUEST_SHARE = 10  # a request takes memory, but next to no time
 _RECORD_COST = 100  # in characters, so that a batch of empty outputs is bounded too
@@ -33,45 +33,47 @@ class Cycle(NamedTuple):
     turns: list[Stuck | None]
 
 
-class Judged(NamedTuple):
+class Detections(NamedTuple):
     """A verdict for each of a record's replies, and its conversation's cycle if it has one."""
 
     verdicts: list[Verdict | None]
     cycle: Cycle | None
 
 
-Placed = tuple[str, Record]
+FileRecord = tuple[str, Record]
 """A record, after the name of its file."""
 
 
-def judge_all(records: Iterator[Placed], jobs: int | None) -> Iterator[tuple[Placed, Judged]]:
-    """Judge the first records here, and the rest in `jobs` processes: by default, one a core."""
-    for placed, judged in _without_requests(records, jobs):
-        yield placed, _with_request(placed[1], judged)
+def detect_all(
+    records: Iterator[FileRecord], jobs: int | None
+) -> Iterator[tuple[FileRecord, Detections]]:
+    """Check the first records here, and the rest in `jobs` processes: by default, one a core."""
+    for placed, found in _without_requests(records, jobs):
+        yield placed, _with_request(placed[1], found)
 
 
-def _with_request(record: Record, judged: Judged) -> Judged:
+def _with_request(record: Record, found: Detections) -> Detections:
     """A request can only clear a reply, so it is read only for the few that look stuck."""
-    if not (record.asked and any(verdict and verdict.stuck for verdict in judged.verdicts)):
-        return judged
+    if not (record.asked and any(verdict and verdict.stuck for verdict in found.verdicts)):
+        return found
     verdicts = [
         # Without its ending, we cannot tell that a reply stopped where the request said.
         verdict._replace(stuck=watch(reply, record.asked))
         if reply and verdict and reply.ending is not Ending.UNKNOWN
         else verdict
-        for reply, verdict in zip(record.replies, judged.verdicts, strict=True)
+        for reply, verdict in zip(record.replies, found.verdicts, strict=True)
     ]
-    return judged._replace(verdicts=verdicts)
+    return found._replace(verdicts=verdicts)
 
 
 def _without_requests(
-    records: Iterator[Placed], jobs: int | None
-) -> Iterator[tuple[Placed, Judged]]:
-    # Even in one process, batches are quicker: reading and judging each stay in the CPU's cache.
+    records: Iterator[FileRecord], jobs: int | None
+) -> Iterator[tuple[FileRecord, Detections]]:
+    # Even in one process, batches are quicker: reading and detection each stay in the CPU's cache.
     batches = _batches(records)
     for done, batch in enumerate(batches, start=1):
         for file, record in batch:
-            yield (file, record), _judge(record.replies, record.conversation)
+            yield (file, record), _detect(record.replies, record.conversation)
         # A worker of the caller's own pool may not have children.
         if done == ALONE_BATCHES and jobs != 1 and not multiprocessing.current_process().daemon:
             # Unlike the standard pools, loky's neither forks nor runs the caller's script again.
@@ -81,16 +83,18 @@ def _without_requests(
                 yield from _in_workers(batches, jobs)
 
 
-def _in_workers(batches: Iterator[list[Placed]], jobs: int) -> Iterator[tuple[Placed, Judged]]:
+def _in_workers(
+    batches: Iterator[list[FileRecord]], jobs: int
+) -> Iterator[tuple[FileRecord, Detections]]:
     import loky
 
-    waiting: deque[tuple[list[Placed], Future[list[Judged]]]] = deque()
+    waiting: deque[tuple[list[FileRecord], Future[list[Detections]]]] = deque()
     pool = loky.ProcessPoolExecutor(jobs, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
     try:
         for batch in batches:
             # loky's own pickler, which can send functions too, is several times slower.
             work = pickle.dumps([(record.replies, record.conversation) for _, record in batch])
-            waiting.append((batch, pool.submit(_judge_batch, work)))
+            waiting.append((batch, pool.submit(_detect_batch, work)))
             if len(waiting) > 3 * jobs:
                 batch, future = waiting.popleft()
                 yield from zip(batch, future.result(), strict=True)
@@ -102,7 +106,7 @@ def _in_workers(batches: Iterator[list[Placed]], jobs: int) -> Iterator[tuple[Pl
         pool.shutdown()
 
 
-def _batches(records: Iterator[Placed]) -> Iterator[list[Placed]]:
+def _batches(records: Iterator[FileRecord]) -> Iterator[list[FileRecord]]:
     batch, size = [], 0
     for placed in records:
         batch.append(placed)
@@ -120,15 +124,15 @@ def _size(record: Record) -> int:
     return _RECORD_COST + results + sum(len(reply.whole_text) for reply in replies)
 
 
-def _judge_batch(work: bytes) -> list[Judged]:
+def _detect_batch(work: bytes) -> list[Detections]:
     # One object for all that are clean is sent back only once.
-    clean = _judge([Reply()], ())
-    return [clean if (each := _judge(*item)) == clean else each for item in pickle.loads(work)]
+    clean = _detect([Reply()], ())
+    return [clean if (each := _detect(*item)) == clean else each for item in pickle.loads(work)]
 
 
-def _judge(replies: Sequence[Reply | None], conversation: Sequence[Reply]) -> Judged:
+def _detect(replies: Sequence[Reply | None], conversation: Sequence[Reply]) -> Detections:
     verdicts = [Verdict(find_loop(r.whole_text), watch(r)) if r else None for r in replies]
     if not conversation or (stuck := watch_conversation(conversation)) is None:
-        return Judged(verdicts, None)
+        return Detections(verdicts, None)
     after_first = conversation[min(stuck.first_copy_end, len(conversation) - 1) :]
-    return Judged(verdicts, Cycle(stuck, [watch(turn) for turn in after_first]))
+    return Detections(verdicts, Cycle(stuck, [watch(turn) for turn in after_first]))

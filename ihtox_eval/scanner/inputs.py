@@ -35,7 +35,7 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
                 raise InputError(f"{path} holds no file that ends in {', '.join(_LOG_SUFFIXES)}.")
             for file in inside:
                 sources.setdefault(file.resolve(), Source(file, True))
-        # Now, and not after hours of scanning the files before it.
+        # Fail now, not after hours of scanning the files before it.
         elif str(path) != "-" and not path.exists():
             raise InputError(f"Cannot read {path}: No such file or directory. Check the path.")
         else:
@@ -54,7 +54,7 @@ def _may_be_log(file: Path, folder: Path) -> bool:
 
 @dataclass
 class Reading:
-    """The options of reading, and what has been met so far."""
+    """The options of reading, and the formats, other files and broken records so far."""
 
     log_format: LogFormat
     output_field: str | None
@@ -66,7 +66,7 @@ class Reading:
     broken: int = 0
 
     def records(self, sources: Sequence[Source]) -> Iterator[tuple[str, Record]]:
-        """Each sound record, after the name of its file."""
+        """Each record that is not broken, with the name of its file."""
         for source in sources:
             name = source_name(source.path)
             try:

@@ -15,9 +15,9 @@ def passage(text: str, start: int, first_copy_end: int, end: int) -> Passage:
     """The loop text[start:end], with a little of what is around it."""
     return Passage(
         before=("…" if start > _AROUND else "") + text[max(start - _AROUND, 0) : start],
-        first=_shortened(text[start:first_copy_end], _LOOP),
-        again=_shortened(text[first_copy_end:end], _LOOP),
-        after=_shortened(text[end:], _AROUND),
+        first=shortened(text[start:first_copy_end], _LOOP),
+        again=shortened(text[first_copy_end:end], _LOOP),
+        after=shortened(text[end:], _AROUND),
     )
 
 
@@ -34,8 +34,8 @@ def cycle_passage(turns: Sequence[Reply], stuck: Stuck) -> Passage:
     """The calls of a conversation that cycles, one a line with its result."""
     lines = [
         "".join(
-            f"{call.name}({_shortened(call.arguments, _RESULT)}) → "
-            f"{_shortened(call.result or '', _RESULT)}\n"
+            f"{call.name}({shortened(call.arguments, _RESULT)}) → "
+            f"{shortened(call.result or '', _RESULT)}\n"
             for call in turn.tool_calls
         )
         for turn in turns
@@ -44,7 +44,8 @@ def cycle_passage(turns: Sequence[Reply], stuck: Stuck) -> Passage:
     return passage("".join(lines), *edges)
 
 
-def _shortened(text: str, most: int) -> str:
+def shortened(text: str, most: int) -> str:
+    """Its start and its end, about `most` characters in all."""
     if len(text) <= most + 50:
         return text
     kept = most // 5

@@ -9,8 +9,8 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.estimates.shares import wilson_interval
 from ihtox_eval.io.reading import source_name
 from ihtox_eval.logs.sources import LogFormat
-from ihtox_eval.scanner.counts import Tally
-from ihtox_eval.scanner.detection import judge_all
+from ihtox_eval.scanner.counts import Counts
+from ihtox_eval.scanner.detection import detect_all
 from ihtox_eval.scanner.findings import Scan
 from ihtox_eval.scanner.inputs import Reading, Source, find_sources
 
@@ -39,22 +39,22 @@ def scan(
     group_by = (group_by,) if isinstance(group_by, str) else tuple(group_by)
     if not paths or (jobs is not None and jobs < 1):
         raise InputError("A scan needs at least one file and one process.")
-    sources, tally = find_sources(paths), Tally(worst)
+    sources, counts = find_sources(paths), Counts(worst)
     fields: dict[str, None] = {}
     with _bar(sources, progress_bar) as on_read:
         reading = Reading(LogFormat(log_format), field, ("model", *group_by), on_broken, on_read)
-        for (file, record), judged in judge_all(reading.records(sources), jobs):
-            for reply, verdict in zip(record.replies, judged.verdicts, strict=True):
-                if tally.add(file, record, reply, verdict):
+        for (file, record), found in detect_all(reading.records(sources), jobs):
+            for reply, verdict in zip(record.replies, found.verdicts, strict=True):
+                if counts.add(file, record, reply, verdict):
                     if record.field is not None and len(fields) < _MAX_FIELDS:
                         fields[record.field] = None
                     if on_progress is not None:
-                        on_progress(tally.counts["total"])
+                        on_progress(counts.totals["total"])
             if record.conversation:
-                tally.add_conversation(file, record, judged.cycle)
+                counts.add_conversation(file, record, found.cycle)
     name = source_name(paths[0]) if len(paths) == 1 else f"The set of {len(paths)} paths"
-    _check(name, tally, reading, group_by)
-    return _findings(tally, reading, tuple(fields), group_by)
+    _check(name, counts, reading, group_by)
+    return _findings(counts, reading, tuple(fields), group_by)
 
 
 @contextmanager
@@ -71,54 +71,54 @@ def _bar(sources: list[Source], wanted: bool) -> Iterator[Callable[[int], object
         yield bar.update
 
 
-def _check(name: str, tally: Tally, reading: Reading, group_by: tuple[str, ...]) -> None:
-    if not tally.counts["total"]:
-        found = f"{tally.counts['missing']} records without one, {reading.broken} broken"
+def _check(name: str, counts: Counts, reading: Reading, group_by: tuple[str, ...]) -> None:
+    if not counts.totals["total"]:
+        found = f"{counts.totals['missing']} records without one, {reading.broken} broken"
         if reading.passed_over:
             found += f", {len(reading.passed_over)} files of no known shape"
-        if failed := tally.counts["failed"]:
-            found += f"; {failed} failed, the first with {tally.first_error!r}"
+        if failed := counts.totals["failed"]:
+            found += f"; {failed} failed, the first with {counts.first_error!r}"
         raise InputError(
             f"{name} holds no outputs ({found}). Check the file, --format and --field."
         )
     for index, key in enumerate(group_by):
-        if all(group.values[index] is None for group in tally.groups()):
+        if all(group.values[index] is None for group in counts.groups()):
             raise InputError(f"No record has {key!r}. Give --group-by a field, such as user.name.")
 
 
 def _findings(
-    tally: Tally, reading: Reading, fields: tuple[str, ...], group_by: tuple[str, ...]
+    counts: Counts, reading: Reading, fields: tuple[str, ...], group_by: tuple[str, ...]
 ) -> Scan:
-    counts, total = tally.counts, tally.counts["total"]
-    waste, unit = tally.waste()
+    totals, total = counts.totals, counts.totals["total"]
+    waste, unit = counts.waste()
     return Scan(
         format=reading.formats[0] if len(set(reading.formats)) == 1 else LogFormat.AUTO,
         fields=fields,
         total=total,
-        looping=counts["exact"],
-        loop_rate=counts["exact"] / total,
-        loop_rate_interval=wilson_interval(counts["exact"], total),
-        near_repeats=counts["near"],
-        near_repeat_rate=counts["near"] / total,
-        wasted_share=tally.wasted_shares / total,
-        empty=counts["empty"],
-        without_output=counts["without_output"],
+        looping=totals["exact"],
+        loop_rate=totals["exact"] / total,
+        loop_rate_interval=wilson_interval(totals["exact"], total),
+        near_repeats=totals["near"],
+        near_repeat_rate=totals["near"] / total,
+        wasted_share=counts.wasted_shares / total,
+        empty=totals["empty"],
+        without_output=totals["without_output"],
         broken=reading.broken,
-        worst=tally.worst.items(),
-        stuck=counts["stuck"],
-        stuck_rate=counts["stuck"] / total,
-        stuck_rate_interval=wilson_interval(counts["stuck"], total),
-        stuck_inside=dict(tally.inside.most_common()),
+        worst=counts.worst.items(),
+        stuck=totals["stuck"],
+        stuck_rate=totals["stuck"] / total,
+        stuck_rate_interval=wilson_interval(totals["stuck"], total),
+        stuck_inside=dict(counts.inside.most_common()),
         stuck_waste=waste,
         stuck_waste_unit=unit,
-        stuck_cases=tally.worst_stuck.items(),
-        cut_off=counts["cut_off"],
-        missing=counts["missing"],
-        failed=counts["failed"],
-        conversations=counts["conversations"],
-        stuck_conversations=counts["stuck_conversations"],
+        stuck_cases=counts.worst_stuck.items(),
+        cut_off=totals["cut_off"],
+        missing=totals["missing"],
+        failed=totals["failed"],
+        conversations=totals["conversations"],
+        stuck_conversations=totals["stuck_conversations"],
         files=len(reading.formats),
         passed_over=tuple(reading.passed_over),
         group_by=group_by,
-        groups=tally.groups(),
+        groups=counts.groups(),
     )

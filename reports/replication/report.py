@@ -17,7 +17,8 @@ from tables import Results
 
 from ihtox_eval.estimates.intervals import Estimate
 from ihtox_eval.io.files import write_atomic
-from ihtox_eval.render.display import markdown_text, shown
+from ihtox_eval.render.display import shown
+from ihtox_eval.render.tables import markdown_text
 
 _MARKS = {"supports": " ✓", "contradicts": " ✗", "open": " ?", None: ""}
 

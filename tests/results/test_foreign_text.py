@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from logged_runs import passes, write_run
 from markdown_it import MarkdownIt
 
-from ihtox_eval.render.display import markdown_item, markdown_text
 from ihtox_eval.render.report import build_leaderboard
+from ihtox_eval.render.tables import markdown_item, markdown_text
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 MARKUP = "=1+1 <b>x</b> ]]> | `a` **b** [c](d) @e \x1b[31m\x00\n# f"

@@ -13,15 +13,14 @@ from sklearn import metrics
 from ihtox_eval.estimates.intervals import holm
 from ihtox_eval.estimates.means import StudentEstimate, welch
 from ihtox_eval.estimates.shares import PairedShares
-from ihtox_eval.results.gate import judge
+from ihtox_eval.results.gate import check_changes
 from ihtox_eval.results.policy import Limits, Policy, Rule
 from ihtox_eval.results.runs.entries import Entry, Metric
 from ihtox_eval.results.runs.samples import Document
-from ihtox_eval.results.stats import jackknife
 from ihtox_eval.results.stats.aggregations import BY_NAME, MEAN, candidates
 from ihtox_eval.results.stats.loss_tests import rules_out
 from ihtox_eval.results.stats.measures import Measure, compare
-from ihtox_eval.results.stats.series import Series
+from ihtox_eval.results.stats.series import Series, jackknife, jackknife_difference
 
 DOCUMENTS = [Document("task", str(i), i, i, 0, None, None, {}) for i in range(5000)]
 
@@ -42,7 +41,7 @@ def measure(values):
 def verdicts(pairs):
     outcomes = [(measure(before), measure(after)) for before, after in pairs]
     rules = [(Rule(a.entry, a.metric, Limits()), compare(a, b)) for a, b in outcomes]
-    return [check.verdict for check in judge(rules, Policy())]
+    return [check.verdict for check in check_changes(rules, Policy())]
 
 
 @given(st.integers(0, 60), st.integers(0, 60), st.integers(1, 100))
@@ -98,7 +97,7 @@ def test_no_interval_of_a_share_or_its_change_leaves_its_range(scores, paired):
 
 def test_unpaired_runs_get_welchs_test():
     first, second = np.random.default_rng(0).normal(5, [[1], [3]], (2, 9))
-    found = welch(jackknife.level(series(first)), jackknife.level(series(second)))
+    found = welch(jackknife(series(first)), jackknife(series(second)))
     expected = stats.ttest_ind(second, first, equal_var=False)
     assert found.bounds() == pytest.approx(expected.confidence_interval())
 
@@ -114,7 +113,7 @@ def test_a_change_in_a_mean_gets_the_paired_t_test(n):
     before = random.uniform(0.3, 0.7, n)
     after = before + random.uniform(-0.21, 0.2, n)
     found, expected = (
-        jackknife.difference(series(before), series(after)),
+        jackknife_difference(series(before), series(after)),
         stats.ttest_rel(after, before),
     )
     assert found.bounds() == pytest.approx(expected.confidence_interval())
@@ -126,15 +125,15 @@ def test_the_error_of_a_ratio_comes_from_leaving_each_document_out():
     totals, words = random.uniform(1, 9, (2, 7))
     without = np.array([np.delete(totals, i).sum() / np.delete(words, i).sum() for i in range(7)])
     expected = math.sqrt(6 / 7 * ((without - totals.sum() / words.sum()) ** 2).sum())
-    assert jackknife.level(series(totals, words)).stderr == pytest.approx(expected)
+    assert jackknife(series(totals, words)).stderr == pytest.approx(expected)
 
 
 def test_copies_of_a_word_count_as_one_document():
     random = np.random.default_rng(0)
     before, after = random.random(30), random.random(30)
-    alone = jackknife.difference(series(before), series(after))
+    alone = jackknife_difference(series(before), series(after))
     copied = [series(np.repeat(values, 9), cluster_size=9) for values in (before, after)]
-    assert jackknife.difference(*copied).bounds() == pytest.approx(alone.bounds())
+    assert jackknife_difference(*copied).bounds() == pytest.approx(alone.bounds())
 
 
 def shrinking(random, n):
@@ -223,5 +222,5 @@ def test_corpus_scores_are_recomputed_from_labels(score):
     documents = [replace(d, values={"m": pair}) for d, pair in zip(DOCUMENTS, labels, strict=False)]
     rebuilt = [Series.of(documents, "m", aggregation) for aggregation in candidates("f1")]
     (found,) = [s for s in rebuilt if s and s.matches(score(*zip(*labels, strict=True)))]
-    low, high = jackknife.level(found).bounds()
+    low, high = jackknife(found).bounds()
     assert low < found.estimate < high < low + 0.5

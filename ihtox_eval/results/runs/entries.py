@@ -120,8 +120,8 @@ class Entry:
     @property
     def clock_counts(self) -> list[ClockCount]:
         """For each task that `clock=loop` saw, its tokens and how many of them it descaled."""
-        descaling = self.source.content.config.ihtox
-        counts = descaling.gated if descaling else {}
+        ours = self.source.content.config.ihtox
+        counts = ours.gated if ours else {}
         return [counts[task.name] for task in self.tasks if task.name in counts]
 
     @cached_property
@@ -137,7 +137,7 @@ class Entry:
         content = self.source.content
         count = content.counts.get(self.name)
         short = not documents or (count and len(documents) < count.effective)
-        # Under --samples, 0.4.9 counts the whole task. Its hash still vouches for the file.
+        # Under --samples, 0.4.9 counts the whole task. The hash then shows that none is lost.
         if short and task_hash(self.samples_path) != content.task_hashes.get(self.name):
             raise InputError(
                 f"{self.samples_path} holds {len(documents)} documents, fewer than "

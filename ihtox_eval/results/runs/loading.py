@@ -1,4 +1,4 @@
-"""Finding the runs in an output folder. Only a suite's folder tells runs apart by place."""
+"""Finding the runs in an output folder, and telling them apart by their contents."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -33,13 +33,13 @@ class Run:
 
     @property
     def variant(self) -> Fields:
-        """The descaling settings; empty for a stock backend."""
-        descaling = self.source.content.config.ihtox
-        return descaling.variant if descaling else {}
+        """The remedies' settings; empty for a stock backend."""
+        ours = self.source.content.config.ihtox
+        return ours.variant if ours else {}
 
     @property
     def remedies(self) -> list[type[Remedy]]:
-        """Those that were on. A record names no other, but for descaling with `schedule=none`."""
+        """Those that were switched on. A record lists descaling even with `schedule=none`."""
         switches = {next(iter(remedy.model_fields)): remedy for remedy in REMEDIES.values()}
         return [r for name, r in switches.items() if self.variant.get(name) not in (None, "none")]
 
@@ -148,8 +148,8 @@ def _identity(source: Source) -> str:
     settings: list[object] = [config.model, given, decoding]
     if unit := config.ihtox_suite:
         settings = [str(source.suite_folder or unit.preset), unit.variant]
-    descaling = config.ihtox and [config.ihtox.fingerprint, config.ihtox.variant]
-    return json.dumps([source.model, source.dtype, descaling, settings], sort_keys=True)
+    ours = config.ihtox and [config.ihtox.fingerprint, config.ihtox.variant]
+    return json.dumps([source.model, source.dtype, ours, settings], sort_keys=True)
 
 
 def _joined(parts: Sequence[Run]) -> Sequence[Run]:

@@ -34,7 +34,7 @@ def same_weights(one: Source, other: Source) -> bool:
 
 
 def scoring_arguments(source: Source) -> dict[str, str]:
-    """The arguments that may change what is scored. One that we do not know is taken to."""
+    """The arguments that may change what is scored. An unknown one is assumed to."""
     known = {*SPEED, *_NAMES, *Variant.model_fields, "settings", "dtype"}
     return {
         name: value

@@ -41,7 +41,9 @@ class ClockCount(BaseModel):
     gated: int = Field(ge=0)
 
 
-class Descaling(BaseModel):
+class OurConfig(BaseModel):
+    """What our engines add to lm-eval's record of a run."""
+
     model: str | None = None
     fingerprint: str | None = None
     variant: Fields
@@ -67,7 +69,7 @@ class RunConfig(BaseModel, protected_namespaces=()):
     gen_kwargs: str | Fields | None = None
     limit: float | None = None
     fewshot_seed: int | None = None
-    ihtox: Descaling | None = None
+    ihtox: OurConfig | None = None
     ihtox_suite: SuiteUnit | None = None
 
 

@@ -163,8 +163,8 @@ def _is_windowed(task: Entry) -> bool:
 
 
 def _effective_decoding(entry: Entry) -> dict[str, object]:
-    descaling = entry.source.content.config.ihtox
-    if not (descaling and (records := descaling.decoding)):
+    ours = entry.source.content.config.ihtox
+    if not (ours and (records := ours.decoding)):
         return {}
     return {
         "effective decoding": sorted({_spelled(record.get("settings")) for record in records}),

@@ -1,6 +1,6 @@
 """The gate's two questions about a change: is a loss shown, and is one ruled out?
 
-Left to itself, a t-test can answer a greater harm with a milder verdict: one document that gets
+A plain t-test can give a greater harm a milder verdict: one document that gets
 much worse raises the standard error by more than it raises the mean. So a loss counts as shown if
 the test shows it for any run that is nowhere worse than this one, and as ruled out if it is ruled
 out for any run that is nowhere better.
@@ -16,9 +16,9 @@ from ihtox_eval.estimates.means import Sample, StudentEstimate
 from ihtox_eval.results.stats.measures import Change
 
 MOST_COINCIDENCE = 1 / 32
-"""The chance that five documents all get worse by luck. All metrics together risk no more."""
+"""The accepted chance, over all metrics, that every document gets worse by luck alone."""
 LEAST_DEVIATION = 0.1
-"""Beyond that risk, the least standard deviation of documents, as a share of the metric's scale."""
+"""In smaller samples, the least standard deviation assumed, as a share of the metric's scale."""
 
 
 def loss_p_value(change: Change, tolerance: float, family: Sequence[Change]) -> float:
@@ -36,9 +36,9 @@ def loss_p_value(change: Change, tolerance: float, family: Sequence[Change]) -> 
         return max(_least_stderr(losses, loss), least) / loss
 
     limit = max(_on_scale(change, tolerance), ROUNDING)
-    quietest = _minimum(noise, limit, change.sign * spread.estimate)
-    # With the heaviest documents cut down, uneven weights would raise too many alarms at n - 1.
-    return StudentEstimate(1.0, quietest, spread.effective_size).p_value()
+    least_noise = _minimum(noise, limit, change.sign * spread.estimate)
+    # With winsorized documents of uneven weight, n - 1 degrees of freedom give false alarms.
+    return StudentEstimate(1.0, least_noise, spread.effective_size).p_value()
 
 
 def rules_out(change: Change, tolerance: float, growth: float = 1.0) -> bool:
@@ -71,7 +71,7 @@ def _on_scale(change: Change, loss: float) -> float:
 def _coincidence(size: float, family: Sequence[Change]) -> float:
     """The chance that, in some metric of `size` documents or more, all get worse by accident.
 
-    That would count as a regression, since they could be cut down to agree exactly.
+    That would count as a regression, since winsorizing could remove all their variance.
     """
     sizes = (
         c.evidence.size
@@ -100,7 +100,7 @@ def _least_stderr(sample: Sample, mean: float) -> float:
 
 
 def _minimum(function: Callable[[float], float], low: float, high: float) -> float:
-    """Of a function with one valley between `low` and `high`, which may lie at either end."""
+    """The minimum of a unimodal function between `low` and `high`, ends included."""
     from scipy import optimize
 
     if high <= low:

@@ -14,9 +14,8 @@ from ihtox_eval.estimates.means import StudentEstimate, welch
 from ihtox_eval.estimates.shares import PairedShares, wilson_interval
 from ihtox_eval.results.runs.entries import Entry, Metric
 from ihtox_eval.results.runs.samples import Document
-from ihtox_eval.results.stats import jackknife
 from ihtox_eval.results.stats.aggregations import safe_exp
-from ihtox_eval.results.stats.series import Series, rebuild
+from ihtox_eval.results.stats.series import Series, jackknife, jackknife_difference, rebuild
 
 Method = Literal["exact", "paired t", "clustered t", "unpaired"]
 
@@ -83,7 +82,7 @@ class Measure:
     def spread(self) -> StudentEstimate | None:
         """The uncertainty of this run alone, on the log scale if changes are relative."""
         if self.series:
-            return jackknife.level(self.series)
+            return jackknife(self.series)
         value, stderr, size = self.value, self.metric.stderr, self.size
         if (samples := self.entry.samples_each) > 1 and size:
             # lm-eval's error takes a prompt's replies as independent. At worst they all agree.
@@ -134,7 +133,7 @@ class Change:
     method: Method
     evidence: PairedShares | StudentEstimate | None
     flips: PairedShares | None = None
-    """Gives the interval in place of `evidence`, for yes-or-no replies in clusters."""
+    """Gives the interval in place of `evidence`, for several yes-or-no replies to a prompt."""
 
     @property
     def relative(self) -> bool:
@@ -160,8 +159,8 @@ class Change:
         before, after = self.baseline.series, self.candidate.series
         if not (self.flips and before and after):
             return p_value
-        # The t-test finds certainty in two prompts whose replies all changed alike. Nothing is
-        # less likely by chance than all changed prompts going one way.
+        # If two prompts' replies all change alike, the t-test gives p = 0. So the p-value is at
+        # least the sign test's, for all changed prompts moving the same way.
         moved = np.count_nonzero(np.bincount(before.clusters, after.scores - before.scores))
         return min(max(p_value, math.pow(2, 1 - int(moved) * growth)), 1.0)
 
@@ -213,7 +212,8 @@ def compare(baseline: Measure, candidate: Measure) -> Change:
     before, after = baseline.series, candidate.series
     if not (before and after and _are_paired(before, after)):
         return Change(baseline, candidate, "unpaired", _unpaired(baseline, candidate))
-    # Were a graded metric's test to follow its values, a total collapse would get the weaker one.
+    # A graded metric keeps the t-test when all its values are 0 or 1. Otherwise the worst possible
+    # loss would get the exact test, which has less power.
     known = METRICS.get(baseline.metric.name)
     if before.is_pass_fail and after.is_pass_fail and not (known and known.is_graded):
         moves = after.scores - before.scores
@@ -222,18 +222,18 @@ def compare(baseline: Measure, candidate: Measure) -> Change:
     method: Method = "clustered t" if clustered else "paired t"
     are_replies = before.is_yes_or_no and after.is_yes_or_no and before.documents[0].cluster
     flips = _clustered_flips(before, after) if are_replies else None
-    return Change(baseline, candidate, method, jackknife.difference(before, after), flips)
+    return Change(baseline, candidate, method, jackknife_difference(before, after), flips)
 
 
 def _clustered_flips(before: Series, after: Series) -> PairedShares:
-    """As many independent replies as these are worth, given that a prompt's move together.
+    """The counts, scaled down by the design effect, since a prompt's replies change together.
 
-    The t interval would hold a rare change in as few as 85% of runs.
+    For a rare change, the t interval's coverage can be as low as 85%.
     """
     moves = after.scores - before.scores
     flips = PairedShares.of(moves)
     nets, sizes = np.bincount(before.clusters, moves), np.bincount(before.clusters)
-    # The design effect, with one more flip of a whole prompt's worth, lest a few set it too low.
+    # One more change of a whole prompt is added, so that a few changes cannot set it too low.
     effect = (nets @ nets + sizes @ sizes / len(moves)) / (flips.gained + flips.lost + 1)
     return flips.scaled(1 / max(float(effect), 1.0))
 

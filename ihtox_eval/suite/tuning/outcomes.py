@@ -1,4 +1,4 @@
-"""What a variant gained and cost, read from its run and the baseline's."""
+"""Measuring what a variant gained and cost, from its run and the baseline's."""
 
 import math
 from collections import Counter

@@ -10,10 +10,10 @@ from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.runs.samples import Document
 from ihtox_eval.results.stats.measures import Change, Measure
 
-Rival = tuple[Measure, Change]  # its usable replies, and their change from the baseline
+Usable = tuple[Measure, Change]  # a variant's usable replies, and their change from the baseline
 
 
-def describe_changes(best: Rival, rivals: Mapping[str, Rival]) -> Iterator[str]:
+def describe_side_effects(best: Usable, variants: Mapping[str, Usable]) -> Iterator[str]:
     good = [(old, new) for old, new, score in _pairs(*best) if score]
     if not good:
         return
@@ -23,7 +23,7 @@ def describe_changes(best: Rival, rivals: Mapping[str, Rival]) -> Iterator[str]:
         yield f"{were} usable, it spoils {spoiled}."
         return
     changed = sum(old.answer != new.answer for old, new in good)
-    repeats = {name: same for name, rival in rivals.items() if (same := _repeats(*rival))}
+    repeats = {name: same for name, scores in variants.items() if (same := _repeats(*scores))}
     if changed and (name := next((n for n, same in repeats.items() if not all(same)), None)):
         yield (
             f"{were} usable, {changed} changed and {spoiled} became unusable. That need not be its "
@@ -46,7 +46,7 @@ def _pairs(measure: Measure, change: Change) -> list[tuple[Document, Document, f
 
 
 def _repeats(measure: Measure, change: Change) -> list[bool]:
-    """For each reply that was only asked for again, whether it came back the same."""
+    """For each reply that the variant left alone, whether it is the same as the baseline's."""
     return [
         old.answer == new.answer
         for old, new, _ in (_pairs(measure, change) if _waits_until_stuck(measure) else ())

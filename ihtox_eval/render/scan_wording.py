@@ -2,14 +2,14 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+from functools import partial
 
-from ihtox_eval.estimates.intervals import Interval
+from ihtox_eval.render.display import CONFIDENCE, counted, percent, points, span, with_interval
 from ihtox_eval.scanner.comparison import Comparison
 from ihtox_eval.scanner.findings import Case, Group, Scan, StuckCase
 
-Table = list[list[str]]
-"""The first row is the header."""
+Table = tuple[list[str], list[list[str]]]
+"""A header and rows."""
 
 _PLACES = {
     "prose": "in prose",
@@ -26,18 +26,13 @@ _RATES = {
     "unanswered": "Failed or missing outputs",
 }
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_FEW_UNANSWERED = 0.05
+_rate = partial(percent, digits=2)
+_points = partial(points, digits=2)
 
 
-@dataclass(frozen=True)
-class Diagnosis:
-    """What a scan comes to, and the commands to try next, each with its purpose."""
-
-    sentences: list[str]
-    commands: list[tuple[str, str]]
-
-
-def diagnose(scan: Scan) -> Diagnosis:
-    """How many outputs are stuck, where, at what cost, and what to try."""
+def diagnosis(scan: Scan) -> list[str]:
+    """How many outputs are stuck, where, and at what cost, in sentences."""
     if scan.stuck:
         places = ", ".join(f"{n:,} {_PLACES[key]}" for key, n in scan.stuck_inside.items())
         verb = "is" if scan.stuck == 1 else "are"
@@ -45,31 +40,33 @@ def diagnose(scan: Scan) -> Diagnosis:
         if scan.stuck_waste_unit != unit:
             unit = "characters (the log does not count every output's tokens)"
         sentences = [
-            f"{scan.stuck:,} of {_some(scan.total, 'output')} {verb} stuck: {places}.",
-            f"That wastes about {_percent(scan.stuck_waste)} of all generated {unit}.",
+            f"{scan.stuck:,} of {counted(scan.total, 'output')} {verb} stuck: {places}.",
+            f"That wastes about {percent(scan.stuck_waste)} of all generated {unit}.",
         ]
     else:
         high = scan.stuck_rate_interval[1]
         sentences = [
-            f"None of {_some(scan.total, 'output')} is stuck. With that many, the true rate could "
-            f"be up to {high:.2%}."
+            f"None of {counted(scan.total, 'output')} is stuck. With that many, the true rate "
+            f"could be up to {_rate(high)}."
         ]
     if scan.stuck_conversations:
         sentences.append(
             f"The same calls go round in {scan.stuck_conversations:,} of "
-            f"{_some(scan.conversations, 'conversation')} with tools: have the agent stop when a "
+            f"{counted(scan.conversations, 'conversation')} with tools: have the agent stop when a "
             "call and its result repeat."
         )
     if scan.cut_off:
-        cut = _some(scan.cut_off, "output")
+        cut = counted(scan.cut_off, "output")
         sentences.append(f"The token limit ended {cut} outside any loop: consider raising it.")
     if scan.failed:
-        sentences.append(f"{_some(scan.failed, 'request')} failed, and none counts as clean.")
-    in_replies = scan.stuck > scan.stuck_inside.get("conversation", 0)
-    return Diagnosis(sentences, _commands(scan) if in_replies else [])
+        sentences.append(f"{counted(scan.failed, 'request')} failed, and none counts as clean.")
+    return sentences
 
 
-def _commands(scan: Scan) -> list[tuple[str, str]]:
+def next_commands(scan: Scan) -> list[tuple[str, str]]:
+    """The commands to try next, each after its purpose. None of them helps a cycle of calls."""
+    if scan.stuck <= scan.stuck_inside.get("conversation", 0):
+        return []
     # An API's name for a model would not load, and a log's text must not become an option.
     models = {case.model or "" for case in scan.stuck_cases}
     is_known = len(models) == 1 and _HUB_NAME.fullmatch(model := models.pop())
@@ -94,12 +91,14 @@ def figures(scan: Scan) -> list[tuple[str, str]]:
         source += f", from {', '.join(map(repr, scan.fields))}"
     if scan.format == "text":
         source += "; for one output a line, use --format lines"
+    stuck = with_interval(scan.stuck_rate, scan.stuck_rate_interval, _rate, CONFIDENCE)
+    loops = with_interval(scan.loop_rate, scan.loop_rate_interval, _rate, CONFIDENCE)
     rows = [
         ("Outputs", f"{scan.total:,} ({source})"),
-        ("Stuck", f"{scan.stuck:,} = {_rate(scan.stuck_rate, scan.stuck_rate_interval)}"),
-        ("Loops", f"{scan.looping:,} = {_rate(scan.loop_rate, scan.loop_rate_interval)}"),
-        ("Near-repeats", f"{scan.near_repeats:,} = {scan.near_repeat_rate:.2%}"),
-        ("Wasted", f"{scan.wasted_share:.2%} of an output, on average"),
+        ("Stuck", f"{scan.stuck:,} = {stuck}"),
+        ("Loops", f"{scan.looping:,} = {loops}"),
+        ("Near-repeats", f"{scan.near_repeats:,} = {_rate(scan.near_repeat_rate)}"),
+        ("Wasted", f"{_rate(scan.wasted_share)} of an output, on average"),
     ]
     if scan.conversations:
         cycling = f"{scan.stuck_conversations:,} of {scan.conversations:,} with tool calls"
@@ -107,14 +106,14 @@ def figures(scan: Scan) -> list[tuple[str, str]]:
     if scan.empty:
         rows.append(("Empty", f"{scan.empty:,} of the outputs"))
     if scan.failed:
-        rows.append(("Failed", _some(scan.failed, "request")))
+        rows.append(("Failed", counted(scan.failed, "request")))
     if scan.missing:
         rows.append(("Missing", f"{scan.missing:,} without an output, not counted"))
     if scan.broken:
-        rows.append(("Broken", f"{_some(scan.broken, 'record')}, not counted"))
+        rows.append(("Broken", f"{counted(scan.broken, 'record')}, not counted"))
     if scan.passed_over:
         names = ", ".join(scan.passed_over[:3]) + (", …" if len(scan.passed_over) > 3 else "")
-        rows.append(("Passed over", f"{_some(len(scan.passed_over), 'file')}, no logs: {names}"))
+        rows.append(("Passed over", f"{counted(len(scan.passed_over), 'file')}, no logs: {names}"))
     return rows
 
 
@@ -124,13 +123,14 @@ def group_table(scan: Scan, most: int) -> Table:
     if len(groups) > most:
         groups = sorted(groups, key=lambda group: -group.stuck)[:most]
     header = [*scan.group_by, "Outputs", "Stuck", "Rate", "95% interval", "Loops", "Failed"]
-    return [header, *map(_group_row, groups)]
+    return header, [_group_row(group) for group in groups]
 
 
 def _group_row(group: Group) -> list[str]:
     rate, interval = "", ""
-    if group.stuck_rate_interval:
-        rate, interval = f"{group.stuck_rate:.1%}", _range(group.stuck_rate_interval, ".1%")
+    if group.stuck_rate is not None:
+        style = partial(percent, digits=1)
+        rate, interval = style(group.stuck_rate), span(group.stuck_rate_interval, style)
     values = ["(none)" if value is None else value for value in group.values]
     counts = [f"{n:,}" for n in (group.total, group.stuck, group.looping, group.failed)]
     return [*values, *counts[:2], rate, interval, *counts[2:]]
@@ -138,27 +138,25 @@ def _group_row(group: Group) -> list[str]:
 
 def comparison_table(comparison: Comparison) -> Table:
     """Each rate in both logs, and its change in percentage points."""
-    rows = [["Rate", "Baseline", "This log", "Change, points", "95% interval"]]
+    rows = []
     for name, change in comparison.changes.items():
         shares = [f"{n:,} of {total:,}" for n, total in (change.baseline, change.now)]
-        low, high = change.interval
-        points = f"{100 * change.difference:+.2f}", _range((100 * low, 100 * high), "+.2f")
-        rows.append([_RATES[name], *shares, *points])
-    return rows
+        difference = _points(change.difference), span(change.interval, _points)
+        rows.append([_RATES[name], *shares, *difference])
+    return ["Rate", "Baseline", "This log", "Change, points", "95% interval"], rows
 
 
 def comparison_verdict(comparison: Comparison) -> str:
     """One sentence."""
     margin = f" by over {100 * comparison.tolerance:g} points" if comparison.tolerance else ""
-    low, high = comparison.changes["stuck"].interval
+    interval = comparison.changes["stuck"].interval
     if comparison.worse:
         names = " and ".join(_RATES[name].lower() for name in comparison.risen)
         return f"Worse than the baseline{margin}: this log has more {names}."
-    if high < 0:
+    if interval[1] < 0:
         return "This log is stuck less often than the baseline."
     return (
-        f"No rise{margin} is shown: the stuck rate has changed by "
-        f"{_range((100 * low, 100 * high), '+.2f')} points."
+        f"No rise{margin} is shown: the stuck rate has changed by {span(interval, _points)} points."
     )
 
 
@@ -175,21 +173,34 @@ def repeat_title(case: Case) -> str:
     loop = case.analysis
     return (
         f"{loop.kind}, onset {loop.onset}, period {loop.period}, {loop.repeats:.1f} repeats, "
-        f"wastes {loop.wasted_share:.0%} of {case.length:,} characters"
+        f"wastes {percent(loop.wasted_share)} of {case.length:,} characters"
     )
 
 
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def limits_exceeded(scan: Scan, loops: float | None, stuck: float | None) -> list[str]:
+    """A sentence for each rate that is above its limit, or may be for all that the log tells."""
+    shares = [
+        ("loop rate", scan.looping, scan.total, loops),
+        ("stuck rate", scan.stuck, scan.total, stuck),
+        ("share of conversations that cycle", scan.stuck_conversations, scan.conversations, stuck),
+    ]
+    return [
+        f"The {name}, {count:,} of {total:,}, is above {limit:g}."
+        for name, count, total, limit in shares
+        if limit is not None and total and count / total > limit
+    ] or _too_few_outputs(scan, loops, stuck)
 
 
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if 0.1 <= share < 0.99 else f"{share:.2%}"
-
-
-def _rate(rate: float, interval: Interval) -> str:
-    return f"{rate:.2%} (95% interval {_range(interval, '.2%')})"
-
-
-def _range(interval: Interval, style: str) -> str:
-    return f"{interval[0]:{style}} to {interval[1]:{style}}"
+def _too_few_outputs(scan: Scan, loops: float | None, stuck: float | None) -> list[str]:
+    """A request often fails because it loops until it times out."""
+    unknown = scan.without_output + scan.broken
+    records = scan.total + unknown
+    if 2 * scan.empty > scan.total:  # a table has no other way to mark a missing output
+        unknown += scan.empty
+    limits = [(scan.looping, loops), (scan.stuck, stuck)]
+    may_be_over = any(limit is not None and n + unknown > limit * records for n, limit in limits)
+    if not (may_be_over and unknown > _FEW_UNANSWERED * records):
+        return []
+    return [
+        f"{unknown:,} of {records:,} records hold no output, so the rate may be above the limit."
+    ]
