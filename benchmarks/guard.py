@@ -40,7 +40,11 @@ def event(text: str, finish_reason: str | None = None) -> bytes:
 
 def exchange_for(prompt: str, **settings: Any) -> Exchange:
     request = {"messages": [{"role": "user", "content": prompt}], "stream": True}
-    return Exchange(request, Variant(guard=True, guard_rewinds=0, **settings), Dialect())
+    return Exchange(
+        request,
+        Variant(guard=True, guard_rewinds=0, **settings).supervise(request, None),
+        Dialect(),
+    )
 
 
 def run(row: dict[str, Any], settings: dict[str, float]) -> Run:
@@ -85,11 +89,11 @@ def print_cost_of_a_token() -> None:
     for count in (30_000, 130_000):
         events = [event(word) for word, _ in zip(words(), range(count), strict=False)]
         exchange, start = exchange_for("Go on."), time.process_time()
-        assert exchange.outbox
+        assert exchange.to_client
         for call in exchange.calls():
             for data in [*events, event("", "stop")]:
                 call.read(data)
-                exchange.outbox.take()
+                exchange.to_client.take()
         cost = (time.process_time() - start) / count
         print(f"a healthy stream of {count:,} tokens: {cost * 1e6:.0f} microseconds of CPU each")
 

@@ -1,5 +1,6 @@
 """A model server that streams as llama.cpp, vLLM or a plain one does, and a proxy before it."""
 
+import asyncio
 import contextlib
 import json
 import select
@@ -190,13 +191,22 @@ def streaming(write=looping, kind="vllm", way="continues", refuses=()):
 @contextlib.contextmanager
 def proxying(upstream, *settings, file=None, **options):
     """The address of a proxy in this process."""
-    from ihtox_eval.proxy.app import listen, server_for
+    from aiohttp import web
+
+    from ihtox_eval.proxy.app import application, listen
     from ihtox_eval.proxy.options import Options, variant_of
 
-    server = server_for(Options(upstream, variant_of(file, settings), **options))
-    listener = listen("127.0.0.1", 0)
-    threading.Thread(target=server.run, args=([listener],)).start()
+    runner = web.AppRunner(application(Options(upstream, variant_of(file, settings), **options)))
+    listener, is_over = listen("127.0.0.1", 0), threading.Event()
+
+    async def serve():
+        await runner.setup()
+        await web.SockSite(runner, listener).start()
+        await asyncio.to_thread(is_over.wait)
+        await runner.cleanup()
+
+    threading.Thread(target=asyncio.run, args=(serve(),)).start()
     try:
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
     finally:
-        server.should_exit = True  # it closes the socket, a moment later
+        is_over.set()  # it closes the socket, a moment later

@@ -140,13 +140,13 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) 
     ids=lambda page: page.name,
 )
 def test_a_pages_examples_run(page, model, tmp_path, monkeypatch):
-    async def serve_nobody(server):
-        assert server.started
+    def serve_nobody(app, sock, **_):
+        assert app.router.routes() and sock.getsockname()[1]
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("IHTOX_DATA_DIR", str(write_tiny_data(tmp_path / "data")))
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
-    monkeypatch.setattr("uvicorn.Server.main_loop", serve_nobody)
+    monkeypatch.setattr("aiohttp.web.run_app", serve_nobody)
     write_users_files(model)
     pages = [*map(page.with_name, GOES_ON_FROM.get(page.name, ())), page]
     with streaming(answer, "llamacpp") as server, (errors := tmp_path / "errors").open("w") as log:

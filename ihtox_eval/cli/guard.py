@@ -11,7 +11,7 @@ import typer
 from ihtox_eval.errors import InputError
 from ihtox_eval.messages import say
 
-_EXTRA = ("aiohttp", "prometheus_client", "starlette", "uvicorn")
+_EXTRA = ("aiohttp", "prometheus_client")
 
 
 def command(
@@ -40,7 +40,7 @@ def command(
     """Serve an OpenAI-compatible proxy that repairs stuck replies, and leaves the others alone."""
     if missing := [name for name in _EXTRA if not find_spec(name)]:
         raise InputError(f'The proxy needs {missing[0]}. Run: pip install "ihtox-eval[proxy]"')
-    from ihtox_eval.proxy.app import listen, server_for
+    from ihtox_eval.proxy.app import listen, serve
     from ihtox_eval.proxy.options import Options, upstream_of, variant_of
 
     root, variant = upstream_of(upstream), variant_of(settings, assignments or ())
@@ -54,4 +54,4 @@ def command(
         if not ip_address(address).is_loopback:
             say("Other machines can reach it, and it has no TLS and checks no key of its own.")
         logging.basicConfig(format="%(asctime)s %(message)s", level=logging.INFO)
-        server_for(options).run([listener])
+        serve(options, listener)

@@ -1,18 +1,19 @@
-"""The guard and the retry on a server: the calls of the proxy, made from a thread."""
+"""The guard and the retry on a server: the same calls as the proxy makes, but blocking."""
 
-import functools
 from contextlib import closing
 
 from ihtox_eval.errors import is_loop_error
 from ihtox_eval.guard.calls import REFUSALS, Call
-from ihtox_eval.guard.exchange import Exchange, feed
-from ihtox_eval.guard.joining import Json
+from ihtox_eval.guard.continuation import probe_prefill
+from ihtox_eval.guard.exchange import Exchange
 from ihtox_eval.guard.requests import budget_of, why_unguarded
 from ihtox_eval.guard.supervisor import Supervisor
 from ihtox_eval.io.server import Server, ServerError
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.replies import Reply
+from ihtox_eval.wire.apis import api_of
 from ihtox_eval.wire.servers import Dialect
+from ihtox_eval.wire.values import Json
 
 
 def supervised_reply(
@@ -21,7 +22,9 @@ def supervised_reply(
     """None if its stream cannot be read, so that the proxy would send it again unguarded."""
     if why := why_unguarded(request):
         raise ServerError(f"a request with this `{why}` cannot be guarded", 400)
-    exchange = Exchange(request, variant, dialect)
+    supervisor = variant.supervise(request, budget_of(request))
+    assert supervisor, "the variant has neither the guard nor the retry"
+    exchange = Exchange(request, supervisor, dialect)
     for call in exchange.calls():
         _make(server, call)
     if exchange.needs_resending:
@@ -37,7 +40,8 @@ def stopped_reply(
     """Streamed, and cancelled once it is stuck. None if it cannot be streamed."""
     if why_unguarded(request):
         return None
-    _make(server, call := Call(dialect.streamed(request), functools.partial(feed, stopping)))
+    call = Call(dialect.streamed(request), lambda event: event.feed(stopping))
+    _make(server, call)
     if call.error or call.is_unreadable:
         return None
     stopping.after(call.reply(budget_of(request)))
@@ -45,7 +49,7 @@ def stopped_reply(
 
 
 def why_not_continuing(server: Server, model: str, dialect: Dialect) -> str | None:
-    calls = dialect.way(model)
+    calls = probe_prefill(dialect, model)
     try:
         while True:
             _make(server, next(calls))
@@ -56,9 +60,8 @@ def why_not_continuing(server: Server, model: str, dialect: Dialect) -> str | No
 
 def _make(server: Server, call: Call) -> None:
     """A refusal is left in the call. Any other fault fails the request: it is not the guard's."""
-    path = "/chat/completions" if "messages" in call.body else "/completions"
     try:
-        with closing(server.stream(path, call.body)) as stream:
+        with closing(server.stream(api_of(call.body).path, call.body)) as stream:
             if not any(map(call.read, stream)):
                 call.end()
     except ServerError as error:

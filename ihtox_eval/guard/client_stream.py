@@ -5,35 +5,38 @@ from collections import deque
 from typing import NamedTuple
 
 from ihtox_eval.guard.calls import Call, Event
-from ihtox_eval.guard.joining import Json
 from ihtox_eval.guard.supervisor import Supervisor
 from ihtox_eval.text.buffer import TextBuffer
+from ihtox_eval.wire.apis import api_of
+from ihtox_eval.wire.values import Json
 
 _PARTS = ("reasoning", "text")
 _IDENTITY = ("id", "object", "created", "model", "system_fingerprint")
 
 
-class _Held(NamedTuple):
+class _HeldEvent(NamedTuple):
     raw: bytes
     ends: dict[str, int]
-    """The length of each part with this event."""
+    """The length of the reasoning and of the text, up to and including this event."""
     has_calls: bool
     waits: bool
-    """For the verdict on the whole attempt."""
+    """It is held until the whole attempt has been judged."""
 
 
-def encoded(document: Json) -> bytes:
+def encode_event(document: Json) -> bytes:
     return b"data: " + json.dumps(document, separators=(",", ":")).encode() + b"\n\n"
 
 
-class Outbox:
+class ClientStream:
+    """Queues events until their text is released. `take` gives the bytes that are ready."""
+
     def __init__(self, request: Json, first: Call, hold_calls: bool) -> None:
         self._request, self._first, self._hold_calls = request, first, hold_calls
         self._options = request.get("stream_options") or {}
-        self._held: deque[_Held] = deque()
+        self._held: deque[_HeldEvent] = deque()
         self._ready: list[bytes] = []
-        self._heard, self.sent = dict.fromkeys(_PARTS, 0), dict.fromkeys(_PARTS, 0)
-        self._free = {part: TextBuffer() for part in _PARTS}
+        self._received, self.sent = dict.fromkeys(_PARTS, 0), dict.fromkeys(_PARTS, 0)
+        self._released = {part: TextBuffer() for part in _PARTS}
         self.has_sent_calls = self._has_begun = False
 
     def take(self) -> bytes:
@@ -42,17 +45,17 @@ class Outbox:
 
     def hold(self, event: Event) -> None:
         """Take an event of the first attempt, and send those whose text has been released."""
-        self._heard = {part: self._heard[part] + len(getattr(event, part)) for part in _PARTS}
+        self._received = {part: self._received[part] + len(getattr(event, part)) for part in _PARTS}
         has_calls = bool(event.calls)
         waits = event.is_last or bool(self._first.finish_reason) or (has_calls and self._hold_calls)
-        self._held.append(_Held(self._as_asked(event), self._heard, has_calls, waits))
+        self._held.append(_HeldEvent(self._as_asked(event), self._received, has_calls, waits))
         while self._held and not self._held[0].waits:
-            if any(self._held[0].ends[part] > len(self._free[part]) for part in _PARTS):
+            if any(self._held[0].ends[part] > len(self._released[part]) for part in _PARTS):
                 break
             self._send_held()
 
     def _as_asked(self, event: Event) -> bytes:
-        """Without the counts that only we asked for."""
+        """The event without the token counts that we asked for and the client did not."""
         chunk, ours = event.chunk, self._first.body
         added = set()
         if (ours.get("stream_options") or {}) != self._options:
@@ -64,13 +67,13 @@ class Outbox:
             added.add("timings")
         if added.isdisjoint(chunk):
             return event.raw
-        return encoded({key: value for key, value in chunk.items() if key not in added})
+        return encode_event({key: value for key, value in chunk.items() if key not in added})
 
     def release(self, supervisor: Supervisor, event: Event) -> None:
         """Note what the supervisor lets go. A part is over once a later one has begun."""
         is_over = {"reasoning": bool(event.text or event.calls), "text": bool(event.calls)}
         for part in _PARTS:
-            self._free[part].add(supervisor.release(part, is_over[part]))
+            self._released[part].add(supervisor.release(part, is_over[part]))
 
     def _send_held(self) -> None:
         held = self._held.popleft()
@@ -80,21 +83,21 @@ class Outbox:
         self._has_begun |= b'"role"' in held.raw
 
     def flush(self) -> None:
-        """The first attempt stands as it is."""
+        """Send all that is held, since the first attempt needs no repair."""
         while self._held:
             self._send_held()
 
-    def say(self, reasoning: str, text: str) -> None:
+    def send_text(self, reasoning: str, text: str) -> None:
         """Send what the client lacks of these, in place of the events that are held."""
-        self._say(reasoning[self.sent["reasoning"] :], text[self.sent["text"] :])
+        self._send_text(reasoning[self.sent["reasoning"] :], text[self.sent["text"] :])
 
-    def say_released(self) -> None:
-        self._say(*(self._free[part].since(self.sent[part]) for part in _PARTS))
+    def send_released(self) -> None:
+        self._send_text(*(self._released[part].since(self.sent[part]) for part in _PARTS))
 
-    def _say(self, reasoning: str, text: str) -> None:
+    def _send_text(self, reasoning: str, text: str) -> None:
         self._held.clear()
         if reasoning:
-            self._chunk(dict.fromkeys(self._first.joined.reasoning_names, reasoning))
+            self._chunk(dict.fromkeys(self._first.stream.reasoning_names, reasoning))
         if text:
             self._chunk({"content": text})
         self.sent["reasoning"] += len(reasoning)
@@ -109,23 +112,22 @@ class Outbox:
         self._chunk({}, choice["finish_reason"], ihtox=response["ihtox"])
         if self._options.get("include_usage"):
             self._ready.append(
-                encoded(self._identity | {"choices": [], "usage": response["usage"]})
+                encode_event(self._identity | {"choices": [], "usage": response["usage"]})
             )
         self._ready.append(b"data: [DONE]\n\n")
 
     def fail(self, error: Json) -> None:
-        self._ready.append(encoded(error))
+        self._ready.append(encode_event(error))
 
     @property
     def _identity(self) -> Json:
         return {
-            key: value for key, value in self._first.joined.envelope.items() if key in _IDENTITY
+            key: value for key, value in self._first.stream.envelope.items() if key in _IDENTITY
         }
 
     def _chunk(self, delta: Json, finish_reason: str | None = None, **fields: object) -> None:
-        said: Json = {"delta": delta if self._has_begun else {"role": "assistant", **delta}}
-        if "messages" not in self._request:
-            said = {"text": delta.get("content", "")}
+        delta = delta if self._has_begun else {"role": "assistant", **delta}
+        said = api_of(self._request).write_delta(delta)
         self._has_begun = True
         choice = {"index": 0, **said, "finish_reason": finish_reason}
-        self._ready.append(encoded(self._identity | {"choices": [choice], **fields}))
+        self._ready.append(encode_event(self._identity | {"choices": [choice], **fields}))

@@ -1,4 +1,4 @@
-"""Holding back the text of a stream while it may be copies that a repair would drop."""
+"""Holdback back the text of a stream while it may be copies that a repair would drop."""
 
 from ihtox_eval.text.buffer import TextBuffer
 from ihtox_eval.text.items import last_new_end
@@ -12,11 +12,11 @@ SUSPICIOUS = 40
 MAX_HELD = 8000
 """The most characters that are held back. It covers the evidence that any kind of loop needs."""
 _RECENT = 4000
-_LOOK_EVERY = 400  # characters
+_CHECK_EVERY = 400  # characters
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
-class Holding:
+class Holdback:
     """One part of a reply, and how much of it has been sent."""
 
     def __init__(self, asked: Asked) -> None:
@@ -27,7 +27,7 @@ class Holding:
         """The reply has gone back to `kept`, which starts with all that was sent."""
         self._text, self._recent = TextBuffer(kept), kept[-_RECENT:].translate(_NO_DIGITS)
         self._unsent = kept[self.sent :]
-        self._is_meant, self._looked_at = False, len(kept)
+        self._is_wanted, self._checked_at = False, len(kept)
 
     def __len__(self) -> int:
         return len(self._text)
@@ -36,6 +36,7 @@ class Holding:
         self._text.add(piece)
 
     def release(self, finished: bool, is_stuck: bool) -> str:
+        """The text that may be sent now."""
         new = self._text.since(self.sent + len(self._unsent))
         self._recent = (self._recent + new.translate(_NO_DIGITS))[-_RECENT:]
         unsent = self._unsent + new
@@ -48,15 +49,15 @@ class Holding:
         recent = self._recent
         if len(recent) <= SUSPICIOUS or recent.find(recent[-SUSPICIOUS:], 0, -1) < 0:
             return False
-        is_due = len(self._text) - self._looked_at >= _LOOK_EVERY
-        if is_due and (self._is_meant or unsent >= _LOOK_EVERY):
-            self._is_meant, self._looked_at = self._would_be_kept(), len(self._text)
-        return not self._is_meant
+        is_due = len(self._text) - self._checked_at >= _CHECK_EVERY
+        if is_due and (self._is_wanted or unsent >= _CHECK_EVERY):
+            self._is_wanted, self._checked_at = self._would_be_kept(), len(self._text)
+        return not self._is_wanted
 
     def _would_be_kept(self) -> bool:
         """The guard drops neither items that differ nor copies that were asked for."""
         tail = self._text.since(len(self._text) - _RECENT)
-        if last_new_end(tail, 0) > len(tail) - _LOOK_EVERY // 2:
+        if last_new_end(tail, 0) > len(tail) - _CHECK_EVERY // 2:
             return True
         stuck = watch(Reply(tail, ending=Ending.LENGTH))
         return bool(stuck and Loop(stuck, tail).wanted_copies(self._asked))

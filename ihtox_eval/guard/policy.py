@@ -1,13 +1,14 @@
 """The guard's policy for one reply: what to keep, how to go on, and when a repair has failed."""
 
+import bisect
 import json
 import math
 import re
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ihtox_eval.guard.budget import Spending
 from ihtox_eval.guard.json_closing import OpenJson, looping_json, value_at
 from ihtox_eval.guard.supervisor import Resume, Supervisor
 from ihtox_eval.prompts.checks import answer_text
@@ -15,6 +16,7 @@ from ihtox_eval.prompts.prose import count_items
 from ihtox_eval.text.code_blocks import json_in
 from ihtox_eval.text.items import LIST_MARKER, json_arrays, last_new_end, padding
 from ihtox_eval.text.loops import find_loop
+from ihtox_eval.text.periods import shared_length
 from ihtox_eval.text.replies import FAILED, Ending, Reply
 from ihtox_eval.text.watching import Stuck, Watcher
 from ihtox_eval.text.watching.asked import Request
@@ -27,25 +29,75 @@ if TYPE_CHECKING:
 WENT_BACK, CLOSED = "went back", "closed a part of the JSON"
 ENDED_REASONING, RETRIED_CALLS = "ended the reasoning", "retried the tool calls"
 
-# Not a tag that is only mentioned: reasoning opens a reply, and a call has its place or form.
+# Tags that a reply merely mentions must not match: <think> has to open the reply, and <tool_call>
+# has to start a line or be followed by the call.
 _TAG = re.compile(
     r"(?:\A\s*(?=<think)|(?=</)|^(?=<tool)|(?=<tool_call>\s*[{<\[]))<(/?)(think|thinking|tool_call)>",
     re.M,
 )
 
 
+class _TokenBudget:
+    """Counts the tokens that a reply has cost, and those that are still in it after a rewind.
+
+    It has no tokenizer and counts streamed pieces, so it errs on the side of a shorter reply.
+    """
+
+    def __init__(self, budget: int | None, refund: float) -> None:
+        self._budget, self._refund = budget, refund
+        self._starts: defaultdict[str, list[int]] = defaultdict(list)  # of each piece, by part
+        self._freed = 0  # tokens that have surely left the reply, since a piece has at least one
+
+    def add(self, part: str, start: int) -> None:
+        """A piece of `part` has been written."""
+        self._starts[part].append(start)
+
+    def fits(self, written: Reply, kept: Reply) -> bool:
+        """Whether the reply stays within its budget if it becomes `kept`."""
+        if self._budget is None:
+            return True
+        return (written.tokens or 0) - self._freed_by(written, kept) <= self._budget
+
+    def go_back(self, written: Reply, kept: Reply) -> int | None:
+        """The budget of the attempt that goes on from `kept`."""
+        self._freed = self._freed_by(written, kept)
+        for part, count in self._kept_pieces(written, kept).items():
+            del self._starts[part][count:]
+        if self._budget is None:
+            return None
+        refund = min(self._freed, int(self._refund * self._budget))
+        return self._budget - written.tokens + refund if written.tokens else 0
+
+    def _freed_by(self, written: Reply, kept: Reply) -> int:
+        counts = self._kept_pieces(written, kept)
+        dropped = sum(len(self._starts[part]) - count for part, count in counts.items())
+        # What closes a structure may take a token for each character.
+        added = len(kept.text) - shared_length(written.text, kept.text)
+        return self._freed + dropped - added
+
+    def _kept_pieces(self, written: Reply, kept: Reply) -> dict[str, int]:
+        ends = {"text": shared_length(written.text, kept.text), "reasoning": len(kept.reasoning)}
+        counts = {part: bisect.bisect_left(self._starts[part], end) for part, end in ends.items()}
+        calls = len(self._starts["tool_arguments"]) if kept.tool_calls else 0
+        return counts | {"tool_arguments": calls}
+
+
 class Repairing(Supervisor):
+    """Rewinds a stuck reply to the first copy of its loop, and has the model go on from there."""
+
     def __init__(self, guard: "Guard", request: Request, budget: int | None) -> None:
         super().__init__(request, budget, Patience(guard.guard_patience, guard.guard_slack))
         self._guard, self._rewinds, self._penalties = guard, 0, 0
-        self._spending = Spending(budget, guard.guard_refund)
+        self._tokens = _TokenBudget(budget, guard.guard_refund)
         self._json: OpenJson | None = None  # the latest that looped
-        self._lists: set[int | None] = set()  # to check: where an array starts, or the longest
+        self._lists: set[int | None] = (
+            set()
+        )  # where arrays to count start; None for the longest list
         self._dropped = self._dropped_calls = 0  # the items and calls that a retry took back
 
     def feed(self, piece: str, part: Part = "text", call: int = 0, name: str = "") -> bool:
         if piece:
-            self._spending.add(part, len(self._parts.get(part, "")))
+            self._tokens.add(part, len(self._parts.get(part, "")))
         return super().feed(piece, part, call, name)
 
     def _treat(self, stuck: Stuck, can_resume: bool) -> Resume | None:
@@ -59,8 +111,8 @@ class Repairing(Supervisor):
             self.reply = replace(self.fallback, repairs=(FAILED,))
             return None
         is_possible = can_resume and not self.why and self._rewinds <= guard.guard_rewinds
-        kept = self._gone_back(loop, cut) if is_possible else None
-        left = self._spending.go_back(written, kept) if kept else 0
+        kept = self._rewound(loop, cut) if is_possible else None
+        left = self._tokens.go_back(written, kept) if kept else 0
         if not kept or (left is not None and left <= 0):
             self.reply = self.fallback
             return None
@@ -93,7 +145,7 @@ class Repairing(Supervisor):
         return stuck.part == "reasoning" or bool(tag and tag[2] != "tool_call")
 
     def _cut(self, stuck: Stuck) -> int:
-        """After the first copy, all that was new, and the copy that a stream has begun to send."""
+        """Where to cut: after the first copy, after any new item, and after all that was sent."""
         cut, sent = stuck.first_copy_end, self._sent(stuck.part)
         if stuck.kind not in ("exact loop", "cycle of calls"):
             cut = max(cut, last_new_end(self._part(stuck)[: stuck.end], stuck.start))
@@ -107,7 +159,7 @@ class Repairing(Supervisor):
         tags = [_TAG.match("<think>")] * opening + [*_TAG.finditer(self.reply.text, 0, cut)]
         return tags[-1] if tags and tags[-1] and not tags[-1][1] else None
 
-    def _gone_back(self, loop: Loop, cut: int) -> Reply | None:
+    def _rewound(self, loop: Loop, cut: int) -> Reply | None:
         """What the next attempt goes on from. None if that would still be stuck."""
         stuck, reply, sent = loop.stuck, self.reply, self._sent("text")
         if stuck.part == "reasoning":
@@ -154,7 +206,7 @@ class Repairing(Supervisor):
         return WENT_BACK, found.kept
 
     def _ended_at(self, stuck: Stuck, cut: int) -> Reply:
-        """Without its copies. The end of a call is never made up."""
+        """The reply cut off without its copies. The end of a tool call is never made up."""
         reply = self.reply
         if stuck.call is not None:
             last = reply.tool_calls[stuck.call]
@@ -162,9 +214,9 @@ class Repairing(Supervisor):
             return self._ended(tool_calls=calls if cut else calls[:-1])
         if stuck.part == "reasoning":
             return self._ended(reasoning=reply.reasoning[:cut])
-        return self._ended(text=self._parsing(reply.text[: stuck.end], cut))
+        return self._ended(text=self._with_json_closed(reply.text[: stuck.end], cut))
 
-    def _parsing(self, text: str, cut: int) -> str:
+    def _with_json_closed(self, text: str, cut: int) -> str:
         """`text` up to `cut`, with its JSON closed if the budget has room for that."""
         sent = self._sent("text")
         found = None if self._open_tag(cut) else looping_json(text, cut, sent)
@@ -173,7 +225,7 @@ class Repairing(Supervisor):
         if not found:
             return text[:cut]
         closed = replace(self.reply, text=found.with_all_closed())
-        return closed.text if self._spending.fits(self.reply, closed) else text[:cut]
+        return closed.text if self._tokens.fits(self.reply, closed) else text[:cut]
 
     def _is_broken(self, text: str) -> bool:
         return self._json is not None and value_at(text, self._json.stack[0]) is None
@@ -184,7 +236,11 @@ class Repairing(Supervisor):
         if self._has_less_than_before(kept) and self.fallback.text.startswith(self._sent_text):
             self.reply = replace(self.fallback, tokens=reply.tokens)
         elif self.why:
-            text = reply.text if reply.tool_calls else self._parsing(reply.text, len(reply.text))
+            text = (
+                reply.text
+                if reply.tool_calls
+                else self._with_json_closed(reply.text, len(reply.text))
+            )
             self.reply = self._ended(text=text)
 
     @property
@@ -227,7 +283,7 @@ class Repairing(Supervisor):
         """The distinct items of the array at `start`, or else of the reply's longest list."""
         if start is not None:
             return len(set(map(json.dumps, value_at(self.reply.text, start) or ())))
-        is_json = self._json is not None  # whose lines and commas are no items
+        is_json = self._json is not None  # its lines and commas would pass for items
         counts = [0 if is_json else count_items(self.reply.whole_text.replace("\\n", "\n"))]
         for text in (self.reply.text, *(call.arguments for call in self.reply.tool_calls)):
             with suppress(ValueError, RecursionError):

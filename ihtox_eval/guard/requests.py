@@ -1,19 +1,12 @@
-"""What a client's request asks for, and whether its reply can be followed."""
+"""What a client's request asks for, and whether its reply can be guarded."""
 
-import json
-
-from ihtox_eval.guard.joining import Json
-from ihtox_eval.guard.schema_check import fits
+from ihtox_eval.wire.values import Json
 
 BUDGETS = ("max_completion_tokens", "max_tokens", "n_predict")
-# Their results belong to all the tokens as the server drew them, or cannot be streamed.
-_UNFOLLOWED = (
+# These ask for data about the tokens as first drawn, which a repair would spoil, or cannot stream.
+_UNGUARDABLE = (
     *("top_logprobs", "n_probs", "return_token_ids", "return_tokens", "echo", "suffix"),
     *("use_beam_search", "audio", "functions", "ignore_eos"),
-)
-_GRAMMARS = (
-    *("grammar", "json_schema", "regex", "ebnf", "structured_outputs"),
-    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
 )
 
 
@@ -41,41 +34,8 @@ def why_unguarded(request: Json) -> str | None:
                 pass
             case _:
                 return "prompt"
-    return next((name for name in _UNFOLLOWED if request.get(name)), None)
+    return next((name for name in _UNGUARDABLE if request.get(name)), None)
 
 
 def budget_of(request: Json) -> int | None:
     return next((request[name] for name in BUDGETS if (request.get(name) or 0) > 0), None)
-
-
-def prompt_of(request: Json) -> str:
-    """All the text that the model may be quoting."""
-    if "messages" not in request:
-        return "".join(request["prompt"])
-    contents = [m.get("content") for m in request["messages"] if isinstance(m, dict)]
-    parts = [part for c in contents for part in (c if isinstance(c, list) else [c])]
-    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
-    return "\n".join(text for text in texts if isinstance(text, str))
-
-
-def wants_json(request: Json) -> bool:
-    return (request.get("response_format") or {}).get("type") in ("json_object", "json_schema")
-
-
-def has_grammar(request: Json) -> bool:
-    """Servers start a grammar afresh after a prefill, and we cannot check one as we can JSON."""
-    kind = (request.get("response_format") or {}).get("type", "text")
-    return any(map(request.get, _GRAMMARS)) or not (kind == "text" or wants_json(request))
-
-
-def json_in(text: str, request: Json, by_schema: bool) -> str | None:
-    """The JSON that `text` starts with, if it is what the request's format asks for."""
-    wanted, start = request["response_format"], len(text) - len(text.lstrip())
-    try:
-        value, end = json.JSONDecoder().raw_decode(text, start)
-    except (ValueError, RecursionError):
-        return None
-    holder = wanted["json_schema"] if isinstance(wanted.get("json_schema"), dict) else wanted
-    if by_schema and holder.get("schema") and not fits(value, holder["schema"]):
-        return None
-    return text[:end] if text[end:].strip() else text

@@ -7,7 +7,7 @@ attempt when it says so, and then asks it how to go on.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
-from ihtox_eval.guard.holdback import Holding
+from ihtox_eval.guard.holdback import Holdback
 from ihtox_eval.text.replies import ENDED, STOPPED, Ending, Reply
 from ihtox_eval.text.watching import Stuck, Watcher, watch
 from ihtox_eval.text.watching.asked import Asked, Request
@@ -48,7 +48,7 @@ class Supervisor(ABC):
         """Why the reply was ended, where the repairs do not say."""
         self._asked, self._budget = Asked.of(request), budget
         self._patience = patience or Patience()
-        self._parts = {part: Holding(self._asked) for part in ("text", "reasoning")}
+        self._parts = {part: Holdback(self._asked) for part in ("text", "reasoning")}
         self._begin()
 
     def _begin(self) -> None:
@@ -123,7 +123,7 @@ class Supervisor(ABC):
 
 
 class Stopping(Supervisor):
-    """No remedy: the reply counts as one that ran to its budget."""
+    """Stops a stuck reply to save time. It then counts as one that ran to its budget."""
 
     def _treat(self, stuck: Stuck, can_resume: bool) -> None:
         if self._sure:

@@ -1,1 +1,1 @@
-"""Reading models' replies from logs of many formats and shapes."""
+"""Users' files, to records, and those to replies (records.py) or prompts (prompt_files.py)."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.text.watching.asked import Asked
-from ihtox_eval.wire.messages import Turn
+from ihtox_eval.wire.turns import Turn
 
 # Bounds on memory. Past them the least recent conversation is taken to be over.
 MAX_OPEN = 500
@@ -43,7 +43,6 @@ class _Conversation:
     size: int = 0
     pending: bool = False
     """Its last turn may go on in the next line, and has not been given out."""
-
     prompt: str = ""
     """What the user said last."""
 
@@ -52,8 +51,8 @@ class _Conversation:
             self.turns.append(turn)
         elif turn.texts:
             self.prompt = "\n".join(turn.texts)
-        for name, result in turn.results:
-            self._answer(name, result)
+        for result in turn.results:
+            self._answer(result.call_id or result.id, result.text)
         self.size += _size(turn)
 
     def _answer(self, name: object, result: str) -> None:
@@ -79,17 +78,24 @@ class Conversations:
 
     def add_turn(self, key: object, turn: Turn, at: Record) -> Iterator[Record]:
         """One line of a transcript."""
-        talk = self._pop(key) or _Conversation(at)
-        if talk.pending and turn.id is not None and turn.by_model and turn.id == talk.turns[-1].id:
-            _merge(talk.turns[-1], turn)
-            talk.size += _size(turn)
+        conversation = self._pop(key) or _Conversation(at)
+        if (
+            conversation.pending
+            and turn.id is not None
+            and turn.by_model
+            and turn.id == conversation.turns[-1].id
+        ):
+            _merge(conversation.turns[-1], turn)
+            conversation.size += _size(turn)
         else:
             if turn.by_model:
-                yield from self._give_pending(talk)
-                talk.last = replace(at, asked=Asked(talk.prompt) if talk.prompt else None)
-                talk.pending = True
-            talk.add(turn)
-        yield from self._keep(key, talk)
+                yield from self._give_pending(conversation)
+                conversation.last = replace(
+                    at, asked=Asked(conversation.prompt) if conversation.prompt else None
+                )
+                conversation.pending = True
+            conversation.add(turn)
+        yield from self._keep(key, conversation)
 
     def add_whole(self, turns: list[Turn], at: Record) -> Iterator[Record]:
         """A whole conversation. Some logs write it again after each turn, one turn longer."""
@@ -114,12 +120,16 @@ class Conversations:
 
     def end(self, key: object) -> Iterator[Record]:
         """End one, if it is open."""
-        if talk := self._pop(key):
-            yield from self._give_pending(talk)
-            if talk.counted and any(turn.calls for turn in talk.turns):
-                replies = [turn.reply() for turn in talk.turns]
+        if conversation := self._pop(key):
+            yield from self._give_pending(conversation)
+            if conversation.counted and any(turn.calls for turn in conversation.turns):
+                replies = [turn.reply() for turn in conversation.turns]
                 whole = [reply for reply in replies if reply and not reply.failed]
-                yield replace(talk.last, conversation=whole, counted=min(talk.counted, len(whole)))
+                yield replace(
+                    conversation.last,
+                    conversation=whole,
+                    counted=min(conversation.counted, len(whole)),
+                )
 
     def _follow(
         self,
@@ -129,39 +139,39 @@ class Conversations:
         before: _Conversation | None,
         new: list[Reply | None],
     ) -> Iterator[Record]:
-        talk = _Conversation(at, counted=before.counted if before else 0)
-        talk.counted += sum(reply is not None and not reply.failed for reply in new)
+        conversation = _Conversation(at, counted=before.counted if before else 0)
+        conversation.counted += sum(reply is not None and not reply.failed for reply in new)
         if any(turn.calls for turn in turns):
             for turn in turns:
-                talk.add(turn)
+                conversation.add(turn)
         yield from self.end(key)  # an equal conversation is another one
-        yield from self._keep(key, talk)
+        yield from self._keep(key, conversation)
 
-    def _give_pending(self, talk: _Conversation) -> Iterator[Record]:
-        if talk.pending:
-            talk.pending, reply = False, talk.turns[-1].reply()
-            talk.counted += reply is not None and not reply.failed
-            yield replace(talk.last, replies=[reply])
+    def _give_pending(self, conversation: _Conversation) -> Iterator[Record]:
+        if conversation.pending:
+            conversation.pending, reply = False, conversation.turns[-1].reply()
+            conversation.counted += reply is not None and not reply.failed
+            yield replace(conversation.last, replies=[reply])
 
     def _pop(self, key: object) -> _Conversation | None:
-        if talk := self._open.pop(key, None):
-            self._held -= talk.size
-        return talk
+        if conversation := self._open.pop(key, None):
+            self._held -= conversation.size
+        return conversation
 
-    def _keep(self, key: object, talk: _Conversation) -> Iterator[Record]:
-        if talk.size > MAX_HELD_CHARACTERS / 2:
-            talk.size = sum(map(_size, talk.turns))
-            while talk.size > MAX_HELD_CHARACTERS / 4 and len(talk.turns) > 1:
-                talk.size -= _size(talk.turns.popleft())
-        self._open[key] = talk
-        self._held += talk.size
+    def _keep(self, key: object, conversation: _Conversation) -> Iterator[Record]:
+        if conversation.size > MAX_HELD_CHARACTERS / 2:
+            conversation.size = sum(map(_size, conversation.turns))
+            while conversation.size > MAX_HELD_CHARACTERS / 4 and len(conversation.turns) > 1:
+                conversation.size -= _size(conversation.turns.popleft())
+        self._open[key] = conversation
+        self._held += conversation.size
         while len(self._open) > MAX_OPEN or (self._held > MAX_HELD_CHARACTERS and self._open):
             yield from self.end(next(iter(self._open)))
 
 
 def asked_in(turns: Sequence[Turn]) -> Asked | None:
     """The request that these turns make up."""
-    said = [[turn.texts, [result for _, result in turn.results]] for turn in turns]
+    said = [[turn.texts, [result.text for result in turn.results]] for turn in turns]
     return Asked(said) if said else None
 
 
@@ -174,7 +184,7 @@ def _merge(turn: Turn, more: Turn) -> None:
 
 
 def _size(turn: Turn) -> int:
-    results = [call.result or "" for _, call in turn.calls] + [said for _, said in turn.results]
+    results = [call.result or "" for _, call in turn.calls] + [r.text for r in turn.results]
     return turn.size() + sum(map(len, results))
 
 
@@ -182,6 +192,6 @@ def _prefix_keys(kind: str, turns: list[Turn]) -> list[int]:
     """For each turn, a hash of the conversation up to it."""
     keys, key = [], hash(kind)
     for turn in turns:
-        said = (*turn.texts, *(call for _, call in turn.calls), *(r for _, r in turn.results))
+        said = (*turn.texts, *(call for _, call in turn.calls), *(r.text for r in turn.results))
         keys.append(key := hash((key, turn.role, said)))
     return keys

@@ -3,10 +3,13 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ihtox_eval.logs.fields import AmbiguousError, Json, ShapeError, steps_of
-from ihtox_eval.logs.lists import holds_records, known_list, list_of_records
+from ihtox_eval.logs.fields import AmbiguousError, steps_of
+from ihtox_eval.wire.values import Json, ShapeError
+
+if TYPE_CHECKING:
+    from ihtox_eval.logs.lists import RecordLists
 
 PREVIEW_CHARACTERS = 2_000_000
 """How much of an object is read to learn whether it is a record or a wrapper of many."""
@@ -64,25 +67,26 @@ class Document:
         self._pieces, self._limit = pieces, limit
         self._text, self._at, self._line, self._counted = "", 0, line, 0
 
-    def values(self, field: str | None) -> Iterator[Value]:
-        """The items of arrays, and objects that follow each other, up to any broken JSON."""
+    def values(self, lists: "RecordLists | None") -> Iterator[Value]:
+        """The items of arrays, and objects that follow each other, up to any broken JSON.
+
+        With `lists`, an object that wraps a list of records gives those in its place.
+        """
         try:
-            yield from self._values(field)
+            while mark := self._peek():
+                start = self._here()
+                if mark == "[":
+                    for _ in self._each():
+                        yield Value(self._here(), self._value(), None, start)
+                elif mark == "{" and lists and (wrapper := self._wrapper(lists)):
+                    yield from self._unwrap(*wrapper, lists)
+                else:
+                    yield Value(start, self._value())
         except ShapeError as error:
             yield Value(self._here(), error)
 
-    def _values(self, field: str | None) -> Iterator[Value]:
-        while mark := self._peek():
-            if mark == "[":
-                start = self._here()
-                yield from (Value(self._here(), self._value(), None, start) for _ in self._each())
-            elif mark == "{" and (key := self._wrapped(field)) is not None:
-                yield from self._unwrap(*key, field)
-            else:
-                yield Value(self._here(), self._value())
-
-    def _wrapped(self, field: str | None) -> tuple[str, Json, bool] | None:
-        """The key of the object's records, its other members, and whether `field` names the key."""
+    def _wrapper(self, lists: "RecordLists") -> tuple[str, Json, bool] | None:
+        """The key of the object's records, its other members, and whether --field names the key."""
         try:
             preview = self._decode(PREVIEW_CHARACTERS)[0]
         except (ValueError, RecursionError):
@@ -93,17 +97,15 @@ class Document:
                 preview = from_json(start, allow_partial="trailing-strings")
             except ValueError:
                 return None
-        steps = steps_of(field or "")
+        steps = steps_of(lists.field or "")
         in_field = steps[1:2] == ("*",) and isinstance(preview.get(steps[0]), list)
-        key = steps[0] if in_field else list_of_records(preview, field)
-        if key is None:
-            return None
-        return key, preview, in_field
+        key = steps[0] if in_field else lists.key_in(preview)
+        return None if key is None else (key, preview, in_field)
 
     def _unwrap(
-        self, key: str, preview: Json, in_field: bool, field: str | None
+        self, key: str, preview: Json, in_field: bool, lists: "RecordLists"
     ) -> Iterator[Value]:
-        start, is_sure = self._here(), in_field or known_list(preview)
+        start, is_sure = self._here(), in_field or lists.is_known(preview)
         around = {name: value for name, value in preview.items() if not isinstance(value, list)}
         for _ in self._each():
             name = self._value()
@@ -115,7 +117,7 @@ class Document:
             elif self._peek() == "[" and not is_sure:
                 for index, _ in enumerate(self._each()):
                     item = self._value()
-                    if not index and holds_records(name, item, field):
+                    if not index and lists.holds_records(name, item):
                         raise AmbiguousError(f"{key}.*", f"{name}.*")
             else:
                 self._skip()

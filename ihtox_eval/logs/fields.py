@@ -4,13 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Any
 
 from ihtox_eval.errors import InputError
+from ihtox_eval.wire.values import Json, ShapeError
 
-Json = dict[str, Any]
-
-# Beside a name of the first kind, one of the second more often holds the prompt or the reference.
+# Beside a name of the first group, one of the second more often holds the prompt or the reference.
 OUTPUT_NAMES = (
     ("response", "output", "completion", "generation", "generated_text", "prediction", "reply"),
     ("text", "content", "answer"),
@@ -36,10 +34,6 @@ class AmbiguousError(InputError):
         super().__init__(
             f"{one!r} and {other!r} could both be the output. Choose one with --field."
         )
-
-
-class ShapeError(ValueError):
-    """A record that does not hold text where its shape says it should."""
 
 
 class UnknownShapeError(ShapeError):
@@ -78,23 +72,6 @@ def steps_of(field: str) -> tuple[str, ...]:
     """The steps of a path. `a[*].b` and `a[].b` are `a.*.b`."""
     dotted = field.replace("[]", ".*").replace("[", ".").replace("]", "")
     return tuple(dotted.removeprefix("$.").removeprefix(".").split("."))
-
-
-def first_of(record: Json, paths: tuple[str, ...]) -> Any:
-    """The value at the first of `paths` that holds one."""
-    for first, rest in _split(paths):
-        if first in record:
-            value = record[first]
-            for step in rest:
-                value = value.get(step) if isinstance(value, dict) else None
-            if value is not None and value != "":
-                return value
-    return None
-
-
-@cache
-def _split(paths: tuple[str, ...]) -> list[tuple[str, list[str]]]:
-    return [(first, rest) for first, *rest in (path.split(".") for path in paths)]
 
 
 def follow(record: object, field: str) -> list[tuple[Holders, object]]:

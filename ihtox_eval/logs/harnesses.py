@@ -1,68 +1,19 @@
-"""The records that evaluation harnesses and tracing tools write."""
+"""The replies and the requests in the logs of evaluation harnesses and of Langfuse."""
 
-import hashlib
-import sqlite3
+from typing import Any
 
-from ihtox_eval.logs.fields import Json, ShapeError, UnknownShapeError, first_of, texts_at
+from ihtox_eval.logs.fields import UnknownShapeError
+from ihtox_eval.logs.lm_eval_samples import NOTHING_TO_REPLAY, NOTHING_TO_SCAN
 from ihtox_eval.text.replies import ToolCall
-from ihtox_eval.wire.apis import read_body
-from ihtox_eval.wire.messages import (
-    Turn,
-    add_content,
-    add_reasoning,
-    are_blocks,
-    as_text,
-    decoded,
-    error_of,
-    read_turn,
-    role_of,
-)
+from ihtox_eval.wire.apis import read_response
+from ihtox_eval.wire.messages import add_content, add_reasoning, are_blocks, read_turn, role_of
+from ihtox_eval.wire.turns import Turn
+from ihtox_eval.wire.values import Json, ShapeError, as_text, decoded, error_of, first_of
 
-_SCORES_ONLY = "this task scores given text and generates none; scan a generative task"
+_ATTACHMENT = "attachment://"
 
 
-class Filters:
-    """lm-eval writes each document once for each filter. This tells the first from the others."""
-
-    def __init__(self) -> None:
-        # An empty name gives a temporary database that spills to disk, so memory stays flat.
-        self._seen = sqlite3.connect("", check_same_thread=False)
-        self._seen.execute("CREATE TABLE seen (id BLOB PRIMARY KEY, filter TEXT) WITHOUT ROWID")
-
-    def close(self) -> None:
-        """Remove the database."""
-        self._seen.close()
-
-    def is_repeat(self, row: object, texts: object) -> bool:
-        """Whether `row` has been seen with these `texts` under another filter."""
-        if not isinstance(row, dict) or "doc_id" not in row or "filter" not in row:
-            return False
-        identity, name = ascii((row["doc_id"], row.get("doc_hash"), texts)), ascii(row["filter"])
-        key = hashlib.sha256(identity.encode()).digest()
-        self._seen.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (key, name))
-        first = self._seen.execute("SELECT filter FROM seen WHERE id = ?", (key,)).fetchone()
-        return bool(first[0] != name)
-
-
-def lm_eval_sample(row: Json) -> list[Turn]:
-    """Not `filtered_resps`: a filter keeps the final answer and drops the loop."""
-    # A perplexity task logs its number as a string, so only the request tells it from an answer.
-    requests = row.get("arguments")
-    if isinstance(requests, dict) and not any(
-        isinstance(request.get("arg_1"), dict) for request in requests.values()
-    ):
-        raise UnknownShapeError(_SCORES_ONLY)
-    turns = [Turn(texts=[text]).describe(row) for text in texts_at(row, "resps")] or [Turn()]
-    if isinstance(thought := row.get("reasoning"), str):
-        turns[0].thoughts.append(thought)
-    if isinstance(calls := row.get("tool_calls"), list):
-        turns[0].calls = read_turn({"tool_calls": calls}, "assistant").calls
-    if cause := error_of(row) or (row.get("failed") == 1 and "the request failed"):
-        return [Turn(error=cause) for _ in turns]
-    return turns
-
-
-def inspect_sample(sample: Json) -> list[Turn]:
+def inspect_turns(sample: Json) -> list[Turn]:
     """The whole conversation. Endings and token counts are in the outputs of its model events."""
     final = sample.get("output") or {}
     outputs = [event.get("output") or {} for event in sample.get("events") or ()]
@@ -75,12 +26,12 @@ def inspect_sample(sample: Json) -> list[Turn]:
     for message in sample.get("messages") or ():
         turns.append(turn := read_turn(message))
         if message.get("id") and (output := by_id.get(message["id"])):
-            turn.describe(output).describe(output["choices"][0])
+            turn.read_metadata(output).read_metadata(output["choices"][0])
     written = [turn for turn in turns if turn.by_model and not turn.given]
     if final.get("choices"):
         if written:
-            written[-1].describe(final).describe(final["choices"][0])
-        elif found := read_body(final):
+            written[-1].read_metadata(final).read_metadata(final["choices"][0])
+        elif found := read_response(final):
             turns += (written := found[1])
     # An error after the model's last word is the scorer's.
     cause = error_of(sample) or error_of(final)
@@ -89,16 +40,49 @@ def inspect_sample(sample: Json) -> list[Turn]:
     return turns
 
 
-def helm_request(state: Json) -> list[Turn]:
+def inspect_request(sample: Json) -> Json:
+    """The model's last request has the tools. Later ones are a scorer's."""
+    events = [event for event in sample.get("events") or () if event.get("event") == "model"]
+    said = {message.get("id") for message in sample["messages"]} - {None}
+    own = [
+        event
+        for event in events
+        if any(message.get("id") in said for message in event.get("input") or ())
+    ]
+    last = (own or events[:1] or [{}])[-1]
+    config = last.get("config") or {}
+    request = {key: config.get(key) for key in ("temperature", "max_tokens", "top_p", "seed")}
+    request["stop"] = config.get("stop_seqs")
+    if schema := first_of(config, ("response_schema.json_schema",)):
+        request["response_format"] = {"type": "json_schema", "schema": _resolved(schema, {})}
+    if last.get("tools"):
+        request |= {"tools": last["tools"], "tool_choice": last.get("tool_choice")}
+    messages = sample["messages"] or sample.get("input")
+    request["messages" if isinstance(messages, list) else "prompt"] = messages
+    return dict(_resolved(request, sample.get("attachments") or {}))
+
+
+def _resolved(value: Any, attachments: Json) -> Any:
+    """With Inspect's long texts put back, and without its nulls, which no schema allows."""
+    if isinstance(value, dict):
+        return {k: _resolved(inner, attachments) for k, inner in value.items() if inner is not None}
+    if isinstance(value, list):
+        return [_resolved(inner, attachments) for inner in value]
+    if isinstance(value, str) and value.startswith(_ATTACHMENT):
+        return attachments[value.removeprefix(_ATTACHMENT)]
+    return value
+
+
+def helm_turns(state: Json) -> list[Turn]:
     """One of the `request_states` of a scenario_state.json."""
-    if state["request"].get("echo_prompt") and not state["request"].get("max_tokens"):
-        raise UnknownShapeError(_SCORES_ONLY)
+    if _only_scores(state["request"]):
+        raise UnknownShapeError(NOTHING_TO_SCAN)
     result = state["result"] or {}
     if result.get("success") is False:
         return [Turn(error=error_of(result) or "the request failed")]
     turns = []
     for completion in result.get("completions") or ():
-        turns.append(turn := Turn(texts=[completion["text"]]).describe(completion))
+        turns.append(turn := Turn(texts=[completion["text"]]).read_metadata(completion))
         add_reasoning(turn, completion)
         # Clients without a tokenizer give no tokens, or the whole text as one.
         if len(tokens := completion.get("tokens") or ()) > 1:
@@ -106,14 +90,24 @@ def helm_request(state: Json) -> list[Turn]:
     return turns or [Turn()]
 
 
-def langfuse_observation(row: Json) -> list[Turn]:
+def helm_request(state: Json) -> Json:
+    if _only_scores(state["request"]):
+        raise ValueError(NOTHING_TO_REPLAY)
+    return {"request": state["request"]}
+
+
+def _only_scores(request: Json) -> bool:
+    return bool(request.get("echo_prompt") and not request.get("max_tokens"))
+
+
+def langfuse_turns(row: Json) -> list[Turn]:
     """Only generations are the model's: a span around one holds its output a second time."""
     if row["type"].upper() != "GENERATION":
         return []
     output = decoded(row.get("output"))
     messages = output if isinstance(output, list) and output else [output]
     turns = [Turn()]
-    if isinstance(output, dict) and (found := read_body(output)):
+    if isinstance(output, dict) and (found := read_response(output)):
         turns = found[1]
     elif are_blocks(output):
         add_content(turns[0], output)
@@ -123,13 +117,24 @@ def langfuse_observation(row: Json) -> list[Turn]:
         turns[0].texts.append(as_text(output))
     if len(turns) == 1:
         usage = decoded(first_of(row, ("usageDetails", "usage_details", "usage")))
-        turns[0].describe({**row, "usage": dict(usage) if isinstance(usage, list | dict) else None})
+        turns[0].read_metadata(
+            {**row, "usage": dict(usage) if isinstance(usage, list | dict) else None}
+        )
     if row.get("level") == "ERROR":
         turns[-1].error = str(first_of(row, ("statusMessage", "status_message")) or "ERROR")[:300]
     return turns
 
 
-def swe_agent_step(step: Json) -> list[Turn]:
+def langfuse_request(row: Json) -> Json | None:
+    if row["type"].upper() != "GENERATION":
+        return None
+    given = decoded(row.get("input"))
+    settings = decoded(first_of(row, ("modelParameters", "model_parameters"))) or {}
+    request = given if isinstance(given, dict) else {"input": given}
+    return {"request": {**settings, **request}, "output": row.get("output")}
+
+
+def swe_agent_turns(step: Json) -> list[Turn]:
     """A step of a trajectory. Its `thought` is the `response` without the `action`."""
     action = as_text(step["action"])
     text = step.get("thought") if action and "thought" in step else step.get("response")
@@ -142,3 +147,14 @@ def swe_agent_step(step: Json) -> list[Turn]:
     if action:
         turn.calls.append((None, ToolCall("action", action, as_text(step["observation"]))))
     return [turn]
+
+
+def mt_bench_turns(choice: Json) -> list[Turn]:
+    """Arena-Hard has messages where MT-Bench has texts. FastChat writes $ERROR$ for a failure."""
+    turns = []
+    for answer in choice["turns"]:
+        if isinstance(answer, str):
+            turns.append(Turn(error=answer) if answer == "$ERROR$" else Turn(texts=[answer]))
+        else:
+            turns.append(read_turn(answer, "assistant"))
+    return turns

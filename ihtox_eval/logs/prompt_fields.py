@@ -1,10 +1,12 @@
-"""The names of a row's fields: other spellings that are understood, and near misses."""
+"""The fields of a row of prompts: their other spellings, near misses, and right answers."""
 
 import re
 from difflib import get_close_matches
 from functools import lru_cache
 
-from ihtox_eval.logs.fields import Json
+from ihtox_eval.logs.fields import OUTPUT_NAMES, named
+from ihtox_eval.wire.turns import has_metadata
+from ihtox_eval.wire.values import Json, as_text, decoded
 
 CHECKS = ("schema", "expected", "final_answer", "defines", "min_items", "min_words", "must_repeat")
 ANSWERS = (
@@ -26,7 +28,8 @@ PROMPTS = ("prompt", "messages", *SYNONYMS)
 WRAPPERS = ("request", "request_body", "body", "params", "kwargs", "input")
 """Logs keep the request under one of these."""
 
-_GUARDED = (*CHECKS, *EXTRAS)
+_LONGEST_ANSWER = 60  # characters: no reply can be expected to match more, word for word
+_SPELL_CHECKED = (*CHECKS, *EXTRAS)
 _SPELLINGS = {
     "messages": "conversations conversation contents chat",
     "prompt": "prompts",
@@ -45,7 +48,7 @@ def _bare(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-_KNOWN = {_bare(name): name for name in (*_GUARDED, *SYNONYMS, *VAGUE, *ANSWERS, *_SPELLINGS)}
+_KNOWN = {_bare(name): name for name in (*_SPELL_CHECKED, *SYNONYMS, *VAGUE, *ANSWERS, *_SPELLINGS)}
 _KNOWN |= {_bare(other): name for name, others in _SPELLINGS.items() for other in others.split()}
 
 
@@ -79,5 +82,42 @@ def _near_miss(name: str) -> str | None:
     if bare.startswith("expect") or bare.endswith("schema"):
         return "schema" if bare.endswith("schema") else "expected"
     # The first letter keeps `n_words`, a usual statistic, from being taken for `min_words`.
-    alike = [_bare(known) for known in _GUARDED if known[0] == bare[:1]]
+    alike = [_bare(known) for known in _SPELL_CHECKED if known[0] == bare[:1]]
     return next((_KNOWN[close] for close in get_close_matches(bare, alike, 1, 0.8)), None)
+
+
+def answer_check(row: Json, fields: Json) -> Json:
+    """A data set's right answer as a check. Raises ValueError if it is unfit, and the only one."""
+    name = next((name for name in ANSWERS if name in row and _is_right_answer(name, row)), None)
+    if name is None or fields.keys() & {"expected", "final_answer"}:
+        return {}
+    spellings = given if isinstance(given := decoded(row[name]), list) else [given]
+    # GSM8K gives the working, and the answer after this mark.
+    texts = [as_text(one).rpartition("\n#### ")[2].strip() for one in spellings]
+    texts = [text.rstrip(".。") or text for text in texts]
+    if not any(texts):
+        return {}
+    if (
+        any(isinstance(one, dict | list) for one in spellings)
+        or max(map(len, texts)) > _LONGEST_ANSWER
+    ):
+        problem = "is too long to look for in a reply. Give the words that matter as 'expected'"
+    elif name == "answer" and len(texts) > 1:
+        problem = "is a list. Name it 'answers' if one will do, or 'expected' if all are needed"
+    # A number or an option's letter may turn up anywhere in the working.
+    elif all(len(text) == 1 or re.fullmatch(r"-?[\d,.]+", text) for text in texts):
+        return {"final_answer": texts}
+    else:
+        return {"expected": [texts]}
+    if fields.keys() & CHECKS or name == "target":  # a long target is one way to translate
+        return {}
+    raise ValueError(f"{name!r} {problem}, or rename it to 'response' if it is to be ignored")
+
+
+def _is_right_answer(name: str, row: Json) -> bool:
+    if "turns" in row:  # MT-Bench's references are for a judge, one for each turn
+        return False
+    if name == "target":  # beside anything else it may be a language or an audience
+        return "input" in row or "question" in row
+    is_logged = "model" in row or has_metadata(row)
+    return name != "answer" or not is_logged or bool(named(row, OUTPUT_NAMES[0]))

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from ihtox_eval.logs.fields import OUTPUT_NAMES, Json, field_list, first_of, named
+from ihtox_eval.logs.fields import OUTPUT_NAMES, field_list, named
 from ihtox_eval.logs.prompt_fields import (
     CHECKS,
     EXTRAS,
@@ -11,33 +11,25 @@ from ihtox_eval.logs.prompt_fields import (
     SYNONYMS,
     VAGUE,
     WRAPPERS,
+    answer_check,
     known_name,
     renamed,
 )
-from ihtox_eval.prompts import tools
-from ihtox_eval.prompts.answers import answer_check
-from ihtox_eval.prompts.chat import Chat, is_message
 from ihtox_eval.prompts.prompt import Prompt
-from ihtox_eval.wire.messages import Turn, as_text, decoded
+from ihtox_eval.wire import replay
+from ihtox_eval.wire.apis import APIS, to_chat
+from ihtox_eval.wire.messages import is_message
+from ihtox_eval.wire.turns import has_metadata
+from ihtox_eval.wire.values import Json, as_list, as_text, decoded
 
 LATER_TURNS = "turns"
 
 _SETTINGS = ("generation_config", "options", "config", "parameters")
-_UNUSED = {
-    *("temperature", "top_p", "top_k", "min_p", "topP", "topK", "seed", "n", "do_sample"),
-    *("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens"),
-    *("max_new_tokens", "max_gen_toks", "num_predict", "n_predict", "logit_bias"),
-    *("presence_penalty", "frequency_penalty", "repetition_penalty", "repeat_penalty"),
-    *("reasoning_effort", "thinking", "think", "thinkingConfig", "chat_template_kwargs"),
-    *("parallel_tool_calls", "dry_multiplier"),
-}
-# Each changes what the model is given or may write, and has no place in a chat request.
-_NOT_CARRIED = (
-    *("previous_response_id", "cachedContent", "cached_content", "multimodal_prompt", "suffix"),
-    *("image", "images", "grammar", "guided_regex", "guided_choice", "guided_grammar"),
-    *("structured_outputs", "continue_final_message", "mcp_servers", "history", "chat_history"),
-)
-_SURE = ("messages", "contents")
+# Beside the APIs' own names, those of transformers, lm-eval, HELM and data sets.
+_DECODING = {"do_sample", "max_new_tokens", "max_gen_toks"}.union(*(api.decoding for api in APIS))
+_UNREPLAYABLE = ("multimodal_prompt", "image", "history", "chat_history")
+_JSON_FIELDS = ("schema", "must_repeat", "tools", "guided_json")
+_MESSAGE_LISTS = ("messages", "contents")
 _PARTS_OF_QUESTION = ("context", "passage", "choices", "options")
 _OF_RESPONSES = ("choices", "candidates", "resps", "done", "role", "usage", "error", "result")
 _ONLY_RESPONSE = "this record holds only a response, and no request or field named 'prompt'"
@@ -49,25 +41,16 @@ def to_prompt(record: Json, unused: set[str]) -> Prompt:
     for key in _SETTINGS:
         if isinstance(settings := row.get(key), dict):
             extras = {name: settings[name] for name in settings if known_name(name) in EXTRAS}
-            row = renamed({"response_format": tools.gemini_format(settings), **extras}) | row
-            unused.update(_UNUSED.intersection(settings))
-    unused.update(_UNUSED.intersection(row))
+            row = renamed(extras) | row
+            unused.update(_DECODING.intersection(settings))
+    unused.update(_DECODING.intersection(row))
     if isinstance(turns := row.get("turns"), list) and turns[1:] and not is_message(turns[0]):
         unused.add(LATER_TURNS)
-    # Ollama's `context` is the conversation so far, as tokens; beside a response, it came with it.
-    ollama = ["context", "raw"] if "model" in row and "response" not in row else []
-    for key in filter(row.get, [*_NOT_CARRIED, *ollama]):
+    for key in filter(row.get, _UNREPLAYABLE):
         raise ValueError(f"{key!r} cannot be replayed")
+    row |= {name: _parsed(row, name) for name in _JSON_FIELDS if name in row}
     fields = {key: row[key] for key in (*CHECKS, "stop") if key in row}
-    for name in fields.keys() & {"schema", "must_repeat"}:
-        fields[name] = _parsed(row, name)
-    if "tools" in row:
-        fields["tools"] = tools.convert_tools(_parsed(row, "tools")) or None
-    if choice := row.get("tool_choice") or ("tools" in row and row.get("function_call")):
-        fields["tool_choice"] = tools.convert_choice(decoded(choice))
-    if (response_format := _format(row)) is not None:
-        fields["response_format"] = tools.convert_format(response_format)
-    fields |= _conversation(row, is_request)
+    fields |= _tools_and_format(row) | _conversation(row, is_request)
     return Prompt.model_validate(answer_check(row | record_row, fields) | fields)
 
 
@@ -78,7 +61,7 @@ def _unwrapped(row: Json) -> tuple[Json, bool]:
         if not isinstance(inner, dict):
             continue
         # An `input` may be JSON for the model to read, or a template's variables.
-        if key == "input" and ("instruction" in row or inner.keys().isdisjoint(_SURE)):
+        if key == "input" and ("instruction" in row or inner.keys().isdisjoint(_MESSAGE_LISTS)):
             continue
         inner, _ = _unwrapped(renamed(inner))
         if "messages" in inner or ("prompt" not in row and not inner.keys().isdisjoint(PROMPTS)):
@@ -95,18 +78,24 @@ def _parsed(row: Json, name: str) -> Any:
         raise ValueError(f"{name!r} should hold JSON ({error})") from error
 
 
-def _format(row: Json) -> Any:
-    if "guided_json" in row:
-        return {"type": "json_schema", "schema": _parsed(row, "guided_json")}
-    given = first_of(row, ("response_format", "text.format", "output_config.format"))
-    # In anything but a request to a server, these may be mere labels.
-    loose = first_of(row, ("format", "output_format"))
-    is_format = isinstance(loose, dict) or (loose == "json" and "model" in row)
-    return decoded(given) or (loose if is_format else None)
+def _tools_and_format(row: Json) -> Json:
+    """What constrains the reply, in OpenAI's chat form."""
+    tools, fields = as_list(row.get("tools")), {}
+    if not all(isinstance(tool, dict) for tool in tools):
+        raise ValueError("tools should be a list of objects, each with a name and parameters")
+    choice = row.get("tool_choice") or ("tools" in row and row.get("function_call"))
+    request = to_chat(row | {"tools": tools, "tool_choice": decoded(choice)})
+    if request["tools"]:
+        fields["tools"] = list(map(replay.chat_tool, request["tools"]))
+    if choice:
+        fields["tool_choice"] = replay.chat_tool_choice(request["tool_choice"])
+    if given := decoded(request.get("response_format")):
+        fields["response_format"] = replay.chat_response_format(given)
+    return fields
 
 
 def _conversation(row: Json, is_request: bool) -> Json:
-    said, chat = _said(row), Chat()
+    said, chat = _said(row), replay.ChatMessages()
     if system := row.get("system"):
         chat.add({"role": "system", "content": system})
     elif isinstance(said, str):
@@ -164,7 +153,7 @@ def _prompt_name(row: Json) -> str:
     names = [name for name in SYNONYMS if name in row]
     if names == ["instruction", "input"]:
         return "instruction"
-    has_output = named(row, (*OUTPUT_NAMES[0], *_OF_RESPONSES)) or Turn().describe(row) != Turn()
+    has_output = named(row, (*OUTPUT_NAMES[0], *_OF_RESPONSES)) or has_metadata(row)
     if not names and "user" in row and not row.keys().isdisjoint(("system", "assistant")):
         names = ["user"]  # on its own, it is more likely a person's name
     if not names and isinstance(row.get("message"), str) and named(row, OUTPUT_NAMES[0]):

@@ -11,24 +11,23 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.io.reading import source_name
 from ihtox_eval.io.spreadsheets import is_workbook
 from ihtox_eval.logs import binary, sources
-from ihtox_eval.logs.agents import Agents
 from ihtox_eval.logs.conversations import Conversations, Record
 from ihtox_eval.logs.documents import Value, too_long
-from ihtox_eval.logs.fields import Json, ShapeError, UnknownShapeError, first_of
-from ihtox_eval.logs.harnesses import Filters
+from ihtox_eval.logs.fields import UnknownShapeError
 from ihtox_eval.logs.labels import label
-from ihtox_eval.logs.lists import known_list, list_of_records
+from ihtox_eval.logs.lists import RecordLists, known_list
+from ihtox_eval.logs.lm_eval_samples import Filters
 from ihtox_eval.logs.rows import table_values
 from ihtox_eval.logs.shapes import Outputs, find_outputs, history_of, request_of
 from ihtox_eval.logs.sources import LogFormat
-from ihtox_eval.logs.streams import Streams
+from ihtox_eval.logs.streams import LoggedStreams
+from ihtox_eval.logs.transcripts import Agents
+from ihtox_eval.wire.values import Json, ShapeError
 
 MAX_RECORD_CHARACTERS = 5_000_000
 """For one output. A row or a JSON record may be longer, since it holds prompts and events too."""
 _RECORD_FACTOR = 10
 _MAX_WRAPPERS = 3
-_SESSION = ("sessionId", "session_id", "conversation_id", "conversationId", "thread_id", "chat_id")
-_SUBAGENT = ("agentId", "parent_tool_use_id", "isSidechain")
 _PROXYS_LOG = re.compile(
     r"^(?:[\d-]{10} [\d:,]{12} A reply was stuck|ihtox: (?:Guarding|Observing) http)", re.M
 )
@@ -61,7 +60,7 @@ def read_values(
         if log_format is LogFormat.TEXT and not field:
             _refuse_programs_log(path, "".join(head))
     if log_format is LogFormat.JSON:
-        return log_format, sources.json_values(pieces, field, record_limit)
+        return log_format, sources.json_values(pieces, RecordLists(field), record_limit)
     if log_format is LogFormat.CSV:
         lines = sources.lines_of(pieces, record_limit)
         return log_format, table_values(lines, name, field, record_limit)
@@ -118,17 +117,21 @@ class _Reader:
 
     def __init__(self, field: str | None, labels: Sequence[str]) -> None:
         self._field, self._labels = field, labels
-        self._streams, self._agents, self._talks = Streams(), Agents(), Conversations()
+        self._streams, self._agents, self._conversations = (
+            LoggedStreams(),
+            Agents(),
+            Conversations(),
+        )
 
     def records(self, values: Iterator[Value]) -> Iterator[Record]:
         self._filters = Filters()
         with closing(self._filters):
             for value in values:
-                yield from self._guarded(value, _MAX_WRAPPERS)
+                yield from self._read_or_report(value, _MAX_WRAPPERS)
         yield from self._streamed(at_end=True)
-        yield from self._talks.close()
+        yield from self._conversations.close()
 
-    def _guarded(self, value: Value, depth: int) -> Iterator[Record]:
+    def _read_or_report(self, value: Value, depth: int) -> Iterator[Record]:
         try:
             if isinstance(value.value, ShapeError):
                 raise value.value
@@ -156,8 +159,8 @@ class _Reader:
                 around = {**(value.around or {}), **(record if isinstance(record, dict) else {})}
                 # Several wrappers may share a line, so each ends its own transcript.
                 for item in items:
-                    yield from self._guarded(Value(value.line, item, around, -1), depth - 1)
-                yield from self._talks.end((-1, None))
+                    yield from self._read_or_report(Value(value.line, item, around, -1), depth - 1)
+                yield from self._conversations.end((-1, None))
                 return
         yield from self._place(value, outputs)
 
@@ -173,7 +176,7 @@ class _Reader:
         return outputs
 
     def _items(self, record: object) -> list[object]:
-        if isinstance(record, dict) and (key := list_of_records(record, self._field)):
+        if isinstance(record, dict) and (key := RecordLists(self._field).key_in(record)):
             return list(record[key])
         return record if isinstance(record, list) else []
 
@@ -184,14 +187,13 @@ class _Reader:
         around = record, value.around or {}, self._agents.context
         at = self._at(value.line, outputs.field, *around)
         if outputs.kind == "conversation":
-            yield from self._talks.add_whole(turns, at)
+            yield from self._conversations.add_whole(turns, at)
         elif outputs.kind == "turn":
-            session = first_of(record, _SESSION) or self._agents.context.get("session_id")
-            key = (str(session), str(first_of(record, _SUBAGENT))) if session else None
+            key = self._agents.session_of(record)
             for turn in turns:
                 if turn.role == "system" and not key:
-                    yield from self._talks.end((value.document, None))
-                yield from self._talks.add_turn(key or (value.document, None), turn, at)
+                    yield from self._conversations.end((value.document, None))
+                yield from self._conversations.add_turn(key or (value.document, None), turn, at)
         else:
             history = history_of(record)
             asked = request_of(record, history, outputs.field)
@@ -200,12 +202,11 @@ class _Reader:
                     at = self._at(value.line, outputs.field, *outputs.holders[index], *around)
                 yield Record(at.line, [turn.reply()], at.field, at.labels, asked=asked)
             if len(turns) == 1 and any(turn.calls for turn in history):
-                yield from self._talks.add_request(history, turns[0], at)
+                yield from self._conversations.add_request(history, turns[0], at)
 
     def _streamed(self, at_end: bool = False) -> Iterator[Record]:
-        for stream in self._streams.finished(at_end):
-            at = self._at(stream.line, "stream", stream.first)
-            yield replace(at, replies=[stream.joined().reply()])
+        for start, turn in self._streams.finished(at_end):
+            yield replace(self._at(start.line, "stream", start.record), replies=[turn.reply()])
 
     def _at(self, line: int, field: str, *records: Json) -> Record:
         present = [record for record in records if record]

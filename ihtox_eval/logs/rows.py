@@ -7,9 +7,10 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.io.spreadsheets import open_workbook
 from ihtox_eval.io.tables import SUMS, Table, open_table
 from ihtox_eval.logs.documents import Value
-from ihtox_eval.logs.fields import ShapeError, named, output_name, plain_name
+from ihtox_eval.logs.fields import named, output_name, plain_name
 from ihtox_eval.logs.shapes import CONVERSATIONS
 from ihtox_eval.wire.messages import ROLE
+from ihtox_eval.wire.values import ShapeError
 
 _CAMEL_CASE = {
     name.replace("_", ""): name

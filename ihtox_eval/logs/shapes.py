@@ -5,18 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from ihtox_eval.logs import harnesses
+from ihtox_eval.logs import harnesses, lm_eval_samples
 from ihtox_eval.logs.conversations import asked_in
 from ihtox_eval.logs.fields import (
     OUTPUT_NAMES,
     VAGUE_NAMES,
     AmbiguousError,
     Holders,
-    Json,
-    ShapeError,
     UnknownShapeError,
     field_list,
-    first_of,
     follow,
     named,
     not_text,
@@ -26,19 +23,17 @@ from ihtox_eval.logs.fields import (
 from ihtox_eval.text.replies import Ending
 from ihtox_eval.text.watching import watch
 from ihtox_eval.text.watching.asked import Asked
-from ihtox_eval.wire.apis import read_body
+from ihtox_eval.wire.apis import Found, read_response
 from ihtox_eval.wire.messages import (
-    MODEL_ROLES,
-    Turn,
     add_content,
     add_reasoning,
     are_blocks,
-    decoded,
-    error_of,
-    failure_of,
+    is_message,
     read_turn,
     role_of,
 )
+from ihtox_eval.wire.turns import MODEL_ROLES, Turn, share_usage
+from ihtox_eval.wire.values import Json, ShapeError, decoded, error_of, failure_of, first_of
 
 Kind = Literal["replies", "conversation", "turn"]
 """Answers to one request, a whole conversation, or one turn of a conversation that goes on."""
@@ -70,15 +65,24 @@ class Shape(NamedTuple):
     kind: Kind = "replies"
 
 
+_INSPECT = {"epoch", "target", "messages"}
+_LANGFUSE = ({"type", "traceId", "startTime"}, {"type", "trace_id", "start_time"})
 _SHAPES = (
-    Shape("resps", {"resps"}, harnesses.lm_eval_sample),
-    Shape("messages", {"epoch", "target", "messages"}, harnesses.inspect_sample, "conversation"),
-    Shape("result.completions", {"instance", "request", "result"}, harnesses.helm_request),
-    Shape("output", {"type", "traceId", "startTime"}, harnesses.langfuse_observation),
-    Shape("output", {"type", "trace_id", "start_time"}, harnesses.langfuse_observation),
-    Shape("trajectory", {"action", "observation", "thought"}, harnesses.swe_agent_step, "turn"),
-    Shape("trajectory", {"action", "observation", "response"}, harnesses.swe_agent_step, "turn"),
+    Shape("resps", {"resps"}, lm_eval_samples.sample_turns),
+    Shape("messages", _INSPECT, harnesses.inspect_turns, "conversation"),
+    Shape("result.completions", {"instance", "request", "result"}, harnesses.helm_turns),
+    *(Shape("output", keys, harnesses.langfuse_turns) for keys in _LANGFUSE),
+    Shape("trajectory", {"action", "observation", "thought"}, harnesses.swe_agent_turns, "turn"),
+    Shape("trajectory", {"action", "observation", "response"}, harnesses.swe_agent_turns, "turn"),
 )
+_LOGGED_REQUESTS: tuple[tuple[set[str], Callable[[Json], Json | None]], ...] = (
+    ({"doc", "arguments"}, lm_eval_samples.sample_request),
+    (_INSPECT, harnesses.inspect_request),
+    ({"instance", "request"}, harnesses.helm_request),
+    *((keys, harnesses.langfuse_request) for keys in _LANGFUSE),
+)
+# Batch files and proxies keep the server's response under one of these.
+_WRAPPERS = ("response", "body", "result", "response_body", "completion", "output")
 # Output fields whose name means that only beside another: EvalPlus, HELM's display_predictions.
 _NAMED_BESIDE = {"solution": "task_id", "predicted_text": "instance_id"}
 
@@ -138,6 +142,34 @@ def request_of(record: Json, history: list[Turn], output: str) -> Asked | None:
     return asked_in(history[: last + 1])
 
 
+def logged_request(record: Json) -> Json | None:
+    """The record itself if it is from no harness, and None for a span that called no model."""
+    return next((read for keys, read in _LOGGED_REQUESTS if record.keys() >= keys), dict)(record)
+
+
+def _read_body(body: Json) -> Found | None:
+    """The turns in a server's response, bare or wrapped. None if `body` is something else."""
+    choices = body.get("choices")
+    if isinstance(choices, list) and any(isinstance(c, dict) and "turns" in c for c in choices):
+        turns = [turn for choice in choices for turn in harnesses.mt_bench_turns(choice)]
+        return "choices", share_usage(turns, body)
+    if found := read_response(body):
+        return found
+    wrapped = [inner for inner in map(body.get, _WRAPPERS) if isinstance(inner, dict)]
+    if found := next(filter(None, map(_read_body, wrapped)), None):
+        return found
+    # Beside a text, a `result` with an error is a grader's.
+    cause = next(filter(None, map(failure_of, wrapped)), None)
+    if cause and not any(map(_has_output_text, (body, *wrapped))):
+        return "error", [Turn(error=cause)]
+    return None
+
+
+def _has_output_text(record: Json) -> bool:
+    names = named(record, OUTPUT_NAMES[0])
+    return any(isinstance(record[name], str) and record[name].strip() for name in names)
+
+
 def _known_shape(record: Json) -> Outputs | None:
     for shape in _SHAPES:
         if record.keys() >= shape.keys:
@@ -148,32 +180,26 @@ def _known_shape(record: Json) -> Outputs | None:
         turn = read_turn(message, role_of(record) or ("user" if has_output else "assistant"))
         if turn.by_model or not (has_output or named(record, OUTPUT_NAMES[1])):
             return Outputs("message", [_ended(turn, record)], "turn")
-    if found := read_body(record):
+    if found := _read_body(record):
         return Outputs(*found)
     if named(record, OUTPUT_NAMES[0]):
-        return Outputs("messages", []) if _is_anothers(record) else None
-    if isinstance(record.get("role"), str) or (role_of(record) and _has_text(record)):
-        if isinstance(message, str):
-            record = {"content": message, **record}
+        return Outputs("messages", []) if _is_not_the_models(record) else None
+    if isinstance(record.get("role"), str) or (role_of(record) and is_message(record)):
         return Outputs("messages", [_ended(read_turn(record), record)], "turn")
     return _conversation(record)
 
 
 def _ended(turn: Turn, record: Json) -> Turn:
     """Take the ending from the record around a turn, and the error if the model wrote nothing."""
-    if turn.by_model and not turn.describe(record).size():
+    if turn.by_model and not turn.read_metadata(record).size():
         turn.error = turn.error or failure_of(record)
     return turn
 
 
-def _is_anothers(record: Json) -> bool:
+def _is_not_the_models(record: Json) -> bool:
     """A row of turns whose one text has a name such as `response`, and is not the model's."""
     is_other = str(record.get("role")).casefold() in ("user", "system", "tool")
     return is_other and not any(map(_PROMPT_NAME.search, record))
-
-
-def _has_text(record: Json) -> bool:
-    return not record.keys().isdisjoint(("content", "value", "text", "parts", "message"))
 
 
 def _conversation(record: Json) -> Outputs | None:
@@ -244,7 +270,7 @@ def _at_field(record: object, field: str) -> Outputs:
     except UnknownShapeError:
         if not isinstance(record, dict):
             raise
-        failure = read_body(record)
+        failure = _read_body(record)
         if not (cause := error_of(record) or (failure and failure[1] and failure[1][0].error)):
             raise
         return Outputs(field, [Turn(error=cause)])
@@ -265,7 +291,7 @@ def _at_field(record: object, field: str) -> Outputs:
 
 def _inherit(turn: Turn, outer: Json, is_only: bool) -> None:
     """Fill in what an object further out says, as a choice does of its message."""
-    about = Turn().describe(outer)
+    about = Turn().read_metadata(outer)
     if turn.ending is Ending.UNKNOWN:
         turn.ending, turn.error = about.ending, turn.error or about.error
     if is_only and turn.tokens is None:
@@ -281,12 +307,12 @@ def _turns_in(value: Any, name: str, holder: Json, depth: int = 2) -> list[Turn]
     if isinstance(value, str):
         # Beside a text, `error` is as often a grader's as the request's.
         cause = None if value.strip() else failure_of(holder)
-        return [Turn(texts=[value], error=cause).describe(holder)]
+        return [Turn(texts=[value], error=cause).read_metadata(holder)]
     if value in (None, [], {}) or value != value:  # pandas writes NaN for what is missing
-        return [Turn(error=failure_of(holder)).describe(holder)]
+        return [Turn(error=failure_of(holder)).read_metadata(holder)]
     if are_blocks(value):
         add_content(turn := Turn(), value)
-        return [turn.describe(holder)]
+        return [turn.read_metadata(holder)]
     if isinstance(value, list) and depth:
         turns = [turn for item in value for turn in _turns_in(item, name, holder, depth - 1)]
         if len(turns) > 1:  # the holder's count is that of all
@@ -294,16 +320,16 @@ def _turns_in(value: Any, name: str, holder: Json, depth: int = 2) -> list[Turn]
                 turn.tokens = None
         return turns
     if isinstance(value, dict):
-        if found := read_body(value):
+        if found := _read_body(value):
             return found[1]
         if role_of(value) or value.get("type") == "reasoning":
-            return [turn.describe(holder)] if (turn := read_turn(value)).by_model else []
+            return [turn.read_metadata(holder)] if (turn := read_turn(value)).by_model else []
         if output_name(value) or error_of(value):
-            return [turn.describe(holder) for turn in _by_name(value).turns]
+            return [turn.read_metadata(holder) for turn in _by_name(value).turns]
     raise not_text(name)
 
 
 def _is_saved_body(text: str) -> bool:
     marks = ('"finish_reason"', '"finishReason"', '"stop_reason"')
     body = decoded(text) if any(mark in text for mark in marks) else None
-    return isinstance(body, dict) and read_body(body) is not None
+    return isinstance(body, dict) and _read_body(body) is not None

@@ -5,13 +5,18 @@ import re
 from collections.abc import Callable, Iterator
 from enum import StrEnum
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.reading import open_text
 from ihtox_eval.io.tables import DELIMITERS
 from ihtox_eval.logs.documents import PREVIEW_CHARACTERS, Document, Value, parse, too_long
-from ihtox_eval.logs.fields import OUTPUT_NAMES, ShapeError
+from ihtox_eval.logs.fields import OUTPUT_NAMES
 from ihtox_eval.logs.streams import DONE
+from ihtox_eval.wire.values import ShapeError
+
+if TYPE_CHECKING:
+    from ihtox_eval.logs.lists import RecordLists
 
 _PIECE = 2**16
 _SNIFF_LINES = 5
@@ -46,7 +51,7 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_pieces(path: Path, on_read: Callable[[int], object]) -> Iterator[str]:
+def read_pieces(path: Path, on_read: Callable[[int], object] = lambda _: None) -> Iterator[str]:
     """The lines of a file, and a long line in several pieces."""
     with open_text(path) as stream:
         starts_line = True
@@ -141,18 +146,18 @@ def whole_text(pieces: Iterator[str], name: str, limit: int) -> str:
     return "".join(parts)
 
 
-def json_values(pieces: Iterator[str], field: str | None, limit: int) -> Iterator[Value]:
+def json_values(pieces: Iterator[str], lists: "RecordLists | None", limit: int) -> Iterator[Value]:
     """The records of JSON Lines, of a JSON document, or of server-sent events."""
     head = head_of(pieces)
     pieces = itertools.chain(head, pieces)
     if _has_events(head):
         return _events(pieces, limit)
     if _is_document(head) or _is_spread(head):
-        return Document(pieces, limit).values(field)
-    return _line_values(pieces, field, limit)
+        return Document(pieces, limit).values(lists)
+    return _line_values(pieces, lists, limit)
 
 
-def _line_values(pieces: Iterator[str], field: str | None, limit: int) -> Iterator[Value]:
+def _line_values(pieces: Iterator[str], lists: "RecordLists | None", limit: int) -> Iterator[Value]:
     for number, piece in enumerate(pieces, start=1):
         line, rest = _line_start(piece, pieces, min(limit, PREVIEW_CHARACTERS))
         if rest is None:
@@ -160,7 +165,7 @@ def _line_values(pieces: Iterator[str], field: str | None, limit: int) -> Iterat
                 yield Value(number, parse(line.removesuffix("\n")))
             continue
         # A long line may be a whole export.
-        yield from Document(itertools.chain([line], rest), limit, number).values(field)
+        yield from Document(itertools.chain([line], rest), limit, number).values(lists)
         for _ in rest:
             pass
 

@@ -1,1 +1,1 @@
-"""Users' prompts: what a row holds, how files of them are read, and checking an answer."""
+"""A prompt, and checking an answer against it. Files of prompts are read in logs/."""

@@ -7,23 +7,20 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
-from aiohttp import ClientResponse
-from starlette.requests import Request
-from starlette.types import Send
+from aiohttp import ClientResponse, web
 
 from ihtox_eval.errors import is_loop_error
 from ihtox_eval.guard.calls import EVENT_START, REFUSALS, Call
-from ihtox_eval.guard.client_stream import encoded
-from ihtox_eval.guard.exchange import STUCK_STATUS, Exchange
-from ihtox_eval.guard.joining import Json
-from ihtox_eval.guard.observing import Observer
-from ihtox_eval.guard.requests import why_unguarded
-from ihtox_eval.proxy.metrics import Metrics
+from ihtox_eval.guard.client_stream import encode_event
+from ihtox_eval.guard.exchange import STUCK_STATUS, Exchange, Observer
+from ihtox_eval.guard.requests import budget_of, why_unguarded
+from ihtox_eval.guard.supervisor import Supervisor
 from ihtox_eval.proxy.options import Options
 from ihtox_eval.proxy.upstream import FAULTS, Headers, Upstream, described, forwarded
 from ihtox_eval.wire.servers import Dialect
+from ihtox_eval.wire.values import Json
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +34,7 @@ _JSON = ("content-type", "application/json")
 _EVENTS = ("content-type", "text/event-stream")
 _NOT_ABOUT_STREAMING = (401, 403, 429)
 _QUICK_BYTES, _USUAL_EVENT = 8192, 512
-# Long work goes to a thread, so that other requests go on. None may have to wait for a free one.
+# Long work goes to a thread, so that other requests go on. There are enough that none has to wait.
 _THREADS = ThreadPoolExecutor(1024)
 
 Result = TypeVar("Result")
@@ -57,24 +54,48 @@ class _Resend(Exception):
     """The request must be sent again as it came, for the reason that this holds."""
 
 
-class Visit:
+class ClientLeft(Exception):
+    """aiohttp's own error for this would pass for a fault of the server."""
+
+
+class RequestHandler:
     """Each way of answering returns its outcome, for the metrics."""
 
-    def __init__(
-        self, request: Request, send: Send, options: Options, upstream: Upstream, metrics: Metrics
-    ) -> None:
-        self._request, self._send = request, send
-        self._options, self._upstream, self._metrics = options, upstream, metrics
-        path, query = request.scope["raw_path"], request.scope["query_string"]
-        self._target = quote(path + b"?" * bool(query) + query, safe="%/?&=:@!$'()*+,;[]")
-        self._headers = forwarded(request.headers.raw, "content-length", HEADER)
-        self._state: Headers = []
+    def __init__(self, request: web.Request, options: Options, upstream: Upstream) -> None:
+        self._request, self._options, self._upstream = request, options, upstream
+        target = request.rel_url.raw_path_qs.encode(errors="surrogateescape")
+        self._target = quote(target, safe="%/?&=:@!$'()*+,;[]")
+        self._headers = forwarded(request.raw_headers, "content-length", HEADER)
+        self._state: Headers = []  # our own header, which says whether the reply is guarded
         self._head: Headers = []  # of the server's first stream, once that has begun
-        self.is_answered = False
+        self.response = web.StreamResponse()
+        """Its end is left for aiohttp to send, so that the metrics are up to date by then."""
+        self.why_unguarded: str | None = None
+        self.repairs: list[str] = []
 
-    async def answer(self, body: bytes) -> str:
+    async def handle(self) -> str:
+        if ".." in unquote(self._request.path).split("/"):  # it would leave the upstream's path
+            self._refuse("A path may not hold `..`.", 400)
+        elif (body := await self._read_body()) is None:
+            self._refuse(f"The body is over {self._options.max_body} bytes.", 413)
+        else:
+            return await self._answer(body)
+        return "refused"
+
+    async def _read_body(self) -> bytes | None:
+        """None if it is too large."""
+        if (self._request.content_length or 0) > self._options.max_body:
+            return None
+        body = bytearray()
+        async for data in self._request.content.iter_any():
+            body += data
+            if len(body) > self._options.max_body:
+                return None
+        return bytes(body)
+
+    async def _answer(self, body: bytes) -> str:
         if (asked := self._completion_in(body)) is None:
-            is_ours = self._request.scope["path"] in _FIELD_BY_PATH
+            is_ours = self._request.path in _FIELD_BY_PATH
             return await self._pass_unguarded(body, "body" if is_ours else "route")
         is_off = self._request.headers.get(HEADER, "").lower() == "off"
         if "ihtox" in asked:
@@ -84,20 +105,33 @@ class Visit:
             return await self._pass_unguarded(body, "opted out")
         # We read the answer, so it must not be compressed.
         self._headers = [pair for pair in self._headers if pair[0] != "accept-encoding"]
-        why, variant = why_unguarded(asked), self._options.variant
+        why = why_unguarded(asked)
         if self._options.observe and not why:
             self._state = [(HEADER, "observing")]
-            return await self._pass(body, Observer(asked, variant))
+            return await self._pass(body, Observer(asked, self._supervisor_for(asked)))
         dialect = await self._upstream.dialect(self._headers)
-        if not self._options.observe and (fields := dialect.fields_of(variant)):
+        if not self._options.observe and (fields := self._penalties(dialect)):
             asked |= {name: value for name, value in fields.items() if asked.get(name) is None}
             body = json.dumps(asked).encode()
         if why or not (asked.get("stream") or dialect.can_join(asked.get("model"))):
             return await self._pass_unguarded(body, why or "unknown shape")
         return await self._guard(asked, body, dialect)
 
+    def _supervisor_for(self, asked: Json) -> Supervisor:
+        supervisor = self._options.variant.supervise(asked, budget_of(asked))
+        assert supervisor, "the options always have the guard or the retry"
+        return supervisor
+
+    def _penalties(self, dialect: Dialect) -> Json:
+        """Those of the settings, as the server's own samplers."""
+        fields: Json = {}
+        for remedy in self._options.variant.remedies.values():
+            if remedy.on_servers:
+                fields |= remedy.as_request(dialect.sampler_name(remedy.on_servers))
+        return fields
+
     def _completion_in(self, body: bytes) -> Json | None:
-        field = _FIELD_BY_PATH.get(self._request.scope["path"])
+        field = _FIELD_BY_PATH.get(self._request.path)
         with suppress(ValueError, RecursionError):
             asked = json.loads(body) if field and self._request.method == "POST" else None
             if isinstance(asked, dict) and asked.keys() & {"messages", "prompt"} == {field}:
@@ -110,8 +144,7 @@ class Visit:
 
     def _mark_unguarded(self, why: str) -> None:
         self._state = [(HEADER, f"off ({why})")]
-        if self._request.method == "POST":  # nothing else makes a model write
-            self._metrics.unguarded.labels(why).inc()
+        self.why_unguarded = why
 
     async def _pass(self, body: bytes, observer: Observer | None = None) -> str:
         try:
@@ -119,7 +152,7 @@ class Visit:
             async with self._upstream.send(method, self._target, self._headers, body) as response:
                 return await self._copy(response, observer)
         except FAULTS as fault:
-            await self.refuse(*described(fault))
+            self._refuse(*described(fault))
             return "failed"
 
     async def _copy(
@@ -127,21 +160,26 @@ class Visit:
     ) -> str:
         """`begun` is what has been read of it already."""
         await self._start(response.status, forwarded(response.raw_headers))
+        last = b""
         try:
             while data := begun or await response.content.readany():
                 begun = b""
-                await self._write(data)
+                if observer and response.content.at_eof():
+                    last = data  # with that the client may leave, before the reply is judged
+                else:
+                    await self._write(data)
                 if observer and _is_long(data):
                     await _in_thread(observer.read, data)
                 elif observer:
                     observer.read(data)
         except FAULTS as fault:
-            # Any other body is left unfinished, which is how HTTP says that it broke off.
             if _is_stream(response):
-                await self._write(b"\n\n" + encoded(_error(*described(fault))), is_last=True)
+                await self._write(b"\n\n" + encode_event(_error(*described(fault))))
+            elif self._request.transport:  # an unfinished body is how HTTP says that it broke off
+                self._request.transport.close()
             return "failed"
         is_stuck = response.ok and observer and await _in_thread(observer.is_stuck)
-        await self._write(b"", is_last=True)
+        await self._write(last)
         if not response.ok:
             return "failed"
         if is_stuck:
@@ -151,7 +189,7 @@ class Visit:
 
     async def _guard(self, asked: Json, body: bytes, dialect: Dialect) -> str:
         self._state = [(HEADER, "on")]
-        exchange = Exchange(asked, self._options.variant, dialect, self._options.hold_calls)
+        exchange = Exchange(asked, self._supervisor_for(asked), dialect, self._options.hold_calls)
         calls = exchange.calls()
         call: Call | None = next(calls)
         try:
@@ -164,20 +202,24 @@ class Visit:
                     dialect.note_unjoinable(asked.get("model"))
                 raise _Resend("refused" if exchange.record else "unknown shape")
             # Some servers fail only while they stream. One that has stalled would stall again.
-            if not exchange.outbox and exchange.failed and self._may_work(exchange.failed):
+            if (
+                not exchange.to_client
+                and exchange.failed
+                and self._may_work_unstreamed(exchange.failed)
+            ):
                 raise _Resend("refused")
         except _Resend as resend:
             return await self._pass_unguarded(body, str(resend))
         return await self._finish(exchange)
 
-    def _may_work(self, failed: Call) -> bool:
+    def _may_work_unstreamed(self, failed: Call) -> bool:
         has_stalled = failed.has_broken_off and failed.status == 504
         return bool(self._head) and not has_stalled and failed.status not in _NOT_ABOUT_STREAMING
 
     async def _make(self, call: Call, exchange: Exchange, is_changed: bool) -> str | None:
-        """Gives an outcome only if it has passed the server's answer on unguarded."""
+        """Make one call. Returns an outcome only if the answer was passed on unguarded."""
         sent, headers = json.dumps(call.body).encode(), self._headers
-        # A gateway would answer the next call with the reply to this one.
+        # With the same idempotency key, a gateway would answer the next call from its cache.
         self._headers = [pair for pair in headers if pair[0] != "idempotency-key"]
         try:
             async with self._upstream.send("POST", self._target, headers, sent) as got:
@@ -192,7 +234,7 @@ class Visit:
                 if call is exchange.first:
                     head = forwarded(got.raw_headers, "content-length")
                     self._head = [_EVENTS] if is_loop else head
-                    if exchange.outbox:
+                    if exchange.to_client:
                         await self._start(200, self._head)
                 if is_loop:
                     call.end_as_loop()
@@ -205,7 +247,7 @@ class Visit:
     async def _without_stream(
         self, response: ClientResponse, begun: bytes, exchange: Exchange, is_changed: bool
     ) -> str:
-        if exchange.outbox:  # the client asked for a stream too, so we added only a few fields
+        if exchange.to_client:  # the client asked for a stream too, so we added only a few fields
             is_ours = is_changed and response.status in REFUSALS
         elif response.status == 200:  # a whole response, if the server ignores `stream`
             begun += await response.content.read()
@@ -223,46 +265,50 @@ class Visit:
         while data := begun or await response.content.readany():
             begun, is_long = b"", _is_long(data, call.unread)
             is_over = await _in_thread(call.read, data) if is_long else call.read(data)
-            if exchange.outbox and (ready := exchange.outbox.take()):
+            if exchange.to_client and (ready := exchange.to_client.take()):
                 await self._write(ready)
             if is_over:
                 return
         await _in_thread(call.end)
 
     async def _finish(self, exchange: Exchange) -> str:
-        if exchange.outbox and self._head:
-            await self._write(exchange.outbox.take(), is_last=True)
+        if exchange.to_client and self._head:
+            await self._write(exchange.to_client.take())
         elif exchange.failed:
-            await self._whole(exchange.failed.status, exchange.failed.error, self._head)
+            self._respond_with(exchange.failed.status, exchange.failed.error, self._head)
         else:
             status = STUCK_STATUS if exchange.is_failed_as_stuck else 200
-            await self._whole(status, exchange.response(), self._head)
+            self._respond_with(status, exchange.response(), self._head)
         if not exchange.is_understood:
             self._mark_unguarded("unknown shape")
             return "passed"
         if not (record := exchange.record):
             return "failed" if exchange.failed else "healthy"
-        for repair in record["repairs"]:
-            self._metrics.repairs.labels(repair).inc()
+        self.repairs = record["repairs"]
         logger.info("A reply was stuck: %s", json.dumps(record))
         return str(record["outcome"])
 
-    async def refuse(self, message: str, status: int) -> None:
-        await self._whole(status, _error(message, status), [("connection", "close")])
+    def _refuse(self, message: str, status: int) -> None:
+        self._respond_with(status, _error(message, status), [])
+        self.response.force_close()
 
-    async def _whole(self, status: int, document: object, head: Headers) -> None:
+    def _respond_with(self, status: int, document: object, head: Headers) -> None:
+        headers = [*(pair for pair in head if pair[0] != "content-type"), _JSON, *self._state]
         body = json.dumps(document).encode()
-        kept = [pair for pair in head if pair[0] != "content-type"]
-        await self._start(status, [*kept, _JSON, ("content-length", str(len(body)))])
-        await self._write(body, is_last=True)
+        self.response = web.Response(status=status, body=body, headers=headers)
 
     async def _start(self, status: int, head: Headers) -> None:
-        raw = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in head + self._state]
-        await self._send({"type": "http.response.start", "status": status, "headers": raw})
+        self.response = web.StreamResponse(status=status, headers=head + self._state)
+        try:
+            await self.response.prepare(self._request)
+        except ConnectionError:
+            raise ClientLeft from None
 
-    async def _write(self, data: bytes, is_last: bool = False) -> None:
-        self.is_answered = is_last
-        await self._send({"type": "http.response.body", "body": data, "more_body": not is_last})
+    async def _write(self, data: bytes) -> None:
+        try:
+            await self.response.write(data)
+        except ConnectionError:
+            raise ClientLeft from None
 
 
 def _is_stream(response: ClientResponse) -> bool:

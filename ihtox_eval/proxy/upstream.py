@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, suppress
 
 import aiohttp
 from yarl import URL
@@ -24,7 +24,7 @@ _FRESH_SECONDS = 300  # another server may come up at the same address
 
 def forwarded(headers: Iterable[tuple[bytes, bytes]], *dropped: str) -> Headers:
     """Without those that describe one connection."""
-    pairs = [(name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in headers]
+    pairs = [(name.decode().lower(), value.decode(errors="replace")) for name, value in headers]
     named = {n.strip().lower() for k, v in pairs if k == "connection" for n in v.split(",")}
     unwanted = _ONE_HOP.union(named, dropped)
     return [(name, value) for name, value in pairs if name not in unwanted]
@@ -45,8 +45,8 @@ class Upstream:
         self._dialect, self._stale_at = Dialect(probe=options.probe), 0.0
         self._asking = asyncio.Lock()
 
-    @asynccontextmanager
     async def opened(self, _: object) -> AsyncIterator[None]:
+        """Holds the session open, as one of the application's `cleanup_ctx`."""
         async with aiohttp.ClientSession(
             # A connection for each request: closing it is what cancels, and none goes stale.
             connector=aiohttp.TCPConnector(limit=0, force_close=True),

@@ -1,1 +1,5 @@
-"""The APIs of model servers, one file each: requests, responses and streams."""
+"""The APIs of model servers: their requests, responses and streams. There is no I/O here but
+the questions in servers.py.
+
+To add an API, write a subclass of `base.Api` in a file of its own, and list it in `apis.APIS`.
+"""

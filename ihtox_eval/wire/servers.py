@@ -1,53 +1,73 @@
-"""How each kind of server counts tokens, names its penalty and continues a reply."""
+"""The one table of servers and their quirks, and asking a server what it is and runs."""
 
 import logging
-import re
-import zlib
-from collections.abc import Generator
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlencode
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.guard.calls import REFUSALS, Call
-from ihtox_eval.guard.joining import Json
-from ihtox_eval.guard.prefills import Prefill
-from ihtox_eval.guard.requests import BUDGETS, prompt_of
-from ihtox_eval.guard.supervisor import Resume
 from ihtox_eval.io.credentials import without_secrets
 from ihtox_eval.io.server import Server, ServerError
-from ihtox_eval.remedies.variant import Variant
+from ihtox_eval.wire.values import Json
 
 logger = logging.getLogger(__name__)
 
+
+class Quirks(NamedTuple):
+    """The defaults are for a server that we do not know."""
+
+    repetition_penalty: str = "repetition_penalty"
+    """Its name for that sampler."""
+    penalty_window: str | None = None
+    """The field that widens the penalty, where it covers only recent tokens."""
+    counts_in_usage: bool = False
+    """It takes `continuous_usage_stats`, which puts the token counts in every chunk."""
+    counts_in_timings: bool = False
+    """It takes `timings_per_token`, which does the same."""
+    keeps_format: bool = False
+    """It holds a prefilled message to `response_format`. Elsewhere the grammar starts anew."""
+    continues_reasoning: bool = False
+    """Given reasoning and no text, it reasons on unless it is told to start the text."""
+
+
+SERVERS = {
+    "llamacpp": Quirks(
+        repetition_penalty="repeat_penalty",
+        penalty_window="repeat_last_n",
+        counts_in_timings=True,
+        keeps_format=True,
+        continues_reasoning=True,
+    ),
+    "vllm": Quirks(counts_in_usage=True),
+    "sglang": Quirks(counts_in_usage=True),
+}
+"""By what each says under `owned_by` in GET /v1/models."""
+
+_LONG_CONTEXT = 131072
+_MAX_MODELS, _MAX_NAME = 256, 500  # clients choose the names, so what we keep of them is bounded
 # llama.cpp's samplers, with the values at which they do nothing.
 _NEUTRAL = {"top_k": 0, "top_p": 1, "min_p": 0, "repeat_penalty": 1, "dry_multiplier": 0}
 _NEUTRAL |= {"presence_penalty": 0, "frequency_penalty": 0, "xtc_probability": 0, "typical_p": 1}
 _STABLE = ("id", "owned_by", "root", "max_model_len", "meta")  # `created` may be the present time
-_LLAMA_CPP = "llamacpp"
-_COUNTING = ("vllm", "sglang")
-_CONTINUING = {"continue_final_message": True, "add_generation_prompt": False}
-_LONG_CONTEXT = 131072
-_MOST_MODELS = 256  # clients name them
-# Any model goes on with a space and a small letter, and none starts an answer so.
-_ASKED, _BEGUN = "Say something.", "Line 47: the quick brown fox jumps over the"
-_GOES_ON = re.compile(r" [a-z]")
 
 
-class Way(NamedTuple):
-    """What a server does with a last message from the assistant."""
+class PrefillSupport(NamedTuple):
+    """What a server does with a request whose last message is the assistant's."""
 
     why_not: str | None = None
+    """Why it cannot continue that message."""
     takes_extras: bool = True
     """False if it refuses fields that OpenAI's API does not have."""
     echoes: bool = False
 
 
 class Dialect:
+    """How to word requests for one server: its quirks, and what we have found out by trying."""
+
     def __init__(self, owner: object = None, context: object = None, probe: bool = True) -> None:
-        self._is_llama_cpp, self._counts = owner == _LLAMA_CPP, owner in _COUNTING
+        self.quirks, self._probe = SERVERS.get(str(owner), Quirks()), probe
         self._context = context if isinstance(context, int) else _LONG_CONTEXT
-        self._probe = probe
-        self._ways: dict[str, Way] = {}
+        self._prefill_support: dict[str, PrefillSupport] = {}
         self._unjoinable: set[str] = set()
 
     @classmethod
@@ -64,83 +84,53 @@ class Dialect:
         return str(model) not in self._unjoinable
 
     def note_unjoinable(self, model: object) -> None:
-        if len(self._unjoinable) < _MOST_MODELS:
-            self._unjoinable.add(str(model)[:500])
+        if len(self._unjoinable) < _MAX_MODELS:
+            self._unjoinable.add(str(model)[:_MAX_NAME])
+
+    def prefill_support(self, model: object) -> PrefillSupport | None:
+        """None if it has yet to be probed."""
+        return self._prefill_support.get(str(model)) if self._probe else PrefillSupport()
+
+    def note_prefill_support(self, model: object, support: PrefillSupport) -> None:
+        if len(self._prefill_support) < _MAX_MODELS:
+            self._prefill_support[str(model)[:_MAX_NAME]] = support
+
+    def sampler_name(self, names: Sequence[str]) -> str:
+        """This server's among the names that servers have for one sampler."""
+        own = self.quirks.repetition_penalty
+        return own if own in names else names[0]
 
     def keeps_format(self, request: Json) -> bool:
-        """Whether `response_format` takes up after a prefill. Elsewhere its grammar starts anew."""
-        return self._is_llama_cpp and "messages" in request
-
-    def fields_of(self, variant: Variant) -> Json:
-        """The variant's penalties, as the server's own samplers."""
-        remedies = [remedy for remedy in variant.remedies.values() if remedy.on_servers]
-        given = (r.as_request(r.on_servers[-1 if self._is_llama_cpp else 0]) for r in remedies)
-        return {name: value for fields in given for name, value in fields.items()}
+        return self.quirks.keeps_format and "messages" in request
 
     def streamed(self, request: Json) -> Json:
         """A cancelled stream never gets to its usage, so ask for a count in each chunk."""
         options = {} if request.get("stream") else {"include_usage": True}
-        if self._counts:
+        if self.quirks.counts_in_usage:
             options = {"include_usage": True, "continuous_usage_stats": True}
-        extras: Json = {"timings_per_token": True} if self._is_llama_cpp else {}
+        extras: Json = {"timings_per_token": True} if self.quirks.counts_in_timings else {}
         if options:
             extras["stream_options"] = (request.get("stream_options") or {}) | options
         return request | {"stream": True} | extras
 
-    def continued(self, request: Json, resume: Resume, way: Way) -> Json:
-        body = {k: v for k, v in self.streamed(request).items() if k != "min_tokens"}
-        if "messages" not in body:
-            body["prompt"] = prompt_of(request) + resume.text
-        elif resume.text or resume.reasoning:
-            body = self._prefilled(body, resume.reasoning, resume.text, way.takes_extras)
-        if resume.text and not self.keeps_format(request):
-            body.pop("response_format", None)
-        if resume.budget is not None:
-            body |= {name: resume.budget for name in BUDGETS if body.get(name)}
-        if resume.penalty != 1 and way.takes_extras:
-            name = "repeat_penalty" if self._is_llama_cpp else "repetition_penalty"
-            own = body[name] if isinstance(body.get(name), int | float) else 1
-            body[name] = max(own, min(round(own * resume.penalty, 6), 2.0))
-            body |= {"repeat_last_n": self._context} if self._is_llama_cpp else {}
-        if resume.temperature and body.get("temperature") == 0:
-            # Seeded by the text, so that a greedy request still repeats.
-            seed = zlib.crc32(prompt_of(request).encode(errors="replace")) // 4
-            body |= {"temperature": resume.temperature, "seed": seed}
-        if body.get("seed") is not None and body["seed"] >= 0:  # -1 asks for a random one
-            body["seed"] += resume.number
-        return body
-
-    def _prefilled(self, body: Json, reasoning: str, text: str, with_extras: bool) -> Json:
+    def prefilled(self, request: Json, reasoning: str, text: str, with_extras: bool) -> Json:
+        """A chat request that goes on after `reasoning`, which has ended, and `text`."""
         message = {"role": "assistant", "content": text}
-        extras: Json = dict(_CONTINUING) if with_extras else {}
+        extras: Json = {}
+        if with_extras:
+            extras = {"continue_final_message": True, "add_generation_prompt": False}
         if reasoning:
             message["reasoning_content"] = reasoning
-            if self._is_llama_cpp and not text:  # or it would go on with the reasoning
+            if self.quirks.continues_reasoning and not text:
                 extras["continue_final_message"] = "content"
-        return body | {"messages": [*body["messages"], message]} | extras
+        return request | {"messages": [*request["messages"], message]} | extras
 
-    def way(self, model: object) -> Generator[Call, None, Way]:
-        """Found by trying, since a server that starts afresh says nothing of it."""
-        if not self._probe or str(model) in self._ways:
-            return self._ways.get(str(model), Way())
-        asked = {"messages": [{"role": "user", "content": _ASKED}], "max_tokens": 4}
-        asked |= {"temperature": 0, "stream": True} | ({"model": model} if model else {})
-        for with_extras in (True, False):
-            yield (call := Call(self._prefilled(asked, "", _BEGUN, with_extras), lambda _: False))
-            if call.status not in REFUSALS:
-                break
-        if call.error and call.status not in REFUSALS:
-            return Way("the server failed a test of continuing")  # this may pass, so it is not kept
-        prefill = Prefill(_BEGUN)
-        if call.error:
-            way = Way("the server refuses to stream or to continue a reply")
-        elif _GOES_ON.match(prefill.strip(call.reply().text, is_last=True)):
-            way = Way(None, with_extras, prefill.was_echoed)
-        else:
-            way = Way("the server starts afresh when asked to continue a reply")
-        if len(self._ways) < _MOST_MODELS:
-            self._ways[str(model)[:500]] = way
-        return way
+    def penalized(self, request: Json, factor: float) -> Json:
+        """With its repetition penalty multiplied by `factor`, up to 2, over the whole context."""
+        name, window = self.quirks.repetition_penalty, self.quirks.penalty_window
+        own = request[name] if isinstance(request.get(name), int | float) else 1
+        penalty = max(own, min(round(own * factor, 6), 2.0))
+        return request | {name: penalty} | ({window: self._context} if window else {})
 
 
 class ServerInfo(NamedTuple):

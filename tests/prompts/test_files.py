@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.logs import prompt_files as reading
+from ihtox_eval.logs import prompt_files
 from ihtox_eval.logs.prompt_files import read_prompts
-from ihtox_eval.prompts import sources
 from ihtox_eval.prompts.checks import failed_check
 from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.text.replies import Reply
@@ -186,10 +185,10 @@ def test_a_bad_table_is_refused(read, content, message):
 @pytest.mark.parametrize(
     ("module", "limit", "value", "message"),
     [
-        (reading, "MAX_PROMPTS", 1, "line 2: over the limit of 1 prompts"),
-        (reading, "MAX_PROMPT_CHARACTERS", 50, "line 2: over the limit of 50 characters"),
-        (sources, "MAX_RECORD_CHARACTERS", 50, "line 2: over the limit of 50 characters"),
-        (sources, "MAX_FILE_BYTES", 50, "over the limit of 50 bytes"),
+        (prompt_files, "MAX_PROMPTS", 1, "line 2: over the limit of 1 prompts"),
+        (prompt_files, "MAX_PROMPT_CHARACTERS", 50, "line 2: over the limit of 50 characters"),
+        (prompt_files, "MAX_RECORD_CHARACTERS", 50, "line 2: over the limit of 50 characters"),
+        (prompt_files, "MAX_FILE_BYTES", 50, "over the limit of 50 bytes"),
     ],
 )
 def test_limits(read, monkeypatch, module, limit, value, message):

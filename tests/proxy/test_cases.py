@@ -7,7 +7,7 @@ import openai
 import pytest
 from streaming_server import COPY, HEALTHY, LOOP, Finish, prefill_of, said
 
-from ihtox_eval.guard import schema_check as validating
+from ihtox_eval.guard import response_format
 
 CASES = Path(__file__).parent / "cases"
 both_ways = pytest.mark.parametrize("stream", [False, True])
@@ -103,6 +103,6 @@ def test_copies_that_a_server_refuses_only_in_a_stream_still_arrive(start):
 
 def test_a_schema_that_never_finishes_is_given_up_on():
     words = {"type": "string", "pattern": r"^(\w+\s?)*$"}
-    assert validating.fits("two words", words) and not validating.fits("two-words", words)
-    assert not validating.fits("a" * 80 + "!", words)
-    assert not validating.fits("a", {"type": 7})
+    assert response_format.fits("two words", words) and not response_format.fits("two-words", words)
+    assert not response_format.fits("a" * 80 + "!", words)
+    assert not response_format.fits("a", {"type": 7})

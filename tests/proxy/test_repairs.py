@@ -17,7 +17,7 @@ from streaming_server import (
     said,
 )
 
-from ihtox_eval.guard.prefills import Prefill
+from ihtox_eval.guard.continuation import Prefill
 
 both_ways = pytest.mark.parametrize("stream", [False, True])
 ROW = '{"name": "Ann", "city": "Lima"}, '

@@ -9,10 +9,11 @@ from pathlib import Path
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.data import dataset_source
 from ihtox_eval.io.reading import source_name
-from ihtox_eval.logs.fields import ShapeError, texts_at
-from ihtox_eval.logs.harnesses import Filters
+from ihtox_eval.logs.fields import texts_at
+from ihtox_eval.logs.lm_eval_samples import Filters
 from ihtox_eval.logs.records import read_values
 from ihtox_eval.logs.sources import LogFormat
+from ihtox_eval.wire.values import ShapeError
 
 DEFAULT_FIELD = "text"
 _HAS_FIELDS = re.compile(r".*\.(json|jsonl|ndjson|csv|tsv)(\.gz)?", re.IGNORECASE)

@@ -1,9 +1,17 @@
-"""The transcripts of coding agents, which spread one turn over several lines among other events."""
+"""Logs with one turn a line, such as coding agents keep among their other events."""
 
-from ihtox_eval.logs.fields import Json, first_of
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ihtox_eval.logs.prompt_fields import CHECKS, PROMPTS, WRAPPERS, known_name
 from ihtox_eval.text.replies import ToolCall
-from ihtox_eval.wire.messages import Turn, as_text, error_of, read_turn
+from ihtox_eval.wire.messages import is_message, read_turn, role_of
+from ihtox_eval.wire.replay import ChatMessages
+from ihtox_eval.wire.turns import Turn
+from ihtox_eval.wire.values import Json, as_text, error_of, first_of
 
+_SESSION = ("sessionId", "session_id", "conversation_id", "conversationId", "thread_id", "chat_id")
+_SUBAGENT = ("agentId", "parent_tool_use_id", "isSidechain")
 _CLAUDE_MARKS = {"sessionId", "session_id", "parentUuid", "leafUuid", "messageId"}
 # Those that may open a transcript. Once it is known as one, all others are passed over too.
 _CLAUDE_EVENTS = {
@@ -14,7 +22,7 @@ _CODEX_LINES = ("session_meta", "turn_context", "event_msg", "response_item", "c
 
 
 class Agents:
-    """Reads the lines of one file, and remembers whose they are and what Codex says only once."""
+    """Reads one file from Claude Code or Codex, which spread a turn over several lines."""
 
     def __init__(self) -> None:
         self.context: Json = {}
@@ -24,6 +32,11 @@ class Agents:
         self._turn: Turn | None = None
         self._total: object = None
         self._early: Json | None = None
+
+    def session_of(self, record: Json) -> tuple[str, str] | None:
+        """What tells a line's conversation from the others of its file."""
+        session = first_of(record, _SESSION) or self.context.get("session_id")
+        return (str(session), str(first_of(record, _SUBAGENT))) if session else None
 
     def read(self, record: Json) -> list[Turn] | None:
         """The turns in a line, often none. None if the line is from no agent's transcript."""
@@ -62,7 +75,7 @@ class Agents:
             if not turn.by_model:
                 self._step += 1
             elif self._turn is None or self._turn.id != self._step:
-                self._turn, self._early = turn.describe(self._early or {}), None
+                self._turn, self._early = turn.read_metadata(self._early or {}), None
             turn.id = self._step
             return [turn]
         return []
@@ -72,7 +85,7 @@ class Agents:
         if info.get("total_token_usage") != self._total:
             self._total, usage = info.get("total_token_usage"), info.get("last_token_usage")
             if self._turn is not None and self._turn.tokens is None:
-                self._turn.describe({"usage": usage})
+                self._turn.read_metadata({"usage": usage})
             else:
                 self._early = {"usage": usage}
 
@@ -108,3 +121,61 @@ def _claude(record: Json) -> list[Turn]:
     if not message.get("stop_reason"):  # the count is that at the start of the stream
         turn.tokens = None
     return [turn]
+
+
+@dataclass
+class _Transcript:
+    line: int
+    chat: ChatMessages = field(default_factory=ChatMessages)
+    last_id: object = None
+
+
+class Transcripts:
+    """Collects each conversation of a file, to be replayed as one prompt."""
+
+    def __init__(self) -> None:
+        self._agents = Agents()
+        self._transcripts: list[_Transcript] = []
+        self._open: dict[object, _Transcript] = {}
+
+    def take(self, line: int, record: Json, document: object) -> bool:
+        """Whether `record` is a line of a transcript. Each `document` has its own."""
+        names = {known_name(name) or name for name in record}
+        if "done" in record or not names.isdisjoint((*PROMPTS, *WRAPPERS)):
+            return False
+        turns, inner = self._agents.read(record), first_of(record, ("payload", "message"))
+        message = inner if isinstance(inner, dict) else record
+        session = self._agents.session_of(record)
+        key = session or document
+        if turns is None:
+            if not (is_message(message) or (role_of(record) and "tool_calls" in record)):
+                return False
+            if names & {*CHECKS, "tools", "response_format"}:
+                raise ValueError("checks and tools go beside 'messages', not in a single message")
+        elif record["type"] == "session_meta":  # Codex
+            system = first_of(message, ("base_instructions.text", "instructions"))
+            if not system:
+                return True
+            message = {"role": "system", "content": system}
+        elif record.get("subtype") == "compact_boundary":  # Claude Code starts anew from a summary
+            self._open.pop(key, None)
+            return True
+        elif record["type"] == "compacted":
+            raise ValueError("the agent compacted its history here, so it cannot be replayed")
+        elif record["type"] != "response_item" and all(turn.error for turn in turns):
+            return True
+        elif message is record:  # `codex exec` logs only what the model did
+            message = {"role": "assistant", "content": ""}
+        transcript = self._open.get(key)
+        starts = not session and role_of(message) == "system"
+        if transcript is None or (starts and transcript.chat.messages[-1]["role"] != "system"):
+            self._transcripts.append(transcript := _Transcript(line))
+            self._open[key] = transcript
+        goes_on = message.get("id") is not None and message["id"] == transcript.last_id
+        transcript.chat.add(message, role_of(record), goes_on)
+        transcript.last_id = message.get("id")
+        return True
+
+    def conversations(self) -> Iterator[tuple[int, list[Json]]]:
+        """The messages of each, after its first line."""
+        return ((transcript.line, transcript.chat.messages) for transcript in self._transcripts)
