@@ -14,7 +14,7 @@ from ihtox_eval.logs.sources import json_values, read_pieces
 from ihtox_eval.text.replies import Reply
 from ihtox_eval.wire.messages import add_call
 from ihtox_eval.wire.turns import Turn
-from ihtox_eval.wire.values import ShapeError, as_list, decoded, error_of
+from ihtox_eval.wire.values import ShapeError, as_count, as_list, decoded, error_of
 
 Row = dict[str, Any]
 
@@ -57,24 +57,26 @@ def _values(container: object) -> list[Any]:
     return container if isinstance(container, list) else [container]
 
 
-def response(row: Row) -> str:
-    """The first text that the model generated, before any filter. `reply_of` has the rest."""
-    value = row.get("resps")
-    while isinstance(value, list) and value:
-        value = value[0]
-    return value if isinstance(value, str) else ""
-
-
 def reply_of(row: Row) -> Reply:
-    """The first reply, with the reasoning and tool calls that our own tasks log beside it."""
-    return _with_extras(Turn(texts=[response(row)]).read_metadata(row), row).reply() or Reply()
+    """The first reply before any filter, with what our own tasks log beside its text."""
+    text = row.get("resps")
+    while isinstance(text, list) and text:
+        text = text[0]
+    turn = Turn(texts=[text if isinstance(text, str) else ""]).read_metadata(row)
+    turn.tokens = as_count(row.get("tokens"))
+    return _with_extras(turn, row).reply() or Reply()
+
+
+def response(row: Row) -> str:
+    """All that the model wrote in that reply, with its reasoning and tool arguments."""
+    return reply_of(row).whole_text
 
 
 def _with_extras(turn: Turn, row: Row) -> Turn:
     if isinstance(thought := row.get("reasoning"), str):
         turn.thoughts.append(thought)
     if isinstance(calls := row.get("tool_calls"), list):
-        for call in filter(None, calls):
+        for call in (call for call in calls if isinstance(call, dict)):
             add_call(turn, call)
     return turn
 

@@ -197,3 +197,21 @@ def test_a_key_reaches_the_server_and_no_log_and_no_other_clients_request(start,
     assert pair.metrics()['ihtox_repairs_total{repair="went back"}'] == 1
     assert "went back" in caplog.text
     assert not any(word in caplog.text + str(pair.metrics()) for word in ("private", "sorry"))
+
+
+def test_a_request_and_its_answer_pass_with_their_own_headers_and_encoding(start):
+    pair = start()
+    # Java's client offers HTTP/2 in this way, and some tokens are this long.
+    headers = {"Connection": "Upgrade", "Upgrade": "h2c", "Authorization": "x" * 20_000}
+    assert pair.post(headers=headers).json()["ihtox"]["outcome"] == "repaired"
+    got = requests.post(f"{pair.url}/v1/files%0A", "as it is", headers={"Content-Encoding": "gzip"})
+    assert (got.json(), pair.server.seen[-1][0]) == ({"got": "as it is"}, "/v1/files%0A")
+    assert got.headers["server"].startswith("BaseHTTP")
+
+
+def test_a_malformed_request_is_not_quoted_in_the_log(start, caplog):
+    caplog.set_level(logging.DEBUG)
+    with socket.create_connection(("127.0.0.1", start().url.rpartition(":")[2])) as client:
+        client.sendall(b"GET /v1/models HTTP/1.1\r\nAuthorization: sk-private\x00\r\n\r\n")
+        assert b" 400 " in client.recv(100)
+    assert "private" not in caplog.text

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.logs.lm_eval_samples import Row, arguments, read_rows, response
+from ihtox_eval.logs.lm_eval_samples import Row, arguments, read_rows, reply_of
 
 _SAMPLED = {"cluster", "sample"}
 
@@ -124,7 +124,7 @@ def _document(
     key = f"{doc_hash}#{copies[doc_hash]}"
     whole, hashed = _request_digests(row)
     settings = _settings(row)
-    said = response(row), str(row.get("tool_calls", ""))
+    said = reply_of(row).text, str(row.get("tool_calls", ""))
     is_empty = settings != "{}" and not ("".join(said).strip() or row.get("error"))
     cluster = str(doc["cluster"]) if isinstance(doc, dict) and doc.keys() >= _SAMPLED else None
     is_repaired = bool(row.get("repairs"))
