@@ -1,4 +1,4 @@
-"""Shipping what was measured: a variant around transformers' `generate`, without lm-eval."""
+"""`descaled` and `guarded`: a variant around transformers' `generate`, without lm-eval."""
 
 import contextlib
 import logging
@@ -30,7 +30,7 @@ def descaled(
     override the file's. The model serves one call at a time, and is untouched after the block.
     """
     variant = resolve_variant(settings, arguments)
-    if variant.model_dump().get("cut"):
+    if variant.cut:
         raise InputError("cut edits finished text, so it cannot act in generate. Remove it.")
     loaded, heads = LoadedModel(model), []
     if (descaling := variant.descaling).is_on:

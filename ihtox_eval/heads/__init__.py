@@ -1,1 +1,1 @@
-"""Attention heads: where they are in a model, which of them copy, and head files."""
+"""Induction heads: detecting them, head files, and tracing their effect during generation."""

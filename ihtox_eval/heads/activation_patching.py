@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ihtox_eval.heads.attribution import direct_paths, slopes
+from ihtox_eval.heads.attribution import direct_paths, head_gradients
 from ihtox_eval.heads.trials import Trial
 from ihtox_eval.local.anatomy import Anatomy
 from ihtox_eval.local.kv_cache import CacheLayout, KVCache, Span
@@ -25,12 +25,12 @@ from ihtox_eval.remedies.descaling import Head
 
 
 def _copied(output: Any) -> Any:
-    """Some layers change their input in place."""
+    """A deep copy, since some layers change their input in place."""
     return tree_map_only(Tensor, Tensor.clone, output)
 
 
 class Experiment:
-    """Every result is a change of the answer's mean-centred logit, by trial. Use under no_grad."""
+    """Measures changes of the answer's mean-centred logit, by trial. Use it under no_grad."""
 
     def __init__(self, anatomy: Anatomy, trials: Sequence[Trial], packed: bool = True) -> None:
         self._anatomy = anatomy
@@ -62,7 +62,7 @@ class Experiment:
         self.gap = (clean_logit - self._corrupt).cpu()  # Eq. 1's denominator
 
     def _keep(self, layer: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
-        # A layer that is handed a container may leave things in it for later layers.
+        # A layer that gets a mutable argument may store state there, and so cannot be skipped.
         given = tree_leaves((*args, *kwargs.values()), lambda part: not isinstance(part, tuple))
         if all(isinstance(part, Tensor | int | float | str | None) for part in given):
             self._outputs[layer] = _copied(output)
@@ -112,9 +112,9 @@ class Experiment:
         with tracked, torch.enable_grad(), recording(self._projections) as inputs:
             total = self._answer_logit(self._texts).sum()
         effects = []
-        for clean, corrupt, slope in zip(
-            self._clean.values(), inputs, slopes(self._anatomy, total, inputs), strict=True
+        for clean, corrupt, gradient in zip(
+            self._clean.values(), inputs, head_gradients(self._anatomy, total, inputs), strict=True
         ):
-            by_token = ((clean.float() - corrupt).reshape(slope.shape) * slope).sum(-1).cpu()
+            by_token = ((clean.float() - corrupt).reshape(gradient.shape) * gradient).sum(-1).cpu()
             effects.append(torch.stack([part.sum(0) for part in by_token.split(self._lengths)], -1))
         return self._anatomy.grid(effects)

@@ -28,7 +28,7 @@ def without_weight_gradients(model: nn.Module) -> Iterator[None]:
             yield
 
 
-def slopes(anatomy: Anatomy, total: Tensor, inputs: list[Tensor]) -> list[Tensor]:
+def head_gradients(anatomy: Anatomy, total: Tensor, inputs: list[Tensor]) -> list[Tensor]:
     """The gradient of `total` at each projection's input, as [token, head, head size]."""
     try:
         with quick_matmul(anatomy.model, inputs[0].shape[-2]):
@@ -39,14 +39,14 @@ def slopes(anatomy: Anatomy, total: Tensor, inputs: list[Tensor]) -> list[Tensor
             "`ihtox heads` on its unquantized weights, and pass that file as `heads`."
         ) from error
     pairs = zip(anatomy.projections, found, strict=True)
-    return [anatomy.by_head(layer, slope.flatten(0, 1)).float() for layer, slope in pairs]
+    return [anatomy.by_head(layer, gradient.flatten(0, 1)).float() for layer, gradient in pairs]
 
 
 def _freeze_scale(norm: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Tensor | None:
     """A norm's output, with the gradient that it would have if its divisor were a constant."""
     if not (args and args[0].requires_grad):
         return None
-    # Inputs of known mean and spread reveal the norm's bias, gain and whether it centres.
+    # Probe the norm with three inputs, to find its bias, gain and whether it subtracts a mean.
     signs = 1 - 2 * (torch.arange(args[0].shape[-1], device=output.device) % 2)
     probes = 128 * torch.stack([0 * signs, signs * signs, signs])
     bias, level, gain = norm.forward(probes[None].to(args[0]))[0].float()
@@ -77,7 +77,7 @@ def direct_paths(anatomy: Anatomy, freeze_norms: bool) -> Iterator[Callable[[Ten
         return tuple(arg.detach() if isinstance(arg, Tensor) else arg for arg in args)
 
     def attribute(total: Tensor) -> Tensor:
-        pairs = zip(slopes(anatomy, total, outputs), outputs, strict=True)
+        pairs = zip(head_gradients(anatomy, total, outputs), outputs, strict=True)
         return anatomy.grid([(s * x.detach().reshape(s.shape)).sum(-1).T for s, x in pairs])
 
     projections = list(anatomy.projections.values())

@@ -1,4 +1,4 @@
-"""A trace's two pictures, after Figs. 5 and 4 of arXiv:2505.13514."""
+"""The heat map of a head file, and the plots of a trace (Figs. 4 and 5 of arXiv:2505.13514)."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -54,7 +54,7 @@ def heat_map(found: HeadFile) -> bytes:
 
 
 def binned(documents: Sequence[Sequence[float]]) -> tuple[list[float], list[float]]:
-    """Steps and mean values. A few long texts do not speak for a task, so the line ends early."""
+    """Steps and mean values. They end at the median length, past which few texts are left."""
     length = sorted(map(len, documents))[len(documents) // 2]
     # Past the first steps, bins have even widths: a loop of two tokens would make a zigzag.
     edges = {0, 1, 2, *(2 * int(2 ** (i / 3)) for i in range(3 * length.bit_length()))}

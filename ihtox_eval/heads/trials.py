@@ -67,10 +67,10 @@ def make_trials(tokenizer: Any, vocabulary_size: int, settings: DetectionOptions
     ]
     copies = []
     for _ in range(settings.trials):
-        *tokens, stranger = generator.sample(ordinary, settings.length)
+        *tokens, replacement = generator.sample(ordinary, settings.length)
         # Noise on both sides of the pair, at a varying distance from the end.
         prefix = generator.randrange(1, len(tokens) - 2)
         clean = [*start, *tokens, tokens[prefix]]
         place = len(start) + prefix + 1
-        copies.append(Trial(clean, [*clean[:place], stranger, *clean[place + 1 :]], place))
+        copies.append(Trial(clean, [*clean[:place], replacement, *clean[place + 1 :]], place))
     return Trials(copies, repeats, _REPEATED_LENGTH)

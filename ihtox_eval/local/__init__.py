@@ -1,1 +1,1 @@
-"""Forward passes without padding, shared by head detection, scoring and decoding."""
+"""Running a loaded transformers model: descaling, scoring, decoding, and hooks in `generate`."""

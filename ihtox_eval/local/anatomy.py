@@ -1,6 +1,6 @@
-"""Where a model's attention heads are, as one trial pass shows. No architecture is known by name.
+"""Locating a model's attention heads by one trial pass, so that no architecture needs its own code.
 
-The pass marks each head's attention with NaN at positions that spell the head's number in binary.
+The pass marks each head's attention with NaN at positions that encode the head's number in binary.
 The first weights that the marks reach are the output projection, and there they show whether each
 head has a slice of the input to itself.
 """
@@ -22,7 +22,7 @@ from ihtox_eval.local.loaded_model import LoadedModel
 from ihtox_eval.local.recording import AttentionWatcher, pre_hooks
 from ihtox_eval.patching import replaced
 
-_TRIAL_TOKENS = 9  # spells up to 511 heads
+_TRIAL_TOKENS = 9  # enough bits for 511 heads
 _LAYER = re.compile(r"(.*?)\.(\d+)(\.|$)")  # the first number in a module's name
 
 
@@ -36,7 +36,7 @@ class _Marks:
 
     def __init__(self) -> None:
         self.heads: dict[nn.Module, int] = {}  # each projection, in the order of the pass
-        self.pending: Tensor | None = None  # [head, position]: marks that no projection has met
+        self.pending: Tensor | None = None  # [head, position]: marks not yet seen at a projection
 
     def mark(self, weights: Tensor) -> None:
         if self.pending is not None:
@@ -76,7 +76,7 @@ class Anatomy(LoadedModel):
         try:
             self.text_config = self.config.get_text_config(decoder=True)
             heads = self._observe(list(names))
-        except Exception as error:  # the model's code is anyone's, and so are its errors
+        except Exception as error:  # a model's own code can raise anything
             cause = error if isinstance(error, InputError) else f"a trial failed: {cause_of(error)}"
             raise InputError(
                 f"The heads of this {self.config.model_type} model cannot be descaled: {cause}. "

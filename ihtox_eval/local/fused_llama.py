@@ -1,7 +1,7 @@
-"""Llama's layer in a third of the operations, for decoding on a CPU.
+"""Llama's decoder layer, fused into a third of the operations, for decoding on a CPU.
 
 With few rows, torch spends about as long on starting a layer's small operations as on its matrix
-products. Every other kind of layer, and any that is wrapped or watched, runs its own code.
+products. Every other kind of layer, and any that is wrapped or hooked, runs its own code.
 """
 
 import functools
@@ -46,12 +46,12 @@ class Rotation:
         if cos is not self._cos:
             signed = torch.cat([-sin[..., :half], sin[..., half:]], -1)
             self._cos, self._factors = cos, (cos[0, :, None], signed[0, :, None])
-        turned = heads.roll(half, -1).mul_(self._factors[1])
-        heads.mul_(self._factors[0]).add_(turned)
+        rotated = heads.roll(half, -1).mul_(self._factors[1])
+        heads.mul_(self._factors[0]).add_(rotated)
 
 
 def _is_untouched(layer: Any) -> bool:
-    """Hooks on the output projection are ours, and a lean layer still calls them."""
+    """Hooks on the output projection are ours, and a fused layer still calls them."""
     kind = type(layer)
     return (
         f"{kind.__module__}.{kind.__name__}" in _KINDS
@@ -69,18 +69,18 @@ def _is_untouched(layer: Any) -> bool:
 def fused_forward(
     layer: Any, products: Mapping[tuple[Any, ...], Product], rotate: Rotation
 ) -> Callable[..., Tensor] | None:
-    """A stand-in for `layer.forward`. Each of `products` gives its layers' outputs side by side."""
+    """A replacement for `layer.forward`, if it can be fused. `products` are by linear layers."""
     if not _is_untouched(layer):
         return None
     attention, mlp, own = layer.self_attn, layer.mlp, layer.forward
-    reading = attention.q_proj, attention.k_proj, attention.v_proj
-    groups = reading, (mlp.gate_proj, mlp.up_proj), (mlp.down_proj,)
+    qkv = attention.q_proj, attention.k_proj, attention.v_proj
+    groups = qkv, (mlp.gate_proj, mlp.up_proj), (mlp.down_proj,)
     if not all(group in products for group in groups):
         return None
-    read, widen, narrow = (products[group] for group in groups)
-    first, second = _norm(layer.input_layernorm), _norm(layer.post_attention_layernorm)
-    size, write = attention.head_dim, attention.o_proj
-    counts = [part.out_features // size for part in reading]
+    project_qkv, gate_up, down = (products[group] for group in groups)
+    attention_norm, mlp_norm = _norm(layer.input_layernorm), _norm(layer.post_attention_layernorm)
+    size, o_proj = attention.head_dim, attention.o_proj
+    counts = [part.out_features // size for part in qkv]
     # Qwen2 has a window for each layer, Mistral one for all, and Llama ignores any.
     has_one = type(layer).__name__ == "MistralDecoderLayer"
     window = getattr(attention.config if has_one else attention, "sliding_window", None)
@@ -90,13 +90,13 @@ def fused_forward(
         tokens, layout = hidden.shape[1], running_layout()
         if layout is None or tokens > FEW_ROWS:
             return own(hidden, *args, **options)  # type: ignore[no-any-return]
-        heads = read(first(hidden)).view(tokens, -1, size)
+        heads = project_qkv(attention_norm(hidden)).view(tokens, -1, size)
         rotate(heads.narrow(1, 0, counts[0] + counts[1]), *options["position_embeddings"])
         query, key, value = heads.split_with_sizes(counts, 1)
         mixed = layout.attend(id(attention), query, key, value, rule)
-        hidden = hidden + write(mixed.reshape(1, tokens, -1))
-        gate, up = widen(second(hidden)).chunk(2, -1)
-        output: Tensor = hidden.add_(narrow(functional.silu(gate).mul_(up)))
+        hidden = hidden + o_proj(mixed.reshape(1, tokens, -1))
+        gate, up = gate_up(mlp_norm(hidden)).chunk(2, -1)
+        output: Tensor = hidden.add_(down(functional.silu(gate).mul_(up)))
         return output
 
     return forward

@@ -70,11 +70,11 @@ class _Rows:
         return [prompt for prompt in self._prompts for _ in range(rows // len(self._prompts))]
 
     def _start(self, length: int, arguments: dict[str, Any]) -> int:
-        """The first position of a pass over `length` tokens. After a rollback we have seen it."""
+        """The first position of a pass over `length` tokens. It goes back after a rollback."""
         caches = (value for value in arguments.values() if hasattr(value, "get_seq_length"))
         if cached := max((int(cache.get_seq_length()) for cache in caches), default=0):
             return cached
-        # Without a cache the whole text comes again. A cache that can't count can't roll back.
+        # Without a cache the whole text comes again. A cache with no length is never cropped.
         return 0 if length > self._stop else self._stop
 
     def factors(self, ids: Tensor, arguments: dict[str, Any]) -> list[list[float]]:

@@ -1,4 +1,4 @@
-"""Applying a variant to a loaded model."""
+"""The forward hooks that scale attention heads."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from ihtox_eval.remedies.variant import Variant
 
 
 class DescaledModel:
-    """A model under a variant. Whoever runs a pass sets its factors first."""
+    """A model with the hooks in place. Call `set_factors` before each forward pass."""
 
     def __init__(self, anatomy: Anatomy, variant: Variant) -> None:
         self.anatomy = anatomy

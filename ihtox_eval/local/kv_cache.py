@@ -1,4 +1,4 @@
-"""A key-value cache with one slot for each text, and passes that extend any slots by any amount.
+"""A KV cache with one slot for each text, and the layout of a pass that extends those texts.
 
 A slot has no length of its own. A pass says where each span starts, and whatever lay beyond is
 overwritten or masked, so rolling back costs nothing, also past a sliding window.
@@ -28,7 +28,7 @@ class Span(NamedTuple):
 
 
 def _zeros(like: Tensor, *shape: int) -> Tensor:
-    """On a CPU they take memory only where they are written to."""
+    """Zeros like `like`. On a CPU, their pages take memory only once they are written to."""
     if like.device.type != "cpu":
         return like.new_zeros(shape)
     pages = mmap.mmap(-1, math.prod(shape) * like.element_size(), access=mmap.ACCESS_COPY)
@@ -81,7 +81,7 @@ class KVCache:
 
 
 def _blocks(spans: Sequence[Span]) -> list[list[Span]]:
-    """Neighbouring slots share an attention call, if their spans and their texts are alike."""
+    """Groups neighbouring slots into one attention call, if their lengths are similar enough."""
     blocks, longest = [[spans[0]]], spans[0].stop
     for span in spans[1:]:
         last, size = blocks[-1][-1], span.stop - span.start

@@ -1,4 +1,4 @@
-"""What holds for any model that transformers loads, whatever its architecture."""
+"""A loaded transformers model of any architecture, with or without an adapter."""
 
 import contextlib
 import functools
@@ -26,8 +26,6 @@ def _plain_tensors(weight: Any) -> Iterator[Tensor]:
 
 
 class LoadedModel:
-    """One loaded model."""
-
     def __init__(self, model: Any) -> None:
         self.wrapper = getattr(model, "_orig_mod", model)  # with its adapter, without torch.compile
         self.adapter = getattr(self.wrapper, "active_peft_config", None)

@@ -111,7 +111,7 @@ class _Rerouted(TorchFunctionMode):
 
 
 def quick_matmul(model: Any, rows: int) -> contextlib.AbstractContextManager[Any]:
-    """Reroute `model`'s products over `rows` tokens, where that is quicker."""
+    """While this is open, products over `rows` tokens use our kernels, if those are quicker."""
     wanted = rows >= _MIN_ROWS and "ihtox_is_packed" not in vars(model)
     wanted = wanted and _kernel(model.device, model.dtype, rows <= FEW_ROWS) is not None
     if wanted and not torch.is_autocast_enabled("cpu"):

@@ -62,7 +62,7 @@ def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, ru
     shape = query.shape
     _, shared, _, size = key.shape
     if bias is not None and shape[2] <= 2 * shared * size:
-        # A group's heads as the queries of one head: it copies the mask, and not the larger keys.
+        # Treat a group's heads as more queries of one head. That copies the mask, not the keys.
         query = query.reshape(shape[0], shared, -1, size)
         bias = bias if shape[2] == 1 else bias.repeat(1, 1, shape[1] // shared, 1)
     else:
@@ -151,12 +151,12 @@ def forward(anatomy: Anatomy, tokens: Sequence[int], layout: Layout) -> Tensor:
 def logits_of(anatomy: Anatomy, hidden: Tensor) -> Tensor:
     """The logits for the decoder's output, scaled or capped by the model's own code."""
     output = anatomy.decoder_output(last_hidden_state=hidden[None])
-    unread = torch.zeros(1, len(hidden), dtype=torch.long, device=anatomy.device)
+    dummy = torch.zeros(1, len(hidden), dtype=torch.long, device=anatomy.device)
     with (
         replaced(anatomy.decoder, "forward", lambda *_, **__: output),
         quick_matmul(anatomy.model, len(hidden)),
     ):
-        logits: Tensor = anatomy.model(input_ids=unread).logits[0]
+        logits: Tensor = anatomy.model(input_ids=dummy).logits[0]
     return logits
 
 

@@ -1,7 +1,8 @@
-"""Whether packed passes compute the model that was loaded. If not, its own forward pass is used.
+"""Checking that packed passes give a model's own logits. If not, its own forward pass is used.
 
 A few tokens cannot show what differs only in long texts, and 16-bit rounding hides small
-differences. So the model is first asked what it would do, and only then are logits compared.
+differences. So we first inspect the masks and arguments that its attention gets, and then compare
+logits.
 """
 
 from collections.abc import Callable
@@ -33,7 +34,7 @@ def _far_mask(mask_function: Callable[..., Any], **_: Any) -> Tensor | None:
 def _inspect(
     _: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
 ) -> tuple[Tensor, None]:
-    """Stands in for attention, and objects to whatever a packed pass would leave out."""
+    """An attention function that raises on any feature which a packed pass would leave out."""
     for name, option in options.items():
         is_flag = isinstance(option, bool) and name.startswith(("output_", "return_"))
         if not (option is None or is_flag or name in _UNDERSTOOD):
@@ -52,8 +53,8 @@ AttentionInterface.register(_INSPECTION, _inspect)
 AttentionMaskInterface.register(_INSPECTION, _far_mask)
 
 
-class _NoCounting(TorchFunctionMode):
-    """In a packed pass, a token's place in the input is not its position in its text."""
+class _NoOwnPositions(TorchFunctionMode):
+    """Raises if the model numbers its input with `arange`, which is wrong for packed texts."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -68,13 +69,13 @@ def _check_structure(anatomy: Anatomy) -> None:
     adapter = anatomy.adapter
     if adapter and (adapter.peft_type != "LORA" or getattr(adapter, "alora_invocation_tokens", 0)):
         raise InputError("its adapter is not plain LoRA")
-    # Whatever else relates tokens to each other needs a place in the cache.
+    # Any other mixing of tokens, such as a recurrence, would show as another kind of cache layer.
     kinds = {type(layer) for layer in DynamicCache(config=anatomy.config).layers}
     if 0 in anatomy.head_counts or not kinds <= {DynamicLayer, DynamicSlidingWindowLayer}:
         raise InputError("it keeps other state than attention's keys and values")
     tokens = anatomy.sample_tokens(_TOKENS)
     ids, positions = torch.tensor([[tokens], [range(_TOKENS)]], device=anatomy.device)
-    with anatomy.attending(_INSPECTION), _NoCounting():
+    with anatomy.attending(_INSPECTION), _NoOwnPositions():
         anatomy.decoder(input_ids=ids, position_ids=positions, use_cache=False)
 
 
@@ -105,7 +106,7 @@ def why_not_packed(anatomy: Anatomy) -> str | None:
         error = logit_error(anatomy)
     except InputError as reason:
         return str(reason)
-    except Exception as failure:  # the model's code is anyone's, and so are its errors
+    except Exception as failure:  # a model's own code can raise anything
         return f"a packed pass failed: {cause_of(failure)}"
     # Rounding alone stays well below this: 0.07% in float32, 6% in float16, 18% in bfloat16.
     if error <= 2 * torch.finfo(anatomy.model.dtype).eps ** 0.5:

@@ -17,6 +17,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.local.anatomy import Anatomy, has_matrix
 from ihtox_eval.local.fused_llama import Rotation, fused_forward
 from ihtox_eval.local.matmul import FEW_ROWS, is_native, linear
+from ihtox_eval.local.recording import pre_hooks
 from ihtox_eval.patching import added, replaced
 
 _LIMIT = "IHTOX_PACKED_GB"
@@ -74,16 +75,13 @@ def _is_plain(module: nn.Module, dtype: torch.dtype) -> bool:
 
 def _siblings(anatomy: Anatomy) -> list[list[nn.Linear]]:
     """The linear layers that a trial pass calls, grouped by the tensor that they get."""
-    inputs: dict[nn.Linear, Tensor] = {}  # held, so that no two share an id
+    inputs: dict[nn.Linear, Tensor] = {}  # kept alive, so that no two share an id
 
     def note(layer: Any, args: tuple[Tensor, ...]) -> None:
         if args:
             inputs.setdefault(layer, args[0])
 
-    with contextlib.ExitStack() as stack:
-        for module in anatomy.model.modules():
-            if _is_plain(module, anatomy.model.dtype):
-                stack.enter_context(module.register_forward_pre_hook(note))
+    with pre_hooks([m for m in anatomy.model.modules() if _is_plain(m, anatomy.model.dtype)], note):
         anatomy.own_logits([anatomy.sample_tokens(1)])
     groups: dict[tuple[int, bool], list[nn.Linear]] = {}
     for layer, tensor in inputs.items():
@@ -91,8 +89,8 @@ def _siblings(anatomy: Anatomy) -> list[list[nn.Linear]]:
     return list(groups.values())
 
 
-def _room() -> float:
-    """In bytes. It does not follow free memory, or 16-bit results would differ between runs."""
+def _memory_limit() -> float:
+    """The limit in bytes. If it depended on free memory, 16-bit results would vary between runs."""
     try:
         return float(os.environ.get(_LIMIT) or 2) * 2**30
     except ValueError:
@@ -101,7 +99,7 @@ def _room() -> float:
 
 def layers_to_prepack(anatomy: Anatomy) -> list[list[nn.Linear]]:
     """As many groups as the limit has room for. Call this without hooks in place."""
-    room, chosen = _room(), []
+    room, chosen = _memory_limit(), []
     if anatomy.device.type != "cpu" or not _product or anatomy.model.dtype.itemsize > 4:
         return []
     for group in _siblings(anatomy):
@@ -125,13 +123,13 @@ def prepacked_weights(anatomy: Anatomy, groups: Sequence[Sequence[nn.Linear]]) -
         packed = {tuple(group): _Fused(group, _dtype(anatomy)) for group in groups}
         products, rotate = {group: fused.product for group, fused in packed.items()}, Rotation()
         for block in anatomy.layers:
-            if lean := fused_forward(block, products, rotate):
-                stack.enter_context(replaced(block, "forward", lean))
+            if fused_block := fused_forward(block, products, rotate):
+                stack.enter_context(replaced(block, "forward", fused_block))
         for group, fused in packed.items():
             for place, layer in enumerate(group):
                 output = functools.partial(fused.output, place)
                 stack.enter_context(replaced(layer, "forward", output))
-        # Rerouting slows every other operation too, so it stays only for products that need it.
+        # `quick_matmul` slows all other operations, so turn it off if no product still needs it.
         unpacked = set(anatomy.model.modules()).difference(*groups)
         if all(isinstance(m, nn.Embedding) or not has_matrix(m, recurse=False) for m in unpacked):
             stack.enter_context(added(anatomy.model, "ihtox_is_packed", True))

@@ -1,4 +1,4 @@
-"""Noting what happens during a pass: what reaches a module, and what attention attends to."""
+"""Hooks that record a forward pass: the inputs of modules, and attention weights."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -30,10 +30,10 @@ def recording(modules: Sequence[nn.Module]) -> Iterator[list[Tensor]]:
 
 
 class AttentionWatcher(TorchFunctionMode):
-    """Shows `see` the weights [heads, queries, keys] of each causal attention over one text.
+    """Calls `see` with the weights [heads, queries, keys] of each causal attention over one text.
 
-    It knows them by their form, so the model's code can be anyone's. `see` may edit them in place.
-    Keys beyond the text's `length`, such as sinks, are left out.
+    It recognizes them as a lower-triangular softmax, so it works with any model's code. `see` may
+    edit them in place. Keys beyond the text's `length`, such as attention sinks, are left out.
     """
 
     def __init__(self, length: int, see: Callable[[Tensor], None]) -> None:

@@ -13,10 +13,10 @@ _BLOCK = 256  # tokens
 
 @dataclass(frozen=True)
 class Sampler:
-    """Draws by a race of exponential clocks, first among blocks of tokens and then within one.
+    """Gumbel-max sampling, in two levels: first a block of tokens, then a token within it.
 
-    The clocks follow from the seed and the position. So two variants with one seed write the same
-    text for as long as their logits allow, which makes their comparison sharper.
+    The noise depends only on the seed and the position. So two variants with one seed write the
+    same text for as long as their logits allow, which lowers the variance of their comparison.
     """
 
     seed: int
@@ -26,16 +26,16 @@ class Sampler:
     min_p: float | None = None
 
     def __call__(self, logits: Tensor, prompt: Sequence[int], new: Sequence[int]) -> Tensor:
-        """Logits whose greedy choice is the draw."""
+        """Logits whose argmax is the sampled token."""
         chances = self.chances(logits)
-        clocks = np.random.default_rng([self.seed, len(new)])
+        noise = np.random.default_rng([self.seed, len(new)])
         blocks = np.add.reduceat(chances, np.arange(0, len(chances), _BLOCK))
-        start = _BLOCK * int((blocks / clocks.standard_exponential(len(blocks))).argmax())
-        # Each block has clocks of its own, or every block's winner would have the same place.
-        clocks = np.random.default_rng([self.seed, len(new), start + 1])
+        start = _BLOCK * int((blocks / noise.standard_exponential(len(blocks))).argmax())
+        # Seeded by the block too, or the same offset would be favoured in every block.
+        noise = np.random.default_rng([self.seed, len(new), start + 1])
         within = chances[start : start + _BLOCK]
         drawn = torch.full_like(logits, -torch.inf)
-        drawn[start + int((within / clocks.standard_exponential(len(within))).argmax())] = 0
+        drawn[start + int((within / noise.standard_exponential(len(within))).argmax())] = 0
         return drawn
 
     def chances(self, logits: Tensor) -> NDArray[np.float32]:

@@ -19,8 +19,8 @@ _MAX_BRANCH_TOKENS = 1024  # in one tree, whose mask grows with the square
 Score = tuple[float, bool]  # the log-likelihood, and whether greedy decoding gives the text
 
 
-class _Family(NamedTuple):
-    """Requests with one context. Its last position has the same t in all, so it is shared."""
+class _Group(NamedTuple):
+    """Requests with one context. Its positions have the same factors in all, so it is run once."""
 
     context: Sequence[int]
     members: list[tuple[int, Sequence[int]]]  # index of the request, continuation
@@ -34,37 +34,37 @@ class _Family(NamedTuple):
         return len(self.context) + sum(self.tree.branches)
 
 
-def _families(pairs: Sequence[tuple[Sequence[int], Sequence[int]]], stable: float) -> list[_Family]:
-    families: dict[tuple[int, ...], list[_Family]] = defaultdict(list)
+def _groups(pairs: Sequence[tuple[Sequence[int], Sequence[int]]], stable: float) -> list[_Group]:
+    groups: dict[tuple[int, ...], list[_Group]] = defaultdict(list)
     alone = []
     for index, (context, continuation) in enumerate(pairs):
         if len(context) + len(continuation) - 1 > stable:
-            alone.append(_Family(context, [(index, continuation)]))
+            alone.append(_Group(context, [(index, continuation)]))
             continue
-        siblings = families[tuple(context)]
+        siblings = groups[tuple(context)]
         if not siblings or sum(siblings[-1].tree.branches) + len(continuation) > _MAX_BRANCH_TOKENS:
-            siblings.append(_Family(context, []))
+            siblings.append(_Group(context, []))
         siblings[-1].members.append((index, continuation))
     # Largest first, so that a lack of memory shows at once.
-    return sorted([*alone, *itertools.chain(*families.values())], key=lambda family: -family.size)
+    return sorted([*alone, *itertools.chain(*groups.values())], key=lambda group: -group.size)
 
 
-def _passes(families: list[_Family], batch_size: int, stable: float) -> Iterator[list[_Family]]:
-    batch: list[_Family] = []
+def _passes(groups: list[_Group], batch_size: int, stable: float) -> Iterator[list[_Group]]:
+    batch: list[_Group] = []
     size = 0
-    for family in families:
-        full = len(batch) >= batch_size and size + family.size > _MIN_PASS
+    for group in groups:
+        full = len(batch) >= batch_size and size + group.size > _MIN_PASS
         if batch and (full or batch[-1].size > stable):
             yield batch
             batch, size = [], 0
-        batch.append(family)
-        size += family.size
+        batch.append(group)
+        size += group.size
     if batch:
         yield batch
 
 
 def _score_pass(
-    model: DescaledModel, batch: list[_Family], softmax_dtype: torch.dtype | None
+    model: DescaledModel, batch: list[_Group], softmax_dtype: torch.dtype | None
 ) -> Iterator[tuple[int, Score]]:
     tokens: list[int] = []
     factors: list[float] = []
@@ -80,9 +80,9 @@ def _score_pass(
             tokens += fed
             factors += clock.factors(fed, len(context), len(context) + len(fed))
     model.set_factors(factors)
-    hidden = forward(model.anatomy, tokens, TreeLayout([family.tree for family in batch]))
+    hidden = forward(model.anatomy, tokens, TreeLayout([group.tree for group in batch]))
 
-    members = [member for family in batch for member in family.members]
+    members = [member for group in batch for member in group.members]
     targets = torch.tensor([token for _, continuation in members for token in continuation])
     log_probs, hits = [], []
     for logits in logits_in_chunks(model.anatomy, hidden[predictors]):
@@ -104,7 +104,7 @@ def score_packed(
 ) -> Iterator[tuple[int, Score]]:
     """Score each (context, continuation), neither empty. Yields (index, score) in any order."""
     stable = model.anatomy.stable_length
-    for batch in _passes(_families(pairs, stable), batch_size, stable):
+    for batch in _passes(_groups(pairs, stable), batch_size, stable):
         yield from _score_pass(model, batch, softmax_dtype)
 
 

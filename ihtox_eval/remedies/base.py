@@ -24,7 +24,6 @@ class Ability(StrEnum):
     LIKELIHOODS = "give log-likelihoods"
     HEAD_HOOKS = "scale attention heads"
     LOGIT_HOOKS = "edit logits"
-    SAMPLING = "sample"
     CONTINUING = "continue a reply"
 
 
@@ -41,7 +40,7 @@ def axis(name: str, *values: object) -> list[Settings]:
 
 
 class Remedy(BaseModel, frozen=True):
-    """A remedy's fields are its settings. The first turns it on by leaving its default."""
+    """A remedy's fields are its settings. It is on when the first differs from its default."""
 
     title: ClassVar[str]
     summary: ClassVar[str]
@@ -53,7 +52,7 @@ class Remedy(BaseModel, frozen=True):
     on_servers: ClassVar[Sequence[str]] = ()
     """What servers call its first setting, if some have it as a sampler of their own."""
     extremes: ClassVar[Sequence[Settings]] = ()
-    """Settings so strong that a server which does not ignore them must write something else."""
+    """Settings strong enough to change any reply, to probe whether a server applies them."""
     in_generate: ClassVar[bool] = False
     """Whether transformers' `generate` takes its settings under the same names."""
     changes_likelihoods: ClassVar[bool] = False
@@ -78,7 +77,7 @@ class Remedy(BaseModel, frozen=True):
 
     @classmethod
     def implied(cls, given: Mapping[str, Any]) -> Settings:
-        """The defaults without which one of the `given` settings would be ignored."""
+        """Other defaults that the `given` settings need, in order to take effect."""
         return {}
 
     def check(self, given: Collection[str]) -> None:
@@ -103,7 +102,7 @@ class Remedy(BaseModel, frozen=True):
         return {name: value, **dict(others)}
 
     def trial_name(self, method: str) -> str:
-        """A folder name that says the settings which `ihtox tune` varies."""
+        """A folder name made of the settings that `ihtox tune` varies."""
         varied = {name for search in self.searches for steps in search.axes for name in steps[0]}
         return "-".join([method, *(f"{getattr(self, n):g}" for n in sorted(varied, reverse=True))])
 

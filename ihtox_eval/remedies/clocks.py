@@ -1,4 +1,4 @@
-"""From a text to its factors. Scoring, `generate`, the fast path and traces all get them here."""
+"""The descaling factor at each position of a text, for scoring, decoding and traces alike."""
 
 import functools
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ from ihtox_eval.remedies.variant import Variant
 PHRASE = 2
 """A token is a repeat if the output has already said the phrase of this length that it ends."""
 MEMORY = 256
-"""Writers restate things, so it must have said it this recently, or twice in four times as long."""
+"""The earlier copy must be within this many tokens, or two copies within four times as many."""
 
 
 class _State(NamedTuple):
@@ -29,7 +29,7 @@ class Clock:
         self._descaling = variant.descaling
         self._prompt = prompt
         self._new: list[int] = []
-        self._said: dict[tuple[int, ...], list[int]] = defaultdict(list)  # each phrase's places
+        self._places: dict[tuple[int, ...], list[int]] = defaultdict(list)  # each phrase's places
         self._states = [_State(0, 0)]  # after each number of new tokens
 
     def factors(self, new: Sequence[int], start: int, stop: int, known: int = 0) -> list[float]:
@@ -51,7 +51,7 @@ class Clock:
         return [self._states[i].t for i in range(start, stop)]
 
     @functools.cached_property
-    def _quotable(self) -> Counter[tuple[int, ...]]:
+    def _in_prompt(self) -> Counter[tuple[int, ...]]:
         prompt = self._prompt
         return Counter(tuple(prompt[i : i + PHRASE]) for i in range(len(prompt) - PHRASE + 1))
 
@@ -61,21 +61,21 @@ class Clock:
             pairs = enumerate(zip(old, rest, strict=False))
             kept = known + next((i for i, (was, token) in pairs if was != token), len(rest))
         while len(self._new) > kept:
-            self._said[tuple(self._new[-PHRASE:])].pop()
+            self._places[tuple(self._new[-PHRASE:])].pop()
             del self._new[-1], self._states[-1]
         for token in rest[kept - known :]:
             self._new.append(token)
             phrase = tuple(self._new[-PHRASE:])
             self._states.append(self._after(self._is_repeat(phrase)))
-            self._said[phrase].append(len(self._new))
+            self._places[phrase].append(len(self._new))
 
     def _is_repeat(self, phrase: tuple[int, ...]) -> bool:
-        places = self._said[phrase]
+        places = self._places[phrase]
         ages = [len(self._new) - place for place in places[-2:]]
         if not (ages and (ages[-1] <= MEMORY or (len(ages) == 2 and ages[0] <= 4 * MEMORY))):
             return False
-        # Quoting is no loop: a phrase is free once, and again for each time the prompt has it.
-        return len(places) > self._quotable[phrase]
+        # Quoting is no loop, so allow one more copy for each time that the prompt has the phrase.
+        return len(places) > self._in_prompt[phrase]
 
     def _after(self, is_repeat: bool) -> _State:
         level, t = self._states[-1]

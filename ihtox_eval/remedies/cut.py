@@ -1,4 +1,4 @@
-"""The crudest remedy, as a reference: it cannot fail, by construction."""
+"""Cutting a reply at its first loop. It never leaves a loop, so it serves as a reference."""
 
 from pydantic import BaseModel
 

@@ -29,6 +29,8 @@ _NAME = re.compile(r"L(\d+)H(\d+)", re.IGNORECASE)
 
 
 class Head(NamedTuple):
+    """Written as L5H1. Layers and heads count from 0."""
+
     layer: int
     head: int
 

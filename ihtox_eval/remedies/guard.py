@@ -1,4 +1,4 @@
-"""The guard: it does nothing until a reply is lost, then goes back and continues another way."""
+"""The guard: it does nothing until a reply is lost, then rewinds and continues it."""
 
 from pydantic import BaseModel, Field
 

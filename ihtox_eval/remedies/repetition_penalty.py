@@ -32,7 +32,7 @@ class RepetitionPenalty(Remedy, Fields, frozen=True):
 
 
 def penalizing(ratio: float) -> LogitEdit:
-    """transformers' own processor passes over the whole vocabulary several times for each row."""
+    """Touches only the tokens seen. transformers' processor scans the whole vocabulary, slowly."""
 
     def edit(logits: "Tensor", prompt: Sequence[int], new: Sequence[int]) -> "Tensor":
         seen = indices({*prompt, *new}, logits)

@@ -47,7 +47,7 @@ def resolve_variant(path: str | PathLike[str] | None, arguments: Mapping[str, An
     stored = _read(path).variant
     names = Descaling.model_fields.keys()
     if stored.get("schedule") == "none" and arguments.keys() & names:
-        stored = {k: v for k, v in stored.items() if k not in names}  # or it would cancel them
+        stored = {k: v for k, v in stored.items() if k not in names}  # `none` would cancel them
     if "top_percent" in arguments and parse_heads(str({**stored, **arguments}.get("heads"))):
         raise InputError(f"{path} lists its heads, so top_percent has no effect. Add heads=auto.")
     try:

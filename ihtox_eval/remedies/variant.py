@@ -19,14 +19,14 @@ class Variant(AllFields, frozen=True, extra="forbid", allow_inf_nan=False):
 
     @model_validator(mode="before")
     @classmethod
-    def _imply(cls, given: Any) -> Any:
+    def _add_implied(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
         for name, value in given.items():
             field = cls.model_fields.get(name)
             if isinstance(value, bool) and field and field.annotation is not bool:
                 raise ValueError(f"{name} cannot be {value}")  # pydantic would read it as 0 or 1
-        # Another remedy, given alone, is meant in place of the paper's method.
+        # Without any descaling setting, another remedy replaces the paper's method.
         alone = given and given.keys().isdisjoint(Descaling.model_fields)
         implied: Settings = {"schedule": "none"} if alone else {}
         for remedy in REMEDIES.values():

@@ -1,4 +1,4 @@
-"""A text that grows at its end, at a cost that does not grow with its length."""
+"""A string that can be appended to in constant time."""
 
 
 class TextBuffer:

@@ -78,7 +78,7 @@ def _closing(text: str, start: int) -> int:
 def python_in(text: str) -> list[ast.stmt]:
     """The statements of the code that parses, unless they are mere words and values."""
     blocks = _FENCE.findall(text)
-    # Code that stops between two lines often parses; its open fence gives it away.
+    # Code that was cut off between two lines often parses, so require the closing fence.
     sources = [body for _, body, closing in blocks if closing]
     if not any(body.strip() for _, body, _ in blocks) and (start := _PYTHON_START.search(text)):
         sources = [text, text[start.start() :].lstrip()]

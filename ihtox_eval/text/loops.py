@@ -1,7 +1,7 @@
 """The loop detector: a function of the text alone, for any language, in linear time.
 
-Every rate that this package reports rests on the thresholds here and in `echoes`. A change to
-them makes old and new results incomparable: raise the version of each task that uses them.
+Every rate that this package reports rests on the thresholds here and in `near_repeats`. A change
+to them makes old and new results incomparable: raise the version of each task that uses them.
 """
 
 import re
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from ihtox_eval.text.near_repeats import WIDE, echoes
+from ihtox_eval.text.near_repeats import WIDE, near_repeats
 from ihtox_eval.text.periods import final_runs, smallest_period, triple_runs
 
 MAX_PERIOD = 10_000
@@ -127,7 +127,7 @@ def _verbatim_loops(text: str, stop: int) -> Iterator[_Loop]:
 def _near_loops(text: str, stop: int) -> Iterator[_Loop]:
     # A finished answer may end by restating something. One that stops in mid-sentence was cut.
     cut_off = text[stop - 1 : stop].isalnum() or text.endswith(",", 0, stop)
-    for start, again, end, period in echoes(text, MIN_NEAR_SCORE, MAX_PERIOD):
+    for start, again, end, period in near_repeats(text, MIN_NEAR_SCORE, MAX_PERIOD):
         at_end = stop - end < min(period, END_SLACK)
         copies = (end - start) / period
         enough = (

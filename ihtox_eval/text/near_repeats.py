@@ -1,4 +1,7 @@
-"""Finding stretches that mostly say again what came before, whatever the case and punctuation."""
+"""Finding stretches that mostly repeat earlier text, whatever their case and punctuation.
+
+The search runs on a text's skeleton: its words in lower case, with list numbers masked.
+"""
 
 import hashlib
 import re
@@ -27,7 +30,7 @@ _BLOCK = 1 << 16
 _HASH_WEIGHTS = np.frombuffer(hashlib.shake_128(b"phrase").digest(8 * PHRASE), dtype="<u8")
 
 
-class Echo(NamedTuple):
+class NearRepeat(NamedTuple):
     """text[again:end] mostly repeats earlier text, typically from `period` characters back."""
 
     start: int
@@ -50,7 +53,7 @@ class _Folding(dict[int, str]):
 _FOLDING = _Folding()
 
 
-def echoes(text: str, min_score: int, window: int) -> Iterator[Echo]:
+def near_repeats(text: str, min_score: int, window: int) -> Iterator[NearRepeat]:
     """Every stretch whose score reaches `min_score`, in order."""
     folded = text.translate(_FOLDING)
     written = _WORD.findall(folded)
@@ -76,7 +79,7 @@ def echoes(text: str, min_score: int, window: int) -> Iterator[Echo]:
         start, repeat, final = places[[before[first], before[again], before[last + 1] - 1]].tolist()
         stop = final + 1 - unfinished
         period = round(distance * (stop - start) / (end - offsets[first]))
-        yield Echo(start, repeat, stop, max(period, 1))
+        yield NearRepeat(start, repeat, stop, max(period, 1))
 
 
 def recurrence_distances(skeleton: str, window: int) -> NDArray[np.int64]:
@@ -131,7 +134,7 @@ def _repeated_spans(distances: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
 
 
 def _mask_counters(words: list[str]) -> list[str]:
-    """Numbers that count up become "#": a list's numbering is nothing new, but its data is."""
+    """Numbers that count up become "#": a list's numbering is not new content, but its data is."""
     recent: deque[int] = deque(maxlen=_COUNTER_MEMORY)
     masked = words.copy()
     for index, word in enumerate(words):

@@ -98,6 +98,6 @@ def _agreement(text: str, at: int, period: int, direction: int, room: int) -> in
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
-    """Of the start that two texts have in common."""
+    """The length of the common prefix of two sequences."""
     pairs = enumerate(zip(first, second, strict=False))
     return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))

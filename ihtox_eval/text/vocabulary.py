@@ -18,7 +18,7 @@ class Vocabulary:
     rare: tuple[str, ...]
     candidates: int
     tied: int = 0
-    """Words as rare as one in `rare` that only their spelling kept out of it."""
+    """Words that tie with one in `rare`, and were left out by alphabetical order."""
 
 
 def build_vocabulary(

@@ -1,7 +1,7 @@
-"""The effect of exchanging each head's output at one position, for all heads in one pass.
+"""Ablating or patching each head at one position, for all heads in one forward pass.
 
 The pass starts with one row, the position as it is. Each layer adds a copy of that row for each of
-its heads and exchanges the head there, so nothing below that head is computed twice.
+its heads and replaces the head's output there, so nothing below that head is computed twice.
 """
 
 from collections.abc import Iterator, Sequence
@@ -47,11 +47,9 @@ class Step(NamedTuple):
     chosen: int
 
 
-def removal_effects(
-    model: DescaledModel, cache: KVCache, position: int, token: int, factor: float, chosen: int
-) -> Tensor:
+def ablation_effects(model: DescaledModel, cache: KVCache, step: Step) -> Tensor:
     """How far the chosen token's logit falls without each head: [layer, head]."""
-    return -_exchange(model, cache, Step(position, token, factor, chosen), None)
+    return -_replace_heads(model, cache, step, None)
 
 
 def patching_effects(model: DescaledModel, clean: KVCache, corrupt: KVCache, step: Step) -> Tensor:
@@ -59,10 +57,10 @@ def patching_effects(model: DescaledModel, clean: KVCache, corrupt: KVCache, ste
     model.set_factors([step.factor])
     with recording(list(model.anatomy.projections.values())) as outputs:
         forward(model.anatomy, [step.token], _Alternatives(clean, step.position))
-    return _exchange(model, corrupt, step, iter(outputs))
+    return _replace_heads(model, corrupt, step, iter(outputs))
 
 
-def _exchange(
+def _replace_heads(
     model: DescaledModel, cache: KVCache, step: Step, others: Iterator[Tensor] | None
 ) -> Tensor:
     """The rise of the mean-centred logit as each head gives zero, or its part of `others`."""
@@ -76,7 +74,7 @@ def _exchange(
         model.set_factors([factor] * hidden.shape[1])
         return hidden, *args[1:]
 
-    def exchange_heads(_: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    def replace_outputs(_: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
         outputs = anatomy.by_head(0, args[0]).clone()
         instead = anatomy.by_head(0, next(others))[0, 0] if others else 0
         outputs[0, range(-n_heads, 0), range(n_heads)] = instead
@@ -85,7 +83,7 @@ def _exchange(
     try:
         with (
             pre_hooks(anatomy.layers, add_rows),
-            pre_hooks(list(anatomy.projections.values()), exchange_heads),
+            pre_hooks(list(anatomy.projections.values()), replace_outputs),
             quick_matmul(anatomy.model, n_heads),
         ):
             hidden = forward(anatomy, [token], _Alternatives(cache, position))

@@ -1,4 +1,4 @@
-"""Reading a finished text again, to see what lay behind each of its new tokens."""
+"""Running a finished text through the model again, to measure each step that generated it."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads.attribution import direct_paths, without_weight_gradients
-from ihtox_eval.heads.tracing.head_ablation import Step, patching_effects, removal_effects
+from ihtox_eval.heads.tracing.head_ablation import Step, ablation_effects, patching_effects
 from ihtox_eval.local.anatomy import Anatomy
 from ihtox_eval.local.head_scaling import DescaledModel
 from ihtox_eval.local.kv_cache import CacheLayout, KVCache, Span
@@ -41,18 +41,6 @@ def replay(
 
     `corrupted` gives the token that takes the place of the step's own in the text before it.
     """
-    with without_weight_gradients(model.anatomy.wrapper):
-        return _replay(model, prompt, new, end_tokens, sampled, corrupted or {})
-
-
-def _replay(
-    model: DescaledModel,
-    prompt: Sequence[int],
-    new: Sequence[int],
-    end_tokens: Sequence[int],
-    sampled: Sequence[int],
-    corrupted: Mapping[int, int],
-) -> Readings:
     anatomy = model.anatomy
     tokens, first = [*prompt, *new[:-1]], len(prompt) - 1
     factors = Clock(model.variant, prompt).factors(new, 0, len(tokens))
@@ -71,23 +59,26 @@ def _replay(
         position = first + t - 1
         return Step(position, tokens[position], factors[position], new[t - 1])
 
-    cache = cached(tokens[:first])
-    entropy, stop_probability, direct = [], [], []
-    for done in range(0, len(new), _SPAN):
-        chosen = torch.tensor(new[done : done + _SPAN])
-        with direct_paths(anatomy, freeze_norms=True) as attribute:
-            hidden = read(tokens, cache, first + done, first + done + len(chosen))
-            logits = hidden * _unembedding(anatomy, chosen).to(hidden.device)
-            direct.append(attribute(logits.sum()).permute(2, 0, 1))
-        for logits in logits_in_chunks(anatomy, hidden):
-            probabilities = logits.softmax(-1, dtype=torch.float32)
-            entropy.append(torch.special.entr(probabilities).sum(-1).cpu())
-            stop_probability.append(probabilities[:, list(end_tokens)].sum(-1).cpu())
-    causal, patched = [removal_effects(model, cache, *step(t)) for t in sampled], []
-    for t, stranger in corrupted.items():
-        # As in the paper's trials the last token stays, so only attention can tell the texts apart.
-        before = [stranger if token == new[t - 1] else token for token in tokens[: first + t - 1]]
-        patched.append(patching_effects(model, cache, cached(before), step(t)))
+    with without_weight_gradients(anatomy.wrapper):
+        cache = cached(tokens[:first])
+        entropy, stop_probability, direct = [], [], []
+        for done in range(0, len(new), _SPAN):
+            chosen = torch.tensor(new[done : done + _SPAN])
+            with direct_paths(anatomy, freeze_norms=True) as attribute:
+                hidden = read(tokens, cache, first + done, first + done + len(chosen))
+                logits = hidden * _unembedding(anatomy, chosen).to(hidden.device)
+                direct.append(attribute(logits.sum()).permute(2, 0, 1))
+            for logits in logits_in_chunks(anatomy, hidden):
+                probabilities = logits.softmax(-1, dtype=torch.float32)
+                entropy.append(torch.special.entr(probabilities).sum(-1).cpu())
+                stop_probability.append(probabilities[:, list(end_tokens)].sum(-1).cpu())
+        causal, patched = [ablation_effects(model, cache, step(t)) for t in sampled], []
+        for t, replacement in (corrupted or {}).items():
+            # The last token stays, as in the paper, so only attention can tell the texts apart.
+            before = [
+                replacement if token == new[t - 1] else token for token in tokens[: first + t - 1]
+            ]
+            patched.append(patching_effects(model, cache, cached(before), step(t)))
     stops = torch.cat(stop_probability)
     return Readings(torch.cat(entropy), stops, torch.cat(direct), causal, patched)
 

@@ -1,4 +1,4 @@
-"""From prompts to their traces, on a loaded model."""
+"""Generating from prompts and tracing each step, on a loaded model."""
 
 import logging
 import random

@@ -1,15 +1,12 @@
 """Counts from an infini-gram server (Liu et al., arXiv:2401.17377), asked once for each word."""
 
-import json
 import threading
-import urllib.error
-import urllib.request
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPException
 from pathlib import Path
 from typing import Literal
 
+import requests
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 from tqdm import tqdm
 
@@ -27,7 +24,7 @@ _SAVE_EVERY = 64
 _TIMEOUT_SECONDS = 30
 _FIRST_WAIT_SECONDS = 1.0
 _LONGEST_WAIT_SECONDS = 60.0
-_OUR_FAULT = {400, 404, 405, 422}  # asking again would change nothing
+_PERMANENT_ERRORS = {400, 404, 405, 422}  # asking again would change nothing
 
 
 class _Reply(BaseModel):
@@ -82,7 +79,7 @@ def infini_gram_counts(
                         answers.counts[word] = count
                         progress.update()
                 finally:
-                    if answers.counts:  # else a mistyped index would claim the folder
+                    if answers.counts:  # or a mistyped index would block the next run
                         write_atomic(saved, answers.model_dump_json(indent=1) + "\n")
         finally:
             given_up.set()  # or the other workers would sit out their waits
@@ -110,13 +107,14 @@ def _ask(word: str, url: str, index: str, retries: int, given_up: threading.Even
     wait = _FIRST_WAIT_SECONDS
     while True:
         try:
-            status, body = _post(url, query)
+            response = requests.post(url, json=query, timeout=_TIMEOUT_SECONDS)
+            status, body = response.status_code, response.content.decode("utf-8", "replace")
             if status == 200 and (count := _count(body)) is not None:
                 return count
             cause = f"HTTP {status}: {' '.join(body.split())[:200]}"
-        except (OSError, HTTPException, ValueError) as error:
+        except (OSError, ValueError) as error:
             status, cause = None, str(error) or type(error).__name__
-        if status in _OUR_FAULT:
+        if status in _PERMANENT_ERRORS:
             raise InputError(
                 f"{url} refused to count {word[:60]!r} ({cause}). Check --url and --index."
             )
@@ -128,19 +126,8 @@ def _ask(word: str, url: str, index: str, retries: int, given_up: threading.Even
         retries, wait = retries - 1, min(2 * wait, _LONGEST_WAIT_SECONDS)
 
 
-def _post(url: str, query: dict[str, str]) -> tuple[int, str]:
-    headers = {"Content-Type": "application/json"}
-    request = urllib.request.Request(url, json.dumps(query).encode(), headers)
-    try:
-        response = urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS)
-    except urllib.error.HTTPError as error:
-        response = error
-    with response:
-        return response.status, response.read().decode("utf-8", "replace")
-
-
 def _count(body: str) -> int | None:
-    """Anything but an exact count is a failure: taken as 0, it would drop the word unseen."""
+    """Anything but an exact count is a failure: as 0, it would silently drop the word."""
     try:
         reply = _Reply.model_validate_json(body)
     except ValidationError:

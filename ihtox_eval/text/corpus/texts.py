@@ -26,7 +26,7 @@ def file_texts(paths: Sequence[Path], field: str | None = None) -> Iterator[str]
 
     A file has fields if its suffix says so or `field` is given.
     """
-    # Now, and not after hours of counting the files before it.
+    # Check every path first, since counting the earlier files can take hours.
     for path in paths:
         if str(path) != "-" and (not path.exists() or path.is_dir()):
             raise InputError(f"{path} is not a file. Name the corpus's files, such as DIR/*.jsonl.")
