@@ -15,7 +15,7 @@ from lm_eval.api.instance import Instance
 from benchmarks.measure import Measurement, Race, measure, same_items, timed
 from benchmarks.workloads import Bench, with_settings
 from ihtox_eval import Variant, watch
-from ihtox_eval.engines import jobs
+from ihtox_eval.engines.local import jobs
 from ihtox_eval.guard.supervisor import STOPPED
 from ihtox_eval.local import decoding, kv_cache, prepacked_weights
 from ihtox_eval.patching import replaced

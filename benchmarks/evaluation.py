@@ -6,6 +6,7 @@ import torch
 
 from benchmarks.measure import Race, measure, same_items, timed
 from benchmarks.workloads import Bench, with_settings
+from ihtox_eval.harness.evaluate import request_of
 from ihtox_eval.local.matmul import quick_matmul
 from ihtox_eval.text.counting import OUTCOMES, score_repetition
 
@@ -52,7 +53,8 @@ def limit(bench: Bench) -> Race:
 
     def ours() -> None:
         # Decoded text need not encode to the same tokens again, so note the tokens themselves.
-        finished[:] = [(a.prompt, a.new) for _, a in sorted(lm.engine.answer(requests, True))]
+        answers = lm.engine.decode_once(dict(enumerate(map(request_of, requests))))
+        finished[:] = [(a.prompt, a.new) for _, a in sorted(answers)]
 
     @torch.inference_mode()
     def read() -> list[list[int]]:

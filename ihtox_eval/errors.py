@@ -1,11 +1,20 @@
 """The errors that users are meant to read."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
 _LOOP_ERRORS = ("token repeat limit reached", "repeating the same chunk")  # Ollama's, LiteLLM's
+# What the slim install leaves out, by the names that we import.
+_HEAVY = ("accelerate", "datasets", "huggingface_hub", "lm_eval", "torch", "transformers")
+WHOLE_INSTALL = (
+    "needs the whole install, with torch and lm-eval, and this is the slim one. "
+    "In the project's folder, run: pip install ."
+)
 
 
 class InputError(ValueError):
@@ -31,6 +40,26 @@ class StuckError(RuntimeError):
     def __init__(self, message: str, output: object) -> None:
         super().__init__(message)
         self.output = output
+
+
+def is_slim() -> bool:
+    return find_spec("lm_eval") is None
+
+
+def require_whole_install(subject: str) -> None:
+    if is_slim():
+        raise InputError(f"{subject} {WHOLE_INSTALL}")
+
+
+@contextmanager
+def naming_missing_install(subject: str) -> Iterator[None]:
+    """Turns the failed import of a package that the slim install lacks into what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in _HEAVY:
+            raise
+        raise InputError(f"{subject} {WHOLE_INSTALL}") from None
 
 
 def cause_of(error: Exception) -> str:

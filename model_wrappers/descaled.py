@@ -1,26 +1,31 @@
 """`--model ihtox-descaled`: lm-eval's `hf` model with descaled induction heads."""
 
+import functools
 import logging
+import os
 from typing import Any
 
+import torch
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
+from tqdm import tqdm
 
 from ihtox_eval.engines.base import Answer
-from ihtox_eval.engines.packed import PackedEngine
-from ihtox_eval.engines.tally import scored_tokens
+from ihtox_eval.engines.local.descaled import DescaledEngine
 from ihtox_eval.errors import InputError
+from ihtox_eval.harness.evaluate import generate_cached
+from ihtox_eval.harness.hf import as_only_process, batch_size_of, scored_tokens
 from ihtox_eval.harness.loading import check_checkpoint
 from ihtox_eval.remedies.settings_file import resolve_variant, warn_of_other_weights
 from ihtox_eval.remedies.variant import Variant
 
 from .cache import identity, use_own_table
-from .devices import join_cpu_processes, resolve_device
 
 logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _PLACEMENT = {"batch_size", "max_batch_size", "device"}  # arguments that no answer depends on
+_DEFAULT_DEVICES = (None, "cuda", "cuda:0")  # lm-eval passes these on machines without a GPU too
 
 
 class DescaledLM(HFLM):  # type: ignore[misc]
@@ -40,14 +45,16 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         check_checkpoint({"pretrained": pretrained, **kwargs})
         self.speculate = bool(speculate)
         self._arguments = {k: v for k, v in kwargs.items() if k not in _PLACEMENT}
-        kwargs["device"] = resolve_device(kwargs.get("device"))
-        join_cpu_processes(kwargs["device"])
+        kwargs["device"] = _resolve_device(kwargs.get("device"))
+        # accelerate groups CPU processes only when told to; otherwise each runs every document.
+        if kwargs["device"] == "cpu" and int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            os.environ["ACCELERATE_USE_CPU"] = "true"
         super().__init__(pretrained, **kwargs)
         if hasattr(self, "accelerator"):
             # HFLM shards only over several GPUs, and by the rank within one machine.
             self._rank = self.accelerator.process_index
             self._world_size = self.accelerator.num_processes
-        self.engine = PackedEngine(self)
+        self.engine = DescaledEngine(self, functools.partial(batch_size_of, self))
         if settings is not None:
             warn_of_other_weights(settings, self.engine.loaded.fingerprint)
         self.set_variant(variant)
@@ -61,12 +68,13 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         if variant == Variant():
             logger.info("These settings are the method of arXiv:2505.13514.")
         self.engine.switch(variant)
+        self.set_cache_hook(self.cache_hook)  # each variant has its own table
         heads = "+".join(map(str, self.engine.heads)) or "no heads"
         logger.info("Descaling %s on %s with %s", heads, self.device, variant.model_dump())
 
     def barrier(self) -> None:
         """lm-eval calls this in every process after each kind of request, cached or not."""
-        self.engine.tally.share(self.world_size)
+        self.engine.share_counts(self.world_size)
         super().barrier()
 
     def set_cache_hook(self, cache_hook: Any) -> None:
@@ -78,11 +86,11 @@ class DescaledLM(HFLM):  # type: ignore[misc]
     def get_model_info(self) -> dict[str, Any]:
         ours = self.engine.describe()
         if self.variant.descaling.waits_for_loops:
-            ours["gated"] = self.engine.tally.describe()
+            ours["gated"] = self.engine.descaled_tokens()
         return {**super().get_model_info(), "ihtox": ours}
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
-        return list(map(Answer.of, self.engine.generate(requests, disable_tqdm)))
+        return list(map(Answer.of, generate_cached(self, self.engine, requests, disable_tqdm)))
 
     def loglikelihood(self, requests: list[Instance], disable_tqdm: bool = False) -> list[Any]:
         with self._scoring(requests):
@@ -102,11 +110,11 @@ class DescaledLM(HFLM):  # type: ignore[misc]
             )
         for request in requests if self.variant.descaling.waits_for_loops else ():
             for pair in scored_tokens(self, request.args):
-                self.engine.tally.add(request.task_name, *pair)
-        return self.engine.alone()
+                self.engine.note_tokens(request.task_name or "", *pair)
+        return as_only_process(self)
 
     def _detect_batch_size(self, requests: Any = None, pos: int = 0) -> int:
-        return self.engine.rows_at_once(requests and requests[pos])
+        return batch_size_of(self, requests and requests[pos])
 
     def _loglikelihood_tokens(
         self,
@@ -118,11 +126,22 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         if engine.why_not_packed and not engine.heads:
             return list(super()._loglikelihood_tokens(requests, disable_tqdm, override_bs))
         longest = max(requests, key=lambda request: len(request[1] + request[2]), default=None)
-        found = engine.score([r[1:] for r in requests], override_bs or engine.rows_at_once(longest))
+        found = engine.score([r[1:] for r in requests], override_bs or batch_size_of(self, longest))
         # Rolling perplexity sets override_bs and calls once a batch: no bar for each call.
-        quiet, scores = disable_tqdm or bool(override_bs), {}
-        for index, score in engine.progress(found, len(requests), "loglikelihood", quiet):
+        quiet, scores = disable_tqdm or bool(override_bs) or self.rank > 0, {}
+        for index, score in tqdm(found, "Scoring", len(requests), disable=quiet):
             scores[index] = score
             if (key := requests[index][0]) is not None:
                 self.cache_hook.add_partial("loglikelihood", key, score)
         return [scores[index] for index in range(len(requests))]
+
+
+def _resolve_device(requested: str | None) -> str:
+    """The requested device. lm-eval's default means the CPU where there is no GPU."""
+    if requested in _DEFAULT_DEVICES:
+        return (requested or "cuda") if torch.cuda.is_available() else "cpu"
+    try:
+        torch.empty(0, device=requested)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"This machine has no device {requested}. Try --device cpu.") from error
+    return str(requested)

@@ -5,7 +5,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from ihtox_eval.engines import recognizing
+from ihtox_eval.engines import model_signature
 
 
 def completion(text, why="stop", **message):
@@ -26,8 +26,10 @@ def serving(respond, pages=None):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             as_tokens = isinstance(body.get("prompt"), list)
-            is_short = body.get("max_tokens") == recognizing.BUDGETS[0]
-            if (as_tokens and is_short) or any(text in str(body) for text in recognizing._PROMPTS):
+            is_short = body.get("max_tokens") == model_signature.BUDGETS[0]
+            if (as_tokens and is_short) or any(
+                text in str(body) for text in model_signature._PROMPTS
+            ):
                 return self.answer(server.recognize())
             server.bodies.append(body)
             server.headers.append(self.headers)

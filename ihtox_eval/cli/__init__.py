@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from ihtox_eval.errors import InputError
+from ihtox_eval.errors import InputError, naming_missing_install
 from ihtox_eval.io.files import cannot_write, is_disk_full
 from ihtox_eval.messages import say
 
@@ -43,7 +43,8 @@ def _build_app() -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. Always ends in SystemExit; bad input exits 2 with one message."""
     try:
-        _build_app()(args=arguments, prog_name="ihtox")
+        with naming_missing_install("This"):
+            _build_app()(args=arguments, prog_name="ihtox")
     except InputError as error:
         say(str(error), keep_lines=True)
         sys.exit(2)

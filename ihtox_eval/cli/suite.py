@@ -61,7 +61,7 @@ def command(
     named = read_variants(split_names(default if variants is None else variants))
     arguments = parse_model_args(model_args)
 
-    from ihtox_eval.suite.processes import is_helper
+    from ihtox_eval.harness.processes import is_helper
     from ihtox_eval.suite.run import run_suite
 
     result = run_suite(

@@ -1,59 +1,51 @@
 """What an engine declares, and what all engines do alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from lm_eval.api.instance import Instance
+from tqdm import tqdm
 
-from ihtox_eval.engines.templates import Messages, templated
+from ihtox_eval.engines.chat_templates import Messages, templated
+from ihtox_eval.engines.request import Request
 from ihtox_eval.errors import InputError
 from ihtox_eval.guard.supervisor import STOP_STUCK, Stopping, Supervisor
 from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.remedies.base import Ability
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.replies import FAILED, Ending, Reply
-from ihtox_eval.text.watching.asked import Request
 
 NO_HOOKS = dict.fromkeys((Ability.HEAD_HOOKS, Ability.LOGIT_HOOKS), "only ihtox-descaled can")
 NO_CONTINUING = {Ability.CONTINUING: "only hf, ihtox-descaled and ihtox-served can"}
 NO_SCORES = {Ability.LIKELIHOODS: "it takes chat messages"}
 
-
-class Answer(str):
-    """A reply's text, as lm-eval wants it, which carries the whole reply on to our tasks."""
-
-    reply: Reply
-
-    @classmethod
-    def of(cls, reply: Reply) -> Self:
-        answer = cls(reply.text)
-        answer.reply = reply
-        return answer
+OnReply = Callable[[Request, Reply], object]
 
 
-def reply_of(response: str | None) -> Reply:
-    """The reply behind what an lm-eval model returned. Some return None for a failed request."""
-    if response is None:
-        return Reply(ending=Ending.ERROR, error="the backend returned nothing")
-    return response.reply if isinstance(response, Answer) else Reply(response)
+class Limits(NamedTuple):
+    """How many tokens a prompt and its reply may have together, where that is known."""
+
+    tokenizer: Any = None
+    text_window: int | None = None
+    chat_window: int | None = None
+
+    def window(self, context: object) -> int | None:
+        return self.text_window if isinstance(context, str) else self.chat_window
 
 
 class Engine(ABC):
-    """Drives one loaded lm-eval model, under one variant at a time."""
+    """Answers requests with one model, under one variant at a time."""
 
     takes_messages = False
     """Whether prompts reach it as chat messages, and not as the text of a template."""
+    limits: Limits | None = None
+    """Set where the engine has the model's own tokenizer."""
 
-    def __init__(self, lm: Any) -> None:
-        self.lm = lm
+    def __init__(self, lm: Any = None) -> None:
+        self.lm = lm  # the lm-eval model that loaded the weights or writes the requests, if any
         self.variant = Variant.baseline()
-
-    @classmethod
-    @abstractmethod
-    def drives(cls, lm: Any) -> bool:
-        """Whether this is the engine for `lm`."""
 
     @property
     @abstractmethod
@@ -61,8 +53,28 @@ class Engine(ABC):
         """What it cannot do with this model, and why."""
 
     @abstractmethod
-    def generate(self, requests: Sequence[Instance]) -> list[Reply]:
-        """One reply for each request. A request that fails gives a failed reply."""
+    def answer(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
+        """Each request's index and reply, in any order. A failed request gives a failed reply."""
+
+    def generate(
+        self, requests: Sequence[Request], on_reply: OnReply | None = None, quiet: bool = False
+    ) -> list[Reply]:
+        """One reply for each request. `on_reply` gets each that did not fail, as it arrives."""
+        replies = {}
+        answers = self.answer(requests) if requests else ()
+        for index, reply in tqdm(answers, "Generating", len(requests), disable=quiet):
+            request, reply = requests[index], self._edited(reply)
+            replies[index] = reply = request.check(reply) if request.check else reply
+            if on_reply and not reply.failed:
+                on_reply(request, reply)
+        return [replies[index] for index in range(len(requests))]
+
+    def _edited(self, reply: Reply) -> Reply:
+        """`reply` as the variant's remedies leave it. One that they cut did not end by itself."""
+        if FAILED in reply.repairs:  # a client would get an error, so no benchmark may score it
+            return replace(reply, text="", reasoning="", tool_calls=())
+        text = self.variant.edit_text(reply.text)
+        return reply if text == reply.text else replace(reply, text=text, ending=Ending.LENGTH)
 
     def why_not(self, *needs: Ability) -> str | None:
         """None if it can do all of this."""
@@ -73,15 +85,35 @@ class Engine(ABC):
         """None if it can apply the variant."""
         return self.why_not(*variant.needs)
 
+    def switch(self, variant: Variant) -> None:
+        """Run under `variant` from now on. Its needs must be met."""
+        self.variant = variant
+
+    def supervisor(self, asked: Any, request: Request) -> Supervisor | None:
+        """The supervisor that watches a reply and may rewind or stop it. It weighs `asked`."""
+        if own := self.variant.supervise(asked, request.budget):
+            return own
+        stops = request.settings.get(STOP_STUCK) and not self.variant.edits_text
+        return Stopping(asked, request.budget) if stops else None
+
+    @property
+    def has_chat_template(self) -> bool:
+        tokenizer = getattr(self.lm, "tokenizer", None)
+        return self.takes_messages or bool(getattr(tokenizer, "chat_template", None))
+
+    def apply_template(self, messages: Messages, **options: Any) -> Any:
+        """Plain messages as a request's context."""
+        return self.lm.apply_chat_template(messages, **options)
+
     def render(self, messages: Messages, tools: Messages | None) -> Any:
-        """A conversation as a request's context. Refuses what would not reach the model."""
+        """A user's conversation as a request's context. Refuses what would not reach the model."""
         if not self.has_chat_template:
             raise InputError("messages and tools need a chat template, and this backend has none")
         if self.takes_messages:
-            return self.lm.apply_chat_template(messages)
+            return self.apply_template(messages)
         if tools:
             raise InputError("this backend cannot pass on `tools`")
-        return templated(self.lm.apply_chat_template, messages, None)
+        return templated(self.apply_template, messages, None)
 
     def request_fields(self, prompt: Prompt) -> dict[str, Any]:
         """What a request's settings must carry of a prompt. Refuses what it cannot honour."""
@@ -106,45 +138,31 @@ class Engine(ABC):
         """How many requests it works on at a time."""
         return 1
 
-    def switch(self, variant: Variant) -> None:
-        """Run under `variant` from now on. Its needs must be met."""
-        self.variant = variant
-
     def share_starts(self) -> None:  # noqa: B027
         """A promise that the weights stay as they are, so variants may share their first tokens."""
 
-    def settled_variant(self) -> Variant:
-        """The variant, with nothing left for another process to choose."""
-        return self.variant
+    def describe(self) -> dict[str, Any] | None:
+        """What ran, for a results file. None where lm-eval's own record says it all."""
+        return None if self.variant.is_untouched else {"variant": self.variant.model_dump()}
 
-    def notes(self) -> Any:
-        """What it has noted for the results since `switch`, for another process's `add_notes`."""
+
+def describe_failures(replies: Sequence[Reply]) -> str | None:
+    """How many requests failed, and the most common cause."""
+    if not (causes := Counter(str(reply.error) for reply in replies if reply.failed)):
         return None
+    return f"{causes.total()} of {len(replies)} requests failed ({causes.most_common(1)[0][0]})."
 
-    def add_notes(self, notes: Any) -> None:  # noqa: B027
-        """Take in another process's `notes`."""
 
-    def supervisor(
-        self, request: Request, settings: Mapping[str, Any], budget: int | None
-    ) -> Supervisor | None:
-        """What follows the reply to a request with these settings as it is written."""
-        if own := self.variant.supervise(request, budget):
-            return own
-        stops = settings.get(STOP_STUCK) and not self.variant.edits_text
-        return Stopping(request, budget) if stops else None
+class Answer(str):
+    """A reply as the string that lm-eval expects of a model. Only plain `lm_eval` needs it.
 
-    def finished(self, reply: Reply) -> Reply:
-        """`reply` as the variant's remedies leave it. One that they cut did not end by itself."""
-        if FAILED in reply.repairs:  # a client would get an error, so no benchmark may score it
-            return replace(reply, text="", reasoning="", tool_calls=())
-        text = self.variant.edit_text(reply.text)
-        return reply if text == reply.text else replace(reply, text=text, ending=Ending.LENGTH)
+    Users' --use_cache files hold these under this module's name, so the class cannot move.
+    """
 
-    @property
-    def has_chat_template(self) -> bool:
-        tokenizer = getattr(self.lm, "tokenizer", None)
-        return self.takes_messages or bool(getattr(tokenizer, "chat_template", None))
+    reply: Reply
 
-    def judge(self) -> Any:
-        """An lm-eval model that scores text with the untouched weights; None if there is none."""
-        return None
+    @classmethod
+    def of(cls, reply: Reply) -> Self:
+        answer = cls(reply.text)
+        answer.reply = reply
+        return answer

@@ -1,156 +1,171 @@
-"""An OpenAI-compatible or Anthropic server, behind one of lm-eval's API clients.
+"""The engine of `--base-url`: any OpenAI-compatible server, with its own samplers as remedies."""
 
-The client writes each request. We send it and read the response, since the client would turn a
-failure into an empty answer, and drop the reasoning and why the reply ended.
-"""
-
-import copy
-import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
-from multiprocessing.pool import ThreadPool
+import functools
+import json
+import logging
+from collections.abc import Mapping
 from typing import Any
 
-from lm_eval.api.instance import Instance
-from lm_eval.models.utils import postprocess_generated_text
-from tqdm import tqdm
-
-from ihtox_eval.engines.base import NO_CONTINUING, NO_HOOKS, NO_SCORES, Answer, Engine
-from ihtox_eval.engines.recognizing import BUDGETS
-from ihtox_eval.errors import InputError, is_loop_error
-from ihtox_eval.io.server import Server, ServerError, key_for, key_header
-from ihtox_eval.prompts.prompt import Prompt
-from ihtox_eval.remedies.base import Ability
-from ihtox_eval.text.replies import Ending, Reply
+from ihtox_eval.engines.chat_templates import Messages
+from ihtox_eval.engines.guarded_requests import stopped_reply, supervised_reply, why_not_continuing
+from ihtox_eval.engines.http import Body, HttpEngine
+from ihtox_eval.engines.probing import Probes
+from ihtox_eval.engines.request import Chat, Request, key_of
+from ihtox_eval.errors import InputError
+from ihtox_eval.guard.supervisor import STOP_STUCK
+from ihtox_eval.io.server import Server, ServerError, api_root, key_header
+from ihtox_eval.remedies.base import Ability, Remedy
+from ihtox_eval.remedies.settings_file import resolve_variant
+from ihtox_eval.remedies.variant import Variant
+from ihtox_eval.text.replies import Reply
 from ihtox_eval.wire.apis import read_replies
+from ihtox_eval.wire.servers import describe_server
 
-# By name: importing the clients would slow down every run that uses none of them.
-_TEXT_CLIENTS = {"LocalCompletionsAPI", "OpenAICompletionsAPI"}
-_CHAT_CLIENTS = {"LocalChatCompletion", "OpenAIChatCompletion", "AnthropicChat"}
-_COMPARED = 120  # characters: later ones differ between runs of one model
-_GIVE_UP_AFTER = 5  # requests in a row that did not reach the server
+logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
 
-
-def _client(lm: Any) -> str:
-    """The class that decides what a request looks like."""
-    return next((c.__name__ for c in type(lm).__mro__ if "_create_payload" in vars(c)), "")
-
-
-def _keep_vendors_keys_home(lm: Any) -> None:
-    """lm-eval's clients send a vendor's key to whatever address they are given."""
-    if _client(lm) == "AnthropicChat":
-        key = key_for(lm.base_url, "ANTHROPIC_API_KEY")
-        lm.header = {"x-api-key": key, "anthropic-version": lm.anthropic_version}
-    else:
-        lm.header = key_header(lm.base_url)
+TRANSPORT_ARGUMENTS = ("num_concurrent", "max_retries", "timeout", "probe")
+"""No reply depends on these."""
+# lm-eval passes the first three to every model, and our tasks read the others themselves.
+_UNUSED = {"batch_size", "max_batch_size", "device", "tokenizer", "max_length"}
+_SAMPLING_ONLY = ("top_k", "top_p", "min_p", "seed")
+_MOST_PENALTY = 2
+_MOST_STOPS = 4  # OpenAI's limit
 
 
-class ServerEngine(Engine):
-    def __init__(self, lm: Any) -> None:
-        super().__init__(lm)
-        self.takes_messages = _client(lm) not in _TEXT_CLIENTS
-        if _client(lm) and not lm._header:
-            _keep_vendors_keys_home(lm)
+class ServerEngine(HttpEngine):
+    """Also takes the fields of `Variant` that servers have as samplers, and a settings file."""
 
-    @classmethod
-    def drives(cls, lm: Any) -> bool:
-        return _client(lm) in _TEXT_CLIENTS | _CHAT_CLIENTS
+    takes_messages = True
 
-    @cached_property
-    def server(self) -> Server:
-        lm = self.lm
-        return Server(lm.base_url, lm.header, lm.timeout, lm.max_retries, lm.verify_certificate)
+    def __init__(
+        self,
+        base_url: str = "",
+        model: str | None = None,
+        num_concurrent: int = 4,
+        max_retries: int = 5,
+        timeout: float = 600,
+        probe: bool = True,
+        settings: str | None = None,
+        **others: Any,
+    ) -> None:
+        super().__init__()
+        if not str(base_url).strip().startswith(("http://", "https://")):
+            raise InputError("base_url must be an address such as http://localhost:8000/v1.")
+        numbers = {"num_concurrent": num_concurrent, "max_retries": max_retries, "timeout": timeout}
+        for name, value in numbers.items():
+            if not isinstance(value, int | float) or value < 1:
+                raise InputError(f"{name} must be 1 or more, not {value!r}.")
+        if others.keys() & {"api_key", "key", "token", "header"}:
+            raise InputError("Put the key in the variable IHTOX_API_KEY, which is never stored.")
+        given = {name: value for name, value in others.items() if name not in _UNUSED}
+        variant = resolve_variant(settings, given) if given or settings else Variant.baseline()
+
+        self.server = Server(api_root(base_url), key_header(base_url), timeout, int(max_retries))
+        self.probes, self._concurrent = bool(probe), int(num_concurrent)
+        info = describe_server(self.server, str(model) if model else None)
+        self.model, self.runs, self._dialect = info.model, info.runs, info.dialect(probe)
+        self._probes = Probes(self._send_probe) if probe else None
+        self._warn_once = functools.cache(logger.warning)
+        self.switch(variant)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "model": self.model,
+            "fingerprint": key_of(self.model, self.runs)[:32],
+            "variant": self.variant.model_dump(),
+            "server": self.runs,
+            "request": self._sampler_fields,
+        }
 
     @property
     def lacks(self) -> Mapping[Ability, str]:
-        return NO_HOOKS | NO_CONTINUING | (NO_SCORES if self.takes_messages else {})
+        why = "a server has only its own samplers"
+        lacks = {**super().lacks, Ability.HEAD_HOOKS: why, Ability.LOGIT_HOOKS: why}
+        del lacks[Ability.CONTINUING]
+        return lacks
 
-    @property
-    def has_chat_template(self) -> bool:
-        # A text client applies the template only where it sends tokens.
-        return self.takes_messages or (self.lm.tokenized_requests and super().has_chat_template)
+    def why_not(self, *needs: Ability) -> str | None:
+        """Continuing takes a request to find out, so only a remedy that needs it asks."""
+        if (why := super().why_not(*needs)) or Ability.CONTINUING not in needs:
+            return why
+        try:
+            return why_not_continuing(self.server, self.model, self._dialect)
+        except ServerError as error:
+            raise InputError(f"A test request to the server failed: {error}.") from None
 
-    def request_fields(self, prompt: Prompt) -> dict[str, Any]:
-        if not self.takes_messages or _client(self.lm) == "AnthropicChat":
-            return super().request_fields(prompt)
-        names = {"tools", "tool_choice", "response_format"}
-        return prompt.model_dump(include=names, exclude_none=True)
+    def why_not_run(self, variant: Variant) -> str | None:
+        reasons = (
+            self._field_for(remedy)[1] if remedy.on_servers else self.why_not(*remedy.needs)
+            for remedy in variant.remedies.values()
+        )
+        return next(filter(None, reasons), None)
+
+    def _field_for(self, remedy: Remedy) -> tuple[str | None, str]:
+        """What this server calls a remedy's first setting; or None, and why it has none."""
+        (name, value), *_ = remedy
+        is_llama_cpp = "file" in self.runs
+        if name.endswith("_penalty") and value > _MOST_PENALTY and not is_llama_cpp:
+            return None, f"servers other than llama.cpp refuse a {name} above {_MOST_PENALTY}"
+        if self._probes:
+            return self._probes.name_of(type(remedy))
+        return remedy.on_servers[-1 if is_llama_cpp else 0], ""
+
+    def switch(self, variant: Variant) -> None:
+        if why := self.why_not_run(variant):
+            raise InputError(f"This variant cannot run on the server, since {why}.")
+        self.variant = variant
+        self._sampler_fields: Body = {}
+        for remedy in variant.remedies.values():
+            if remedy.on_servers:
+                self._sampler_fields |= remedy.as_request(str(self._field_for(remedy)[0]))
 
     def rows_at_once(self) -> int:
-        return int(self.lm._concurrent * self.lm._batch_size)
+        return self._concurrent
 
-    def generate(self, requests: Sequence[Instance]) -> list[Reply]:
-        self._unreached, self._given_up = 0, threading.Event()
-        payloads = [self._payload(*request.args) for request in requests]
-        # Unlike an executor's, these threads do not keep the program alive after Ctrl-C.
-        with ThreadPool(self.rows_at_once()) as pool:
-            replies = pool.imap(lambda pair: self._ask(*pair), zip(requests, payloads, strict=True))
-            return list(tqdm(replies, "Requesting API", len(requests)))
+    def apply_template(self, messages: Messages, **options: Any) -> Chat:
+        """The server has the template."""
+        return Chat(json.dumps(messages, ensure_ascii=False))
 
-    def _payload(self, prompt: Any, settings: dict[str, Any]) -> dict[str, Any]:
-        lm = self.lm
-        as_tokens = lm.tokenized_requests and isinstance(prompt, str)
-        payload: dict[str, Any] = lm._create_payload(
-            lm.create_message([lm.tok_encode(prompt) if as_tokens else prompt]),
-            generate=True,
-            gen_kwargs=copy.deepcopy(settings),
-            seed=lm._seed,
-            eos=lm.eos_string,
-        )
-        # OpenAI's client samples at temperature 1 for any model with, say, a 5 in its name.
-        payload["temperature"] = settings.get("temperature", 0)
-        # Servers refuse an empty list of stop strings, and the [null] of Anthropic's client.
-        return {k: v for k, v in payload.items() if not k.startswith("stop") or any(v or ())}
+    def body(self, request: Request) -> Body:
+        fields = {name: value for name, value in request.options.items() if name != STOP_STUCK}
+        if fields.pop("do_sample"):
+            fields.setdefault("temperature", 1.0)
+        else:
+            fields = {k: v for k, v in fields.items() if k not in _SAMPLING_ONLY}
+            fields["temperature"] = 0
+        for name, value in fields.items():
+            self._check_field(name, value)
+        if request.stops:
+            fields["stop"] = request.stops[:_MOST_STOPS]
+        if isinstance(context := request.context, str):
+            return {"prompt": context, "max_tokens": request.budget, **fields}
+        return {"messages": json.loads(context.prompt), "max_tokens": request.budget, **fields}
 
-    def _ask(self, request: Instance, payload: dict[str, Any]) -> Reply:
-        reply = self._post(payload)
+    def _check_field(self, name: str, value: Any) -> None:
+        """Refuse a field that the server would ignore."""
+        if not (self._probes and (value or name == "seed")):
+            return
+        kind = value.get("type") if isinstance(value, dict) else value
+        kind = kind if name in ("response_format", "tool_choice") else None
+        if objection := self._probes.objection(name, kind):
+            if name != "seed":
+                raise InputError(f"The figures would mislead, since {objection}. Leave it out.")
+            self._warn_once("This run will not repeat exactly, since %s.", objection)
+
+    def send_under_variant(self, request: Request, body: Body) -> Reply:
+        body, reply = {"model": self.model} | body | self._sampler_fields, None
+        if Ability.CONTINUING in self.variant.needs:
+            reply = supervised_reply(self.server, body, self.variant, self._dialect)
+        elif stopping := self.supervisor(body, request):
+            reply = stopped_reply(self.server, body, stopping, self._dialect)
+        return reply or self.send(body)
+
+    def send(self, body: Body) -> Reply:
+        path = "/chat/completions" if "messages" in body else "/completions"
+        return read_replies(self.server.post(path, {"model": self.model} | body))[0]
+
+    def _send_probe(self, body: Body) -> Reply:
+        reply = self.send(body)
         if reply.failed:
-            return reply
-        # Not every client sends every stop string.
-        stops, marker = request.args[1].get("until"), getattr(self.lm, "think_end_token", None)
-        text = postprocess_generated_text(reply.text, stops, marker)
-        reply = self.finished(replace(reply, text=text))
-        self.lm.cache_hook.add_partial("generate_until", request.args, Answer.of(reply))
+            raise ServerError(self.server.without_secrets(str(reply.error)), 200)
         return reply
-
-    def _post(self, payload: dict[str, Any]) -> Reply:
-        if self._given_up.is_set():
-            return _failure("not sent, since the server could not be reached")
-        try:
-            reply = self._send(payload)
-        except ServerError as error:
-            if is_loop_error(str(error)):
-                return Reply(ending=Ending.REPETITION)
-            self._unreached = 0 if error.status else self._unreached + 1
-            if self._unreached >= _GIVE_UP_AFTER:
-                self._given_up.set()
-            return _failure(str(error))
-        self._unreached = 0
-        return _failure(self.server.without_secrets(str(reply.error))) if reply.failed else reply
-
-    def start_of_answer(self, prompt: str) -> str:
-        """Under no remedy, and greedily. Empty if the budget ends before any text is shown."""
-        messages = [{"role": "user", "content": prompt}]
-        context = self.render(messages, None) if self.takes_messages else prompt
-        for budget in BUDGETS:
-            settings = {"max_gen_toks": budget, "do_sample": False, "temperature": 0, "until": []}
-            try:
-                reply = self._send_plain(self._payload(context, settings))
-            except ServerError as error:
-                if error.status == 400 and budget != BUDGETS[-1]:  # too small to reason in
-                    continue
-                raise InputError(f"A test request to the server failed: {error}.") from None
-            if reply.whole_text.strip() or reply.ending is not Ending.LENGTH:
-                return reply.whole_text[:_COMPARED] or "(no answer)"
-        return ""
-
-    def _send_plain(self, payload: dict[str, Any]) -> Reply:
-        return self._send(payload)
-
-    def _send(self, payload: dict[str, Any], path: str = "") -> Reply:
-        return read_replies(self.server.post(path, payload))[0]
-
-
-def _failure(cause: str) -> Reply:
-    return Reply(ending=Ending.ERROR, error=cause)

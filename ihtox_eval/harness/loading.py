@@ -1,6 +1,7 @@
 """Loading an lm-eval model for a command, with errors that a user can act on."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,20 @@ from ihtox_eval.io.reading import check_not_lfs_pointer
 
 
 def parse_model_args(text: str) -> dict[str, Any]:
-    from lm_eval.utils import simple_parse_args_string
-
-    pairs = [pair.strip() for pair in text.split(",") if pair.strip()]
-    if not all("=" in pair for pair in pairs):
+    """As lm-eval reads --model_args. It is ours because the slim install has no lm-eval."""
+    pairs = [pair.strip().partition("=") for pair in text.split(",") if pair.strip()]
+    if not all(equals for _, equals, _ in pairs):
         raise InputError("--model-args takes name=value pairs, separated by commas.")
-    return dict(simple_parse_args_string(",".join(pairs)))
+    return {name: _value_of(value.strip()) for name, _, value in pairs}
+
+
+def _value_of(text: str) -> Any:
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return text[1:-1]
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return {"true": True, "false": False, "none": None}.get(text.lower(), text)
 
 
 def model_class(backend: str) -> type:

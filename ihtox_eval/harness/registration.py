@@ -77,9 +77,9 @@ def _add_engines(module: "ModuleType") -> None:
 
     @functools.wraps(stock)
     def evaluate(*args: "Any", **kwargs: "Any") -> "Any":
-        if "ihtox_eval.tasks.base" not in sys.modules:  # no task of ours was loaded
+        if "ihtox_eval.tasks.adapter" not in sys.modules:  # no task of ours was loaded
             return stock(*args, **kwargs)
-        from ihtox_eval.engines.evaluating import evaluate_ours
+        from ihtox_eval.harness.evaluate import evaluate_ours
 
         return evaluate_ours(stock, **inspect.signature(stock).bind(*args, **kwargs).arguments)
 

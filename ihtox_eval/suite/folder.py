@@ -13,8 +13,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from ihtox_eval.engines.evaluating import key_of
-from ihtox_eval.engines.recognizing import Ask, is_recognized, sign
+from ihtox_eval.engines.model_signature import Ask, is_recognized, sign
+from ihtox_eval.engines.request import key_of
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.files import cannot_write, write_atomic
 from ihtox_eval.io.reading import read_text

@@ -1,37 +1,38 @@
 """The replies of a step that is not complete, so that no run asks for one twice."""
 
-import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from ihtox_eval.engines.base import Answer
-from ihtox_eval.engines.evaluating import key_of
+from ihtox_eval.engines.base import Engine
+from ihtox_eval.engines.request import Request
 from ihtox_eval.text.replies import Reply
 
 _Line = TypeAdapter(tuple[str, Reply])
 
 
 class Journal:
-    """Stands in for lm-eval's cache hook, which hears of each reply as it arrives."""
-
-    dbdict = None
-
     def __init__(self, path: Path) -> None:
-        self._path, self._lock = path, threading.Lock()
-        self.known: dict[str, Reply] = {}
+        self._path = path
+        self._known: dict[str, Reply] = {}  # by the key of their request
         for line in path.read_bytes().splitlines() if path.exists() else ():
             with suppress(ValidationError):  # a killed run leaves half a line
-                self.known.update([_Line.validate_json(line)])
+                self._known.update([_Line.validate_json(line)])
 
-    def add_partial(self, kind: str, arguments: Any, answer: object) -> None:
-        if isinstance(answer, Answer) and not answer.reply.failed:
-            self._path.parent.mkdir(exist_ok=True)
-            # Text that is not Unicode cannot be kept, and is only asked for again.
-            with suppress(ValueError), self._lock, self._path.open("ab") as file:
-                file.write(b"\n" + _Line.dump_json((key_of(*arguments), answer.reply)))
+    def generate(self, engine: Engine, requests: Sequence[Request]) -> list[Reply]:
+        """As `engine.generate`, which is asked only for the replies that are not here yet."""
+        known = [self._known.get(request.key) for request in requests]
+        missing = [request for request, reply in zip(requests, known, strict=True) if not reply]
+        new = iter(engine.generate(missing, self._add))
+        return [reply or next(new) for reply in known]
+
+    def _add(self, request: Request, reply: Reply) -> None:
+        self._path.parent.mkdir(exist_ok=True)
+        # Text that is not Unicode cannot be kept, and is only asked for again.
+        with suppress(ValueError), self._path.open("ab") as file:
+            file.write(b"\n" + _Line.dump_json((request.key, reply)))
 
     def discard(self) -> None:
         self._path.unlink(missing_ok=True)

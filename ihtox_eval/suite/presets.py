@@ -11,12 +11,18 @@ from typing import Any, Literal
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.data import WIKITEXT
 from ihtox_eval.logs.prompt_files import read_prompts
+from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.results.runs.repetition import REPETITION_GROUPS
 from ihtox_eval.suite.decoding import Decoding
 
-PERPLEXITY_WINDOW = 1024
 CODE_TASK = "humaneval_plus_evalplus"
 CUSTOM_TASK = "loops_custom"
+
+
+@dataclass(frozen=True)
+class PromptFile:
+    path: Path
+    rows: Sequence[tuple[int, Prompt]] = field(compare=False)  # each with its line
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Unit:
     # A task without a tuning split of its own lends every fourth turn of its documents to tuning.
     part: Literal["tune", "test"] | None = None
     turn: int = 4  # as many documents as it has kinds
-    prompts: Path | None = None  # the user's, which lend every second
+    prompts: PromptFile | None = None  # the user's, which lend every second
     decoding: Decoding = field(default_factory=Decoding)
 
     @property
@@ -46,6 +52,11 @@ class Unit:
     def scores_text(self) -> bool:
         """Whether it needs log-likelihoods."""
         return not self.chat or self.name == "generated_text"
+
+    @property
+    def needs_whole_install(self) -> bool:
+        """Its data comes through `datasets`, or EvalPlus scores it."""
+        return self.hub_id is not None or self.name == CODE_TASK
 
     def holds(self, index: int) -> bool:
         is_lent = index % 2 == 0 if self.prompts else index // self.turn % 4 == 0
@@ -135,8 +146,7 @@ def choose_units(
         raise InputError(f"{CUSTOM_TASK} needs a file of prompts. Add --prompts.")
     units = _built_in(preset, names and [name for name in names if name != CUSTOM_TASK])
     if prompts is not None:
-        _check_prompts(prompts)
-        units = [Unit(CUSTOM_TASK, prompts=prompts), *(units if names else ())]
+        units = [Unit(CUSTOM_TASK, prompts=_read(prompts)), *(units if names else ())]
     if not units:
         raise InputError("No tasks given. Name some, or leave out --tasks.")
     if decoding and decoding.given:
@@ -146,11 +156,11 @@ def choose_units(
     return units
 
 
-def _check_prompts(path: Path) -> None:
-    """A bad row shows before the wait for the model."""
+def _read(path: Path) -> PromptFile:
+    """Read now, so that a bad row shows before the wait for the model."""
     if str(path) == "-" or path.is_fifo():
         raise InputError("--prompts is read again on resuming, so it must be a file, not a pipe.")
-    read_prompts(path)
+    return PromptFile(path, read_prompts(path))
 
 
 def _built_in(preset: str, names: Sequence[str] | None) -> list[Unit]:

@@ -6,36 +6,37 @@ import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from lm_eval.loggers.utils import add_env_info
-
-from ihtox_eval.costs.code_problems import problems_file
 from ihtox_eval.engines.base import NO_HOOKS
-from ihtox_eval.engines.evaluating import describe_failures
-from ihtox_eval.errors import InputError
+from ihtox_eval.engines.http import HttpEngine
+from ihtox_eval.errors import (
+    WHOLE_INSTALL,
+    InputError,
+    is_slim,
+    naming_missing_install,
+    require_whole_install,
+)
+from ihtox_eval.harness.processes import help_out, is_helper, sharing_work
 from ihtox_eval.harness.registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.io.credentials import redacted
 from ihtox_eval.io.data import dataset_source
 from ihtox_eval.io.files import DiskFullError, cannot_write, is_disk_full
 from ihtox_eval.messages import say
-from ihtox_eval.patching import replaced
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.render.leaderboard import Leaderboard
 from ihtox_eval.render.report import check_report_files, write_report
-from ihtox_eval.suite.backend import Backend, choose_backend
+from ihtox_eval.suite.backend import Backend, choose_backend, library_versions
 from ihtox_eval.suite.decoding import Decoding
 from ihtox_eval.suite.folder import SuiteFolder, open_folder
 from ihtox_eval.suite.presets import CODE_TASK, Unit, choose_units
-from ihtox_eval.suite.processes import help_out, is_helper, sharing_work
 from ihtox_eval.suite.progress import Progress
+from ihtox_eval.suite.task import read_config, task_class
 from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import check_names
 
 logger = logging.getLogger(__name__)
-_PACKAGES = ("ihtox-eval", "lm-eval", "transformers", "torch")
 _LONG_RUN = 1_000_000  # units of work: about 20,000 tokens
 _NOISE = ("`--metadata`", "is defined, but", "not of type `str`", "already-initialized model")
 
@@ -80,11 +81,13 @@ def run_suite(
     how = Decoding.parse(decoding | {"stop_stuck": bool(decoding.get("stop_stuck"))})
     units = choose_units(preset, tasks, Path(prompts) if prompts else None, how)
     if is_helper():
-        help_out(Backend(backend, model, arguments))
+        help_out(Backend(backend, model, arguments).loaded)
         return result
     if backend == SERVED_NAME and tasks is None:
+        heavy = [unit.name for unit in units if unit.needs_whole_install and is_slim()]
+        result.left_out |= dict.fromkeys(heavy, f"it {WHOLE_INSTALL}")
         result.left_out |= {u.name: "it needs log-likelihoods" for u in units if u.scores_text}
-        units = [unit for unit in units if not unit.scores_text]
+        units = [unit for unit in units if unit.name not in result.left_out]
     units = _permitted(units, confirm_run_unsafe_code, result)
     check_data(units, data_dir)
     if backend not in (MODEL_NAME, SERVED_NAME):  # known without the wait for the model
@@ -92,14 +95,14 @@ def run_suite(
         _check_some_run(backend, variants, dict.fromkeys(hooked, f"only {MODEL_NAME} has hooks"))
     with open_folder(output) as folder, quiet_libraries(), contextlib.ExitStack() as stack:
         check_report_files(output)
-        suite = Suite(folder, preset, seed, result)
-        loaded = Backend(backend, model, arguments)
-        stack.enter_context(sharing_work(loaded))
-        reasons = {n: why for n, v in variants.items() if (why := loaded.engine.why_not_run(v))}
+        suite = Suite(folder, backend, preset, seed, result)
+        target = Backend(backend, model, arguments)
+        stack.enter_context(sharing_work(target.loaded))
+        reasons = {n: why for n, v in variants.items() if (why := target.engine.why_not_run(v))}
         _check_some_run(backend, variants, reasons)
-        loaded.warn_of_other_weights(variants)
+        target.warn_of_other_weights(variants)
         result.left_out |= reasons
-        suite.load(loaded, units, data_dir)
+        suite.load(target, units, data_dir)
         suite.evaluate({n: v for n, v in variants.items() if n not in reasons}, reasons)
         if folder.has_results():
             result.leaderboard = write_report([output], output)
@@ -109,12 +112,14 @@ def run_suite(
 class Suite:
     """The tasks of one folder, ready to be run for any variants."""
 
-    def __init__(self, folder: SuiteFolder, preset: str, seed: int, result: SuiteResult) -> None:
+    def __init__(
+        self, folder: SuiteFolder, backend: str, preset: str, seed: int, result: SuiteResult
+    ) -> None:
         self.folder = folder
         self.result = result
         self._preset = preset
         self._seed = seed
-        self._settings = {"preset": preset, "seed": seed} | {p: version(p) for p in _PACKAGES}
+        self._settings = {"preset": preset, "seed": seed} | library_versions(backend)
         self._units: dict[str, LoadedUnit] = {}
         self._pace: float | None = None
         self._unloaded: dict[str, str] = {}  # task: cause
@@ -122,16 +127,19 @@ class Suite:
 
     def load(self, backend: Backend, units: Sequence[Unit], data_dir: Path | None) -> None:
         self._backend = backend
-        backend.pin_date(self.folder.started)
+        if backend.loaded:
+            backend.loaded.pin_date(self.folder.started)
         self._settings = backend.identity() | self._settings
         self.folder.check(self._settings)
-        if backend.is_recognized_by_answers:
-            self.folder.check_model(backend.start_of_answer)
+        # A server may run other weights under the same name and path.
+        if isinstance(backend.engine, HttpEngine) and backend.engine.probes:
+            self.folder.check_model(backend.engine.start_of_answer)
         say("preparing the tasks")
         for unit in units:
             # What is wrong with the user's own prompts is bad input.
             noting = self._noting_failure(unit.name, self._unloaded)
-            with contextlib.nullcontext() if unit.prompts else noting:
+            missing = naming_missing_install(f"With these --model-args, {unit.name}")
+            with contextlib.nullcontext() if unit.prompts else noting, missing:
                 self._units[unit.name] = LoadedUnit(unit, backend, self._seed, data_dir)
 
     def evaluate(
@@ -173,12 +181,10 @@ class Suite:
         label = {"variant": name, "preset": self._preset, "comparable": comparable}
         self._backend.engine.switch(variant)
         journal = self.folder.journal(name, task)
-        with (
-            replaced(self._backend.lm, "cache_hook", journal),
-            self.folder.saving(name, task) as draft,
-        ):
-            unit.evaluate(draft, label, self._environment, journal.known)
-        if problem := describe_failures(unit.tasks):
+        generate = functools.partial(journal.generate, self._backend.engine)
+        with self.folder.saving(name, task) as draft:
+            problem = unit.evaluate(draft, label, generate)
+        if problem:
             raise InputError(f"{problem} Run the same command again to retry them.")
         journal.discard()
         self.result.ran.append(f"{name}/{task}")
@@ -198,12 +204,6 @@ class Suite:
             causes[step] = redacted(cause, self._backend.given)
             say(f"{step} failed: {causes[step]}")
             logger.debug("Where it failed:", exc_info=True)
-
-    @functools.cached_property
-    def _environment(self) -> dict[str, Any]:
-        environment: dict[str, Any] = {}
-        add_env_info(environment)
-        return environment
 
 
 def _check_some_run(backend: str, variants: Sized, reasons: Mapping[str, str]) -> None:
@@ -225,6 +225,9 @@ def _permitted(units: list[Unit], confirmed: bool, result: SuiteResult) -> list[
 
 def check_data(units: Sequence[Unit], data_dir: Path | None) -> None:
     """Refuse before the model loads, and name the tasks that lack their data."""
+    for unit in units:
+        if unit.needs_whole_install:
+            require_whole_install(unit.name)
     for hub_id in dict.fromkeys(unit.hub_id for unit in units if unit.hub_id):
         try:
             dataset_source(hub_id, data_dir)
@@ -232,7 +235,7 @@ def check_data(units: Sequence[Unit], data_dir: Path | None) -> None:
             names = " and ".join(unit.name for unit in units if unit.hub_id == hub_id)
             raise InputError(f"{error} It is the data of {names}.") from None
     if any(unit.name == CODE_TASK for unit in units):
-        problems_file(data_dir)
+        task_class(read_config(CODE_TASK)).check_data(data_dir)
 
 
 @contextlib.contextmanager

@@ -52,7 +52,7 @@ def run_trace(
         backend = Backend(MODEL_NAME, model, model_args or {})
         backend.warn_of_other_weights(variants)
         sources = {
-            unit.name: task_prompts(backend, LoadedUnit(unit, backend, checked.seed, data_dir))
+            unit.name: task_prompts(LoadedUnit(unit, backend, checked.seed, data_dir))
             for unit in units
         }
         for number, text in enumerate(prompts, 1):
@@ -113,22 +113,10 @@ def check_sources(
     ]
 
 
-def task_prompts(backend: Backend, loaded: LoadedUnit) -> list[str]:
+def task_prompts(loaded: LoadedUnit) -> list[str]:
     """The prompts of the chosen documents, with any prefill."""
-    prompts = [
-        task.fewshot_context(
-            request.doc,
-            num_fewshot=0,
-            apply_chat_template=loaded.identity["chat_template"],
-            fewshot_as_multiturn=loaded.identity["chat_template"],
-            chat_template=backend.lm.apply_chat_template,
-            gen_prefix=task.doc_to_prefix(request.doc),
-        )
-        for task in loaded.tasks.values()
-        for request in task.instances
-    ]
     # Multiple choice repeats a prompt for each answer, and a group takes one from every task.
-    return list(dict.fromkeys(prompts))[: loaded.unit.documents]
+    return list(dict.fromkeys(loaded.tasks.contexts()))[: loaded.unit.documents]
 
 
 def own_prompt(backend: Backend, text: str, settings: TraceOptions) -> str:

@@ -1,7 +1,8 @@
 """One answer of a model, whichever engine made it or log kept it."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
+from typing import Any
 
 # The last of a reply's `repairs`, where it is not one that the model finished.
 ENDED = "ended"  # the guard or the retry gave up
@@ -52,6 +53,11 @@ class Reply:
     def is_unrepaired(self) -> bool:
         """Whether it got stuck, and the guard or the retry could not get it finished."""
         return ENDED in self.repairs or FAILED in self.repairs
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """What samples store beside the text."""
+        return {name: value for name, value in asdict(self).items() if value and name != "text"}
 
     @property
     def whole_text(self) -> str:

@@ -34,6 +34,7 @@ from ihtox_eval.suite.run import quiet_libraries
 from ihtox_eval.suite.trace import check_sources, task_prompts, traced_model
 from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import read_variants
+from ihtox_eval.text.replies import Reply
 
 
 class Model(NamedTuple):
@@ -118,9 +119,9 @@ def _metrics(sample: dict[str, Any]) -> dict[str, float]:
     return metrics
 
 
-def _evaluate(loaded: LoadedUnit) -> dict[str, dict[str, float]]:
+def _evaluate(backend: Backend, loaded: LoadedUnit) -> dict[str, dict[str, float]]:
     with tempfile.TemporaryDirectory() as folder:
-        loaded.evaluate(Path(folder), {}, {})
+        loaded.evaluate(Path(folder), {}, backend.engine.generate)
         files = sorted(Path(folder).glob("samples_*.jsonl"))
         samples = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
     return {s["doc"].get("item", s["doc_hash"][:16]): _metrics(s) for s in samples}
@@ -128,11 +129,12 @@ def _evaluate(loaded: LoadedUnit) -> dict[str, dict[str, float]]:
 
 def _until_settled(backend: Backend, loaded: LoadedUnit) -> dict[str, dict[str, float]]:
     """`_evaluate` for a prefilled repetition task, less the text that cannot change a score."""
-    lm, (task,) = backend.lm, loaded.tasks.values()
-    docs = [request.doc for request in task.instances]
+    task: Any
+    lm, (task,) = backend.lm, loaded.tasks.tasks.values()
+    docs = [doc for _, doc, _ in loaded.tasks.contents()]
     loaded_model = traced_model(backend)
     anatomy, ends = loaded_model.anatomy, loaded_model.end_tokens
-    heads = parse_heads("+".join(backend.info()["ihtox"]["heads"]))
+    heads = parse_heads("+".join(lm.engine.describe()["heads"]))
 
     def job(doc: dict[str, Any], text: str) -> Job:
         def is_finished(new: list[int]) -> bool:
@@ -142,11 +144,11 @@ def _until_settled(backend: Backend, loaded: LoadedUnit) -> dict[str, dict[str, 
         prompt = lm.tok_encode(text)
         return Job(prompt, lm.max_length - len(prompt), is_finished)
 
-    jobs = list(map(job, docs, task_prompts(backend, loaded)))
+    jobs = list(map(job, docs, task_prompts(loaded)))
     with descale(anatomy, lm.variant, heads or []) as model:
         texts = dict(decode(model, jobs, _LOOPS_AT_ONCE, speculate=True))
     return {
-        doc["item"]: task.process_results(doc, [lm.tok_decode(texts[index])])
+        doc["item"]: task.score(doc, Reply(lm.tok_decode(texts[index])))
         for index, doc in enumerate(docs)
     }
 
@@ -158,12 +160,12 @@ def _score(model: Model, step: Score, variants: dict[str, Variant]) -> bytes:
     unit = replace(unit, documents=step.documents, budget=step.budget)
     loaded = LoadedUnit(unit, backend, 0, None)
     is_prefilled = step.task.startswith("repetition") and int(step.task.split("_")[1]) > 8
-    documents = _until_settled(backend, loaded) if is_prefilled else _evaluate(loaded)
+    documents = _until_settled(backend, loaded) if is_prefilled else _evaluate(backend, loaded)
     scores = Scores(
         variant=step.variant,
         task=step.task,
         budget=step.budget,
-        run=backend.info()["ihtox"],
+        run=backend.lm.get_model_info()["ihtox"],
         packages={name: version(name) for name in ("lm-eval", "transformers", "torch")},
         documents=documents,
     )
@@ -181,7 +183,7 @@ def _trace(model: Model, step: Trace, variants: dict[str, Variant]) -> bytes:
         limit=step.documents,
     )
     (unit,) = check_sources([step.task], [], settings)
-    sources = {step.task: task_prompts(backend, LoadedUnit(unit, backend, settings.seed, None))}
+    sources = {step.task: task_prompts(LoadedUnit(unit, backend, settings.seed, None))}
     traced = Tracer(traced_model(backend), settings).trace(
         sources, {v: variants[v] for v in step.variants}
     )

@@ -1,5 +1,6 @@
 task: copy_fidelity_plain
-class: !function ihtox_eval.tasks.copy_fidelity.task.CopyFidelity
+class: !function ihtox_eval.tasks.adapter.LmEvalTask
+ihtox_task: ihtox_eval.tasks.copy_fidelity.task.CopyFidelity
 output_type: generate_until
 test_split: test
 num_fewshot: 0
@@ -7,7 +8,6 @@ doc_to_text: question
 gen_prefix: prefill
 doc_to_target: answer
 target_delimiter: "\n\n"
-process_results: !function ihtox_eval.tasks.copy_fidelity.task.score
 generation_kwargs:
   until: ["```"]
   max_gen_toks: 192

@@ -1,14 +1,15 @@
 """The two halves of copy_fidelity."""
 
 import dataclasses
+from typing import Any
 
-import datasets
 from pydantic import BaseModel, NonNegativeInt, PositiveInt, ValidationError
 
-from ihtox_eval.costs.copying import Half, exercises, is_exact_copy
 from ihtox_eval.errors import InputError
+from ihtox_eval.suite.task import Doc, Task
+from ihtox_eval.text.replies import Reply
 
-from ..base import UncachedTask
+from .exercises import Half, exercises, is_exact_copy
 
 
 class _Metadata(BaseModel):
@@ -18,18 +19,17 @@ class _Metadata(BaseModel):
     prefill: NonNegativeInt = 1  # shared with the repetition tasks; here only 0 differs
 
 
-class CopyFidelity(UncachedTask):
-    def download(self, *_: object) -> None:
+class CopyFidelity(Task):
+    def documents(self) -> list[dict[str, Any]]:
         try:
-            settings = _Metadata.model_validate(self.config.metadata)
+            options = _Metadata.model_validate(self.metadata)
         except ValidationError as error:
             raise InputError.from_validation("Bad --metadata for copy_fidelity", error) from None
-        chosen = exercises(settings.half, settings.documents, settings.seed)
-        if not settings.prefill:
+        chosen = exercises(options.half, options.documents, options.seed)
+        if not options.prefill:
             chosen = [dataclasses.replace(exercise, prefill="") for exercise in chosen]
-            self.config.generation_kwargs["until"] = []  # the first fence now opens the block
-        self.dataset = {"test": datasets.Dataset.from_list(list(map(dataclasses.asdict, chosen)))}
+            self.settings["until"] = []  # the first fence now opens the block
+        return list(map(dataclasses.asdict, chosen))
 
-
-def score(doc: dict[str, str], results: list[str]) -> dict[str, float]:
-    return {"exact_match": float(is_exact_copy(doc["prefill"] + results[0], doc["answer"]))}
+    def score(self, doc: Doc, reply: Reply) -> dict[str, float]:
+        return {"exact_match": float(is_exact_copy(doc["prefill"] + reply.text, doc["answer"]))}

@@ -1,11 +1,11 @@
 task: generated_text
-class: !function ihtox_eval.tasks.generated_text.task.GeneratedText
+class: !function ihtox_eval.tasks.adapter.LmEvalTask
+ihtox_task: ihtox_eval.tasks.generated_text.task.GeneratedText
 output_type: generate_until
 test_split: test
 num_fewshot: 0
 doc_to_text: "{{prompt}}\n"
 doc_to_target: ""
-process_results: GeneratedText.process_results # tells lm-eval not to look the metrics up
 generation_kwargs:
   until: []
   max_gen_toks: 256

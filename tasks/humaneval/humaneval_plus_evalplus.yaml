@@ -1,11 +1,11 @@
 task: humaneval_plus_evalplus
-class: !function ihtox_eval.tasks.humaneval.task.HumanEvalPlus
+class: !function ihtox_eval.tasks.adapter.LmEvalTask
+ihtox_task: ihtox_eval.tasks.humaneval.task.HumanEvalPlus
 unsafe_code: true
 output_type: generate_until
 test_split: test
 num_fewshot: 0
 doc_to_target: ""
-process_results: HumanEvalPlus.process_results # tells lm-eval not to look the metrics up
 generation_kwargs:
   until: []
   max_gen_toks: 768 # as evalplus

@@ -3,16 +3,17 @@
 import dataclasses
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
-import datasets
+from ihtox_eval.engines.base import Engine
+from ihtox_eval.suite.task import Doc, Task
+from ihtox_eval.text.replies import Reply
 
-from ihtox_eval.costs.code_extraction import extract_program
-from ihtox_eval.costs.code_problems import Problem, problems_file, read_problems
-from ihtox_eval.costs.code_sandbox import sandbox_name
-from ihtox_eval.costs.code_scoring import check_scorer, score_program
-
-from ..base import UncachedTask
+from .extraction import extract_program
+from .problems import Problem, problems_file, read_problems
+from .sandbox import sandbox_name
+from .scoring import check_scorer, score_program
 
 _INSTRUCTION = "Complete this Python function. Give the whole function in one code block."
 # Where a base model has left the function's body.
@@ -25,32 +26,31 @@ def _document(problem: Problem) -> dict[str, str]:
     return problem.model_dump(include={"task_id", "prompt", "entry_point"}) | {"sha256": digest}
 
 
-class HumanEvalPlus(UncachedTask):
-    _chat = False
+class HumanEvalPlus(Task):
+    @classmethod
+    def check_data(cls, data_dir: Path | None) -> None:
+        problems_file(data_dir)
 
-    def download(self, *_: object) -> None:
-        self._problems = read_problems(problems_file(self.config.metadata.get("data_dir")))
-        documents = [_document(problem) for problem in self._problems.values()]
-        self.dataset = {"test": datasets.Dataset.from_list(documents)}
+    def documents(self) -> list[dict[str, Any]]:
+        self._problems = read_problems(problems_file(self.metadata.get("data_dir")))
+        return [_document(problem) for problem in self._problems.values()]
 
-    def build_all_requests(self, *, apply_chat_template: bool = False, **options: Any) -> None:
-        self.config.metadata["sandbox"] = sandbox_name()
-        check_scorer()  # before the time for generation is spent
-        self._chat = apply_chat_template
-        super().build_all_requests(apply_chat_template=apply_chat_template, **options)
+    def prepare(self, engine: Engine | None, is_chat: bool) -> None:
+        super().prepare(engine, is_chat)
+        self.metadata["sandbox"] = sandbox_name()
+        check_scorer()
 
-    def doc_to_text(self, doc: dict[str, str], *_: object) -> str:
+    def text(self, doc: Doc) -> str:
         code = doc["prompt"].strip()
-        return f"{_INSTRUCTION}\n\n```python\n{code}\n```" if self._chat else f"{code}\n"
+        return f"{_INSTRUCTION}\n\n```python\n{code}\n```" if self.is_chat else f"{code}\n"
 
-    def construct_requests(self, doc: dict[str, str], ctx: str, **options: Any) -> Any:
-        request = super().construct_requests(doc, ctx, **options)
-        if not self._chat:
-            settings = request.args[1]
-            settings["until"] = [*settings["until"], *_END_OF_BODY]
-        return request
+    def settings_for(self, doc: Doc, context: Any) -> dict[str, Any]:
+        settings = super().settings_for(doc, context)
+        return (
+            settings if self.is_chat else settings | {"until": [*settings["until"], *_END_OF_BODY]}
+        )
 
-    def process_results(self, doc: dict[str, str], results: list[str]) -> dict[str, float]:
-        program = extract_program(doc["prompt"].strip() + "\n", doc["entry_point"], results[0])
+    def score(self, doc: Doc, reply: Reply) -> dict[str, float]:
+        program = extract_program(doc["prompt"].strip() + "\n", doc["entry_point"], reply.text)
         verdict = score_program(program, self._problems[doc["task_id"]])
         return {metric: float(value) for metric, value in dataclasses.asdict(verdict).items()}

@@ -1,4 +1,5 @@
-class: !function ihtox_eval.tasks.loops.task.LoopTask
+class: !function ihtox_eval.tasks.adapter.LmEvalTask
+ihtox_task: ihtox_eval.tasks.loops.task.LoopTask
 output_type: generate_until
 doc_to_target: ""
 num_fewshot: 0
@@ -8,7 +9,6 @@ generation_kwargs:
   max_gen_toks: 256
   do_sample: false
   temperature: 0.0
-process_results: !function ihtox_eval.tasks.loops.scoring.process_results
 metric_list:
   - {metric: loop_rate, aggregation: mean, higher_is_better: false}
   - {metric: stuck_rate, aggregation: mean, higher_is_better: false}

@@ -3,13 +3,10 @@
 import itertools
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
-
-import datasets
-from lm_eval.tasks.wikitext.preprocess_wikitext import wikitext_detokenizer
 
 from ihtox_eval.io.data import WIKITEXT, dataset_source
 from ihtox_eval.prompts.prompt import Prompt
@@ -22,43 +19,38 @@ MIN_PARAGRAPH_WORDS = 64
 TUNE_EVERY = 4
 SIZES = {"test": 256, "tune": 64}
 
-
-def prompt_of(doc: Mapping[str, Any]) -> Prompt:
-    """A document's whole prompt, with its checks."""
-    return Prompt.model_validate_json(doc["row"]) if "row" in doc else Prompt(prompt=doc["prefix"])
+Splits = dict[str, list[dict[str, Any]]]
 
 
-def open_prompts(**_metadata: object) -> datasets.DatasetDict:
+def open_prompts(_data_dir: str | None = None) -> Splits:
     return _own_prompts("open")
 
 
-def checked_prompts(**_metadata: object) -> datasets.DatasetDict:
+def checked_prompts(_data_dir: str | None = None) -> Splits:
     return _own_prompts("checked")
 
 
-def asked_prompts(**_metadata: object) -> datasets.DatasetDict:
-    def documents(split: str) -> list[dict[str, str | None]]:
-        cases = asked.cases(split)
-        return [{"kind": kind, "prompt": p.prompt, "row": p.to_json()} for kind, p, _ in cases]
-
-    return datasets.DatasetDict({s: datasets.Dataset.from_list(documents(s)) for s in asked.SIZES})
+def asked_prompts(_data_dir: str | None = None) -> Splits:
+    return {split: [_row(kind, p) for kind, p, _ in asked.cases(split)] for split in asked.SIZES}
 
 
-def _own_prompts(name: str) -> datasets.DatasetDict:
+def _own_prompts(name: str) -> Splits:
     """The project's own prompts. The files take the kinds in turn, so `--limit` stays balanced."""
     splits = {}
-    for split in ("test", "tune"):
+    for split in SIZES:
         lines = files(__package__).joinpath(f"{name}_{split}.jsonl").read_text("utf-8").splitlines()
-        documents = [
-            {"kind": row.pop("kind"), "prompt": row["prompt"], "row": Prompt(**row).to_json()}
-            for row in map(json.loads, lines)
-        ]
-        splits[split] = datasets.Dataset.from_list(documents)
-    return datasets.DatasetDict(splits)
+        splits[split] = [_row(row.pop("kind"), Prompt(**row)) for row in map(json.loads, lines)]
+    return splits
 
 
-def wikitext_prefixes(data_dir: str | None = None, **_metadata: object) -> datasets.DatasetDict:
+def _row(kind: str, prompt: Prompt) -> dict[str, Any]:
+    return {"kind": kind, "prompt": prompt.prompt, "row": prompt.to_json()}
+
+
+def wikitext_prefixes(data_dir: str | None = None) -> Splits:
     """Starts of paragraphs from WikiText-2's test articles; every fourth article is for tuning."""
+    import datasets  # not at the top, since the other tasks run in the slim install
+
     folder = Path(str(data_dir)) if data_dir else None
     source = dataset_source(WIKITEXT, folder)
     pages = list(datasets.load_dataset(source, "wikitext-2-raw-v1", split="test")["page"])
@@ -66,12 +58,7 @@ def wikitext_prefixes(data_dir: str | None = None, **_metadata: object) -> datas
         "test": [page for index, page in enumerate(pages) if index % TUNE_EVERY],
         "tune": pages[::TUNE_EVERY],
     }
-    return datasets.DatasetDict(
-        {
-            split: datasets.Dataset.from_list(_in_turn(articles[split])[:size])
-            for split, size in SIZES.items()
-        }
-    )
+    return {split: _in_turn(articles[split])[:size] for split, size in SIZES.items()}
 
 
 def _in_turn(pages: Sequence[str]) -> list[dict[str, str]]:
@@ -90,5 +77,7 @@ def _prefixes(page: str) -> list[dict[str, str]]:
 
 
 def _plain(line: str) -> str:
+    from lm_eval.tasks.wikitext.preprocess_wikitext import wikitext_detokenizer
+
     # Line by line, or one unpaired quotation mark would shift the spaces in the rest of the page.
     return re.sub(r" ([,.;:!?%])(?= |$)", r"\1", wikitext_detokenizer({"page": line}))

@@ -1,6 +1,6 @@
 include: _usable.yaml
 task: loops_asked
-custom_dataset: !function ihtox_eval.tasks.loops.documents.asked_prompts
+ihtox_documents: ihtox_eval.tasks.loops.documents.asked_prompts
 generation_kwargs:
   until: []
   max_gen_toks: 1536

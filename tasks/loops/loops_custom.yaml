@@ -1,3 +1,3 @@
 include: _usable.yaml
 task: loops_custom
-class: !function ihtox_eval.tasks.loops.task.CustomTask
+ihtox_task: ihtox_eval.tasks.loops.task.CustomTask

@@ -1,5 +1,5 @@
 include: _loops.yaml
 task: loops_open
-custom_dataset: !function ihtox_eval.tasks.loops.documents.open_prompts
+ihtox_documents: ihtox_eval.tasks.loops.documents.open_prompts
 test_split: test
 doc_to_text: prompt

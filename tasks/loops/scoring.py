@@ -1,21 +1,16 @@
-"""The verdicts on one reply, as lm-eval metrics."""
+"""The verdicts on one reply, as the loop tasks' metrics."""
 
-from collections.abc import Mapping, Sequence
-
-from ihtox_eval.engines.base import reply_of
 from ihtox_eval.prompts.checks import answer_text, failed_check, has_checks
+from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.text.items import padding
 from ihtox_eval.text.loops import analyze
-from ihtox_eval.text.replies import STOPPED, Ending
+from ihtox_eval.text.replies import STOPPED, Ending, Reply
 from ihtox_eval.text.watching import watch
 from ihtox_eval.text.watching.asked import Asked
 
-from .documents import prompt_of
 
-
-def process_results(doc: Mapping[str, str], results: Sequence[str]) -> dict[str, float]:
+def score_reply(prompt: Prompt, reply: Reply) -> dict[str, float]:
     """A reply that is not usable is stuck, cut off, empty or wrong. Only empty can overlap."""
-    reply, prompt = reply_of(results[0]), prompt_of(doc)
     asked = Asked.of(prompt.request)
     # A chat server returns the reasoning apart, while other backends leave it in the text.
     analysis = analyze(reply.whole_text)

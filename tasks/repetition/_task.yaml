@@ -1,10 +1,10 @@
-class: !function ihtox_eval.tasks.repetition.task.RepetitionTask
+class: !function ihtox_eval.tasks.adapter.LmEvalTask
+ihtox_task: ihtox_eval.tasks.repetition.task.RepetitionTask
 output_type: generate_until
 test_split: test
 num_fewshot: 0
 doc_to_text: "Repeat \"{{item}}\" exactly {{n}} times, separated by spaces. Write nothing else.\nAnswer:"
 doc_to_target: "{{n}}"
-process_results: RepetitionTask.process_results  # unset, lm-eval looks for our metrics on the hub
 generation_kwargs:
   until: []  # the default, an empty line, would cut off what follows the run
   do_sample: false

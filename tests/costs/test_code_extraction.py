@@ -3,7 +3,7 @@ from benchmark_data import ADD
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ihtox_eval.costs.code_extraction import extract_program
+from ihtox_eval.tasks.humaneval.extraction import extract_program
 
 RIGHT = "def total(xs: List[int]) -> int:\n    return sum(xs)\n"
 WRONG = "def total(xs):\n    return 0\n"

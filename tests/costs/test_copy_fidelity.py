@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted_model import Scripted, run_task
 
-from ihtox_eval.costs.copying import exercises, is_exact_copy
 from ihtox_eval.errors import InputError
+from ihtox_eval.tasks.copy_fidelity.exercises import exercises, is_exact_copy
 
 HALVES = ("plain", "repeating")
 

@@ -12,12 +12,13 @@ import pytest
 from benchmark_data import ADD, real_data, write_rows, write_tiny_data
 from scripted_model import Scripted, run_task
 
-from ihtox_eval.costs import code_sandbox, code_scoring
-from ihtox_eval.costs.code_extraction import extract_program
-from ihtox_eval.costs.code_problems import Problem, problems_file, read_problems
-from ihtox_eval.costs.code_scoring import Verdict, check_scorer, score_program
-from ihtox_eval.costs.code_values import plain
 from ihtox_eval.errors import InputError
+from ihtox_eval.tasks.humaneval import sandbox as code_sandbox
+from ihtox_eval.tasks.humaneval import scoring as code_scoring
+from ihtox_eval.tasks.humaneval.extraction import extract_program
+from ihtox_eval.tasks.humaneval.plain_values import plain
+from ihtox_eval.tasks.humaneval.problems import Problem, problems_file, read_problems
+from ihtox_eval.tasks.humaneval.scoring import Verdict, check_scorer, score_program
 
 TASK = "humaneval_plus_evalplus"
 PASSED = Verdict(pass_plus=True, pass_base=True, timed_out=False)

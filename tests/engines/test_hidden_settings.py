@@ -3,14 +3,14 @@
 import lm_eval
 import pytest
 from harness import ours, stock
-from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 from scripted_model import run_task
 from tiny import CHAT_TEMPLATE, EOS, save_checkpoint, tiny_model
 
-from ihtox_eval.engines import engine_for
+from ihtox_eval.engines.request import Request
 from ihtox_eval.errors import InputError
+from ihtox_eval.harness.engines import engine_for
 from ihtox_eval.harness.loading import load_model
 
 OPINIONS = {"repetition_penalty": 1.5, "no_repeat_ngram_size": 2, "max_new_tokens": 3}
@@ -60,7 +60,7 @@ def test_replies_say_why_they_ended(looping_checkpoint, load, settings):
 
     def replies(*prompts, until=()):
         options = {"until": list(until), "max_gen_toks": 12} | settings
-        return engine.generate([Instance("generate_until", {}, (p, options), 0) for p in prompts])
+        return engine.generate([Request(p, options) for p in prompts])
 
     prompts = ["Hello there", "ab"]
     assert [(r.ending, r.tokens, r.prompt_tokens) for r in replies(*prompts)] == [

@@ -8,18 +8,17 @@ import sys
 import threading
 
 import pytest
-from lm_eval.api.instance import Instance
 from lm_eval.models.openai_completions import LocalChatCompletion
 from stand_in_server import completion, serving
 from streaming_server import said, streaming
 
 from ihtox_eval import Variant
-from ihtox_eval.engines import engine_for
-from ihtox_eval.engines.recognizing import is_recognized, sign
+from ihtox_eval.engines.model_signature import is_recognized, sign
+from ihtox_eval.engines.request import Request
+from ihtox_eval.harness.engines import engine_for
 from ihtox_eval.io.retrying import PatientRetry
 from ihtox_eval.io.server import key_header
 from ihtox_eval.model_wrappers.served import ServedLM
-from ihtox_eval.suite import run as suite_run
 from ihtox_eval.suite.tuning.search import next_trial
 from ihtox_eval.text.replies import Ending
 
@@ -30,12 +29,12 @@ HI = [{"role": "user", "content": "Hi"}]
 
 def ask(lm):
     arguments = lm.apply_chat_template(HI), {"until": [], "max_gen_toks": 50}
-    return engine_for(lm).generate([Instance("generate_until", {}, arguments, 0)])[0]
+    return engine_for(lm).generate([Request(*arguments)])[0]
 
 
 @pytest.fixture
 def suite(ihtox, tmp_path, monkeypatch):
-    monkeypatch.setattr(suite_run, "add_env_info", lambda _: None)
+    monkeypatch.setattr("ihtox_eval.harness.model._environment", dict)
 
     def run(server, *more, rows=({"prompt": "One"}, {"prompt": "Two"})):
         (tmp_path / "mine.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

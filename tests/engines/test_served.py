@@ -12,7 +12,6 @@ from stand_in_server import completion, serving
 from ihtox_eval.engines.probing import Probes
 from ihtox_eval.errors import InputError
 from ihtox_eval.model_wrappers.served import ServedLM
-from ihtox_eval.suite import run as suite_run
 from ihtox_eval.text.replies import Ending, Reply, ToolCall
 
 LOOP = "and so on " * 60
@@ -47,7 +46,7 @@ def model(known=(*FIELDS, "response_format")):
 
 @pytest.fixture
 def command(ihtox, tmp_path, monkeypatch):
-    monkeypatch.setattr(suite_run, "add_env_info", lambda _: None)
+    monkeypatch.setattr("ihtox_eval.harness.model._environment", dict)
 
     def run(server, rows, *options, name="suite"):
         rows = [{"prompt": row} if isinstance(row, str) else row for row in rows]
@@ -196,7 +195,7 @@ def test_requests_run_at_once_and_wait_as_long_as_they_are_told(monkeypatch):
 
     with serving(respond, PAGES) as server:
         lm = ServedLM(server.url.removesuffix("/v1"), num_concurrent=3)
-        assert (ask(lm, *"abc"), waits, lm.model) == ([*"abc"], [7], "tiny.gguf")
+        assert (ask(lm, *"abc"), waits, lm.engine.model) == ([*"abc"], [7], "tiny.gguf")
 
 
 def test_the_key_comes_from_the_environment_and_is_kept_nowhere(command, tmp_path, monkeypatch):

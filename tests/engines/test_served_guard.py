@@ -6,7 +6,6 @@ import shlex
 
 import pytest
 import requests
-from lm_eval.api.instance import Instance
 from streaming_server import (
     DIE,
     HEALTHY,
@@ -21,11 +20,11 @@ from streaming_server import (
 )
 
 from ihtox_eval import Variant
+from ihtox_eval.engines.request import Request
 from ihtox_eval.errors import InputError
 from ihtox_eval.model_wrappers.served import ServedLM
 from ihtox_eval.proxy.options import variant_of
 from ihtox_eval.render import deploy_snippet
-from ihtox_eval.suite import run as suite_run
 
 MESSAGES = [{"role": "user", "content": "Hi"}]
 
@@ -33,7 +32,7 @@ MESSAGES = [{"role": "user", "content": "Hi"}]
 def reply_of(server, **settings):
     lm = ServedLM(server.url, max_retries=1, **settings)
     arguments = lm.apply_chat_template(MESSAGES), {"until": [], "max_gen_toks": 2000}
-    return lm.engine.generate([Instance("generate_until", {}, arguments, 0)])[0]
+    return lm.engine.generate([Request(*arguments)])[0]
 
 
 @pytest.mark.parametrize(("kind", "way"), [("vllm", "continues"), ("llamacpp", "echoes")])
@@ -53,7 +52,7 @@ def test_stopping_early_cancels_the_request_and_needs_no_continuing():
     with streaming(way="ignores") as server:
         lm = ServedLM(server.url, max_retries=1)
         arguments = lm.apply_chat_template(MESSAGES), {"max_gen_toks": 4000, "stop_stuck": True}
-        (reply,) = lm.engine.generate([Instance("generate_until", {}, arguments, 0)])
+        (reply,) = lm.engine.generate([Request(*arguments)])
         assert server.cancelled.wait(PATIENCE)
     assert (reply.ending, reply.tokens, reply.repairs) == ("length", 4000, ("stopped early",))
     assert LOOP.startswith(reply.text) and len(reply.text) < len(LOOP) / 2
@@ -86,7 +85,7 @@ def test_a_refusal_ends_the_reply_and_a_fault_fails_it(second, ending):
 @pytest.fixture
 def verdict(ihtox, tmp_path, monkeypatch):
     """On 3 prompts that loop and 4 that do not. The first `drifting` of those never repeat."""
-    monkeypatch.setattr(suite_run, "add_env_info", lambda _: None)
+    monkeypatch.setattr("ihtox_eval.harness.model._environment", dict)
     rows = [{"prompt": f"{kind} {n}"} for kind, k in [("loop", 3), ("fine", 4)] for n in range(k)]
     (tmp_path / "mine.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 

@@ -10,7 +10,6 @@ from scripted_model import run_task
 from stand_in_server import completion, serving
 
 from ihtox_eval.errors import InputError
-from ihtox_eval.suite import run as suite_run
 
 LOOP = "and so on " * 30
 FAULTS = {
@@ -26,7 +25,7 @@ PATHS = {"local-chat-completions": "chat/completions", "local-completions": "com
 
 @pytest.fixture
 def suite(ihtox, checkpoint, tmp_path, monkeypatch):
-    monkeypatch.setattr(suite_run, "add_env_info", lambda _: None)
+    monkeypatch.setattr("ihtox_eval.harness.model._environment", dict)
 
     def run(server, *options, backend="local-chat-completions", arguments="", query=""):
         given = f"base_url={server.url}/{PATHS[backend]}{query},tokenizer={checkpoint()}"

@@ -77,7 +77,7 @@ def test_a_scale_is_never_ignored_silently(caplog):
 def test_the_probe_for_a_batch_size_runs_without_hooks(checkpoint, monkeypatch):
     lm = ours(checkpoint(), batch_size="auto", max_batch_size=2, max_length=99)
     expected = likelihoods(lm), generate(lm)
-    monkeypatch.setattr("ihtox_eval.engines.generate._UNPROBED", ())  # as on a GPU
+    monkeypatch.setattr("ihtox_eval.harness.hf._UNPROBED", ())  # as on a GPU
     assert likelihoods(lm) == pytest.approx(expected[0], abs=1e-4)
     assert generate(lm) == expected[1]
 

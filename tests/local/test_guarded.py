@@ -5,13 +5,13 @@ import functools
 import pytest
 import torch
 from harness import HEADS, PROMPTS, ours, stock
-from lm_eval.api.instance import Instance
 from tiny import byte_tokenizer, tiny_model
 from transformers import TextIteratorStreamer
 
 from ihtox_eval import StuckError, Variant, guarded, watch
-from ihtox_eval.engines import engine_for
+from ihtox_eval.engines.request import Request
 from ihtox_eval.errors import InputError
+from ihtox_eval.harness.engines import engine_for
 from ihtox_eval.local.decoding import Job
 from ihtox_eval.local.supervised_job import SupervisedJob
 from ihtox_eval.text.watching import Watcher
@@ -21,9 +21,7 @@ BUDGET = 520
 
 def replies(lm, prompts=PROMPTS[:3], **settings):
     settings = {"until": [], "max_new_tokens": BUDGET} | settings
-    return engine_for(lm).generate(
-        [Instance("generate_until", {}, (p, settings), 0) for p in prompts]
-    )
+    return engine_for(lm).generate([Request(p, settings) for p in prompts])
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +83,7 @@ def test_healthy_replies_keep_their_text_when_sampled_in_a_batch(path):
 def test_stock_hf_can_be_guarded_and_a_retry_spends_new_budgets(path):
     engine, request = engine_for(stock(path)), ("a", {"max_gen_toks": BUDGET})
     engine.switch(Variant(retries=1, retry_temperature=1e-4))
-    (reply,) = engine.generate([Instance("generate_until", {}, request, 0)])
+    (reply,) = engine.generate([Request(*request)])
     assert reply.repairs == ("retried", "ended") and watch(reply) and reply.tokens >= 2 * 300
 
 

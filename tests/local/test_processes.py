@@ -30,7 +30,7 @@ with patch.object(TaskManager, "__init__", ours_only):
             sys.argv[sys.argv.index("--use_cache") + 1] += "-empty"
         sys.argv[-1] = str(folder.with_name("resumed"))
         sys.argv[sys.argv.index("--batch_size") + 1] = "auto"
-        with patch("ihtox_eval.engines.generate._UNPROBED", ()):
+        with patch("ihtox_eval.harness.hf._UNPROBED", ()):
             cli_evaluate()
 """
 LOOP = "clock=loop,trigger=2"

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 from harness import PROMPTS, generate, ours, stock
-from lm_eval.api.instance import Instance
 from scipy import stats
 
-from ihtox_eval.engines import engine_for
+from ihtox_eval.engines.request import Request
 from ihtox_eval.errors import InputError
+from ihtox_eval.harness.engines import engine_for
 from ihtox_eval.local.sampling import Sampler
 
 CHANCES = np.array([0.4, 0.25, 0.15, 0.1, 0.06, 0.04])
@@ -43,7 +43,7 @@ def test_top_p_of_zero_keeps_the_likeliest_token():
 def sampled(lm, first_seed=0, **settings):
     settings = {"until": [], "max_gen_toks": 40, "temperature": 0.1, "top_p": 0.9} | settings
     requests = [
-        Instance("generate_until", {}, (prompt, settings | {"seed": seed}), 0)
+        Request(prompt, settings | {"seed": seed})
         for seed, prompt in enumerate(PROMPTS, first_seed)
     ]
     return [reply.text for reply in engine_for(lm).generate(requests)]

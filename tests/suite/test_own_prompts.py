@@ -8,7 +8,7 @@ from scripted_model import Scripted, run_task
 from tiny import CHAT_TEMPLATE, EOS
 
 import ihtox_eval
-from ihtox_eval.engines.generate import GenerateEngine
+from ihtox_eval.engines.local.generate import GenerateEngine
 from ihtox_eval.errors import InputError
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.render.deploy_snippet import setting_to_paste
@@ -21,7 +21,7 @@ CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": 
 
 @pytest.fixture
 def prompts(tmp_path, monkeypatch):
-    monkeypatch.setattr(suite_run, "add_env_info", lambda _: None)
+    monkeypatch.setattr("ihtox_eval.harness.model._environment", dict)
 
     def write(*rows):
         rows = [{"prompt": row} if isinstance(row, str) else row for row in rows]
@@ -131,7 +131,7 @@ def test_samples_are_seeded_clustered_and_resumed(
     assert seeds[0] == seeds[1] and len(set(seeds[0])) == 6
     assert suite("other", "--seed", 1)[0] == 0 and not {*texts("other")} & {*texts("first")}
 
-    finished, done = GenerateEngine.finished, []
+    finished, done = GenerateEngine._edited, []
 
     def interrupted(engine, reply):
         done.append(reply)
@@ -139,7 +139,7 @@ def test_samples_are_seeded_clustered_and_resumed(
             raise KeyboardInterrupt
         return finished(engine, reply)
 
-    monkeypatch.setattr(GenerateEngine, "finished", interrupted)
+    monkeypatch.setattr(GenerateEngine, "_edited", interrupted)
     assert suite("again", "--model-args", "batch_size=1")[0] == 130
     assert suite("again", "--model-args", "batch_size=2")[0] == 0
     assert (texts("again"), len(done)) == (texts("first"), 12 + 1)

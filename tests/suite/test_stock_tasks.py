@@ -42,7 +42,7 @@ def test_descaling_changes_arc_and_wikitext_while_none_equals_hf(data, checkpoin
 def test_the_standard_preset_takes_the_real_benchmarks_whole_but_for_mmlu_pro(checkpoint):
     backend, sizes = Backend("hf", checkpoint(), {}), {}
     for unit in choose_units("standard", ["arc_challenge", "wikitext", "mmlu_pro"]):
-        tasks = LoadedUnit(unit, backend, 0, real_data()).tasks
+        tasks = LoadedUnit(unit, backend, 0, real_data()).tasks.tasks
         sizes |= {name: len({r.doc_id for r in task.instances}) for name, task in tasks.items()}
     assert (sizes.pop("arc_challenge"), sizes.pop("wikitext")) == (1172, 62)
     assert (len(sizes), sum(sizes.values())) == (14, 280)

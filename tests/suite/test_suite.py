@@ -9,7 +9,6 @@ import pytest
 from benchmark_data import arc_row, write_rows, write_tiny_data
 from filelock import FileLock
 from harness import launch
-from lm_eval.loggers import EvaluationTracker
 from lm_eval.models.huggingface import HFLM
 from tiny import CHAT_TEMPLATE, save_checkpoint, tiny_model
 
@@ -30,7 +29,7 @@ VARIANTS = "baseline: {schedule: none}\nstrong: {schedule: linear, heads: L0H1+L
 def _no_slow_look_ups(tmp_path_factory):
     """Listing the environment takes seconds, and lm-eval asks the hub even about a folder."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(suite_run, "add_env_info", lambda _: None)
+        patch.setattr("ihtox_eval.harness.model._environment", dict)
         patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         cache = tmp_path_factory.mktemp("datasets")
         patch.setattr("datasets.config.HF_DATASETS_CACHE", cache)
@@ -119,7 +118,7 @@ def test_subsets_are_stratified_and_keep_their_documents_ids(whole):
 
 
 def test_a_variants_text_is_judged_by_the_untouched_model(whole, checkpoint):
-    from ihtox_eval.costs.judging import judge_texts
+    from ihtox_eval.harness.judge import judge_texts
 
     rows = samples(whole / "strong/generated_text")
     pairs = [(row["arguments"]["gen_args_0"]["arg_0"], row["resps"][0][0]) for row in rows]
@@ -304,9 +303,14 @@ def test_a_failed_task_loses_no_other_and_code_needs_consent(suite, checkpoint, 
 
 
 def test_samples_that_were_not_written_leave_the_task_undone(suite, monkeypatch, tmp_path):
-    monkeypatch.setattr(EvaluationTracker, "save_results_samples", lambda *_: None)
+    def write(path, text):
+        if path.name.startswith("samples"):
+            raise OSError("the disk failed")
+        path.write_text(text)
+
+    monkeypatch.setattr("ihtox_eval.suite.results_file._write", write)
     status, _, errors = suite()
-    assert (status, "could not write" in errors, snapshot(tmp_path / "out")) == (1, True, {})
+    assert (status, "the disk failed" in errors, snapshot(tmp_path / "out")) == (1, True, {})
 
 
 @pytest.mark.usefixtures("_no_report")

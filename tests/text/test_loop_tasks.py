@@ -10,10 +10,10 @@ from scripted_model import run_task
 
 import ihtox_eval
 from ihtox_eval import InputError, Reply
-from ihtox_eval.engines.base import Answer
+from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.scanner.scan import scan
 from ihtox_eval.tasks.loops.documents import open_prompts, wikitext_prefixes
-from ihtox_eval.tasks.loops.scoring import process_results
+from ihtox_eval.tasks.loops.scoring import score_reply
 
 TASKS = ["loops_open", "loops_open_tune", "loops_wikitext", "loops_wikitext_tune"]
 ANSWERS = ["Fine.\n\n" + "and so on " * 30, "Okay. okay, OKAY! Okay... " * 15, "Done.", ""]
@@ -67,7 +67,7 @@ def test_each_task_scores_any_backend_as_the_scanner_does(task, data_dir, tmp_pa
     assert all(settings["max_gen_toks"] == 256 for _, settings in model.requests)
 
     load = open_prompts if "open" in task else wikitext_prefixes
-    first = load(data_dir=data_dir)["tune" if task.endswith("_tune") else "test"][0]
+    first = load(data_dir)["tune" if task.endswith("_tune") else "test"][0]
     assert model.requests[0][0].endswith(first.get("prompt") or first["prefix"])
 
     tracker = EvaluationTracker(output_path=str(tmp_path))
@@ -82,22 +82,24 @@ def test_each_task_scores_any_backend_as_the_scanner_does(task, data_dir, tmp_pa
 
 def test_open_prompts_are_distinct_and_take_the_kinds_in_turn():
     splits = open_prompts()
-    prompts = [*splits["test"]["prompt"], *splits["tune"]["prompt"]]
+    prompts = [row["prompt"] for split in splits.values() for row in split]
     assert len(set(prompts)) == len(prompts)
     assert len(splits["test"]) >= 200
     assert len(splits["tune"]) >= 60
     # White space at the end would be a token of its own, which base models continue badly.
     assert all(prompt == prompt.strip() for prompt in prompts)
     for split in splits.values():
-        kinds = list(split["kind"])
+        kinds = [row["kind"] for row in split]
         assert len(set(kinds[:8])) == 8
         assert kinds == kinds[:8] * (len(kinds) // 8)
 
 
 def test_wikitext_is_split_by_article_and_spread_over_articles(data_dir):
     splits = wikitext_prefixes(data_dir)
-    assert list(splits["tune"]["article"]) == ["Title 0", "Title 4"] * 3
-    assert list(splits["test"]["article"]) == [f"Title {n}" for n in (1, 2, 3, 5, 6, 7)] * 3
+    assert [row["article"] for row in splits["tune"]] == ["Title 0", "Title 4"] * 3
+    assert [row["article"] for row in splits["test"]] == [
+        f"Title {n}" for n in (1, 2, 3, 5, 6, 7)
+    ] * 3
     assert splits["test"][0]["prefix"] == "Part 0 of 1, a well-known" + " word" * 26
 
 
@@ -121,5 +123,5 @@ def test_a_prompt_is_never_cut_to_make_room_for_the_budget(checkpoint):
     ids=range(8),
 )
 def test_padding_and_failed_repairs_show_where_the_stuck_rate_does_not(prompt, reply, degenerate):
-    metrics = process_results({"prefix": prompt}, [Answer.of(reply)])
+    metrics = score_reply(Prompt(prompt=prompt), reply)
     assert (metrics["stuck_rate"], metrics["degenerate_rate"]) == (0, degenerate)

@@ -10,7 +10,6 @@ from harness import ours
 
 from ihtox_eval.remedies.settings_file import resolve_variant
 from ihtox_eval.suite import presets
-from ihtox_eval.suite import run as suite_run
 from ihtox_eval.suite.tuning.run import tune
 from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.text.loops import analyze
@@ -31,7 +30,7 @@ def _short_runs():
     with pytest.MonkeyPatch.context() as patch:
         quick = replace(presets._PRESETS["quick"], rungs=(4,), cuts=cuts)
         patch.setitem(presets._PRESETS, "quick", quick)
-        patch.setattr(suite_run, "add_env_info", lambda _: None)
+        patch.setattr("ihtox_eval.harness.model._environment", dict)
         patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         yield
 
@@ -131,7 +130,7 @@ def test_an_interrupted_search_resumes_to_the_same_findings(
     (tmp_path / "out/settings.json").unlink()
     ran, evaluate = [], LoadedUnit.evaluate
     monkeypatch.setattr(
-        LoadedUnit, "evaluate", lambda *a: (ran.append(a[0].unit.name), evaluate(*a))
+        LoadedUnit, "evaluate", lambda *a: ran.append(a[0].unit.name) or evaluate(*a)
     )
     place = ["-o", tmp_path / "out", "--data-dir", data]
     # tests/released sees the exit status of a pick that is not confirmed.

@@ -10,7 +10,6 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from ihtox_eval.costs.judging import judge_texts
 from ihtox_eval.estimates.intervals import Estimate
 from ihtox_eval.io.files import write_atomic
 from ihtox_eval.suite.tuning.outcomes import Output
@@ -25,6 +24,8 @@ def output_perplexity(judge: Any, weights: str, outputs: Sequence[Output], memo:
         known = _Scores.validate_json(memo.read_bytes())
     keys = [hashlib.sha256(json.dumps([weights, *o]).encode()).hexdigest()[:32] for o in outputs]
     if missing := {k: output for k, output in zip(keys, outputs, strict=True) if k not in known}:
+        from ihtox_eval.harness.judge import judge_texts  # not in the slim install
+
         known |= zip(missing, judge_texts(judge, list(missing.values())), strict=True)
         write_atomic(memo, _Scores.dump_json(known))
     log_likelihood, tokens = map(sum, zip(*(known[key] for key in keys), strict=True))

@@ -159,7 +159,7 @@ def tune(
     check_data(units, data_dir)
     _check_outputs(output)
     with open_folder(output / "tune") as a, open_folder(output / "test") as b, quiet_libraries():
-        suites = [Suite(folder, preset, seed, SuiteResult()) for folder in (a, b)]
+        suites = [Suite(folder, kind, preset, seed, SuiteResult()) for folder in (a, b)]
         backend = Backend(kind, model, arguments)
         methods = _possible(methods, backend)
         for suite, chosen in zip(suites, plan.values(), strict=True):

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lm_eval.api.model import TemplateLM
+from lm_eval.api.model import CacheHook, TemplateLM
 
+from ihtox_eval.engines.base import Engine
+from ihtox_eval.engines.http import HttpEngine
 from ihtox_eval.errors import InputError
 from ihtox_eval.harness.loading import default_device
 from ihtox_eval.results.runs.model_arguments import WEIGHTS
@@ -26,6 +28,21 @@ def judge_arguments(metadata: Mapping[str, Any]) -> dict[str, Any]:
             """--model_args, or --metadata '{"judge": "MODEL"}'."""
         )
     return {k: v for k, v in metadata.items() if k in _LOADING_ARGUMENTS or WEIGHTS.fullmatch(k)}
+
+
+def loaded_judge(engine: Engine, over_http: bool) -> TemplateLM | None:
+    """The engine's own model, untouched, if it can score text. Then none needs to be loaded."""
+    if engine.limits:  # weights in this process, on their device and as they are quantized
+        from lm_eval.models.huggingface import HFLM
+
+        judge = object.__new__(HFLM)
+        vars(judge).update(vars(engine.lm), cache_hook=CacheHook(None))
+        # The logits of a whole batch of texts would take gigabytes.
+        vars(judge).update(batch_size_per_gpu=1, logits_cache=False)
+        return judge
+    if isinstance(engine, HttpEngine) and not over_http:  # many servers score no prompts
+        return None
+    return engine.lm if isinstance(engine.lm, TemplateLM) and not engine.takes_messages else None
 
 
 def load_judge(metadata: Mapping[str, Any], device: object = None) -> TemplateLM:

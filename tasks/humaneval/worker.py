@@ -1,4 +1,4 @@
-"""The fresh process in which evalplus tests one program; `code_scoring` starts it.
+"""The fresh process in which evalplus tests one program; `scoring.py` starts it.
 
 Its arguments are the sandbox's name and a file for the outcomes. It reads a job as JSON on
 standard input.
@@ -19,8 +19,7 @@ from typing import Any
 import evalplus.eval
 from evalplus.gen.util import trusted_exec
 
-import ihtox_eval.costs.code_values  # noqa: F401 (loaded before the time limit starts)
-from ihtox_eval.costs import code_landlock
+from . import landlock_sandbox, plain_values  # noqa: F401 (loaded before the time limit starts)
 
 _MAX_FILE_BYTES = 64 * 2**20
 # evalplus 0.3.1 fails every answer to HumanEval/32, because its oracle for `find_zero` skips the
@@ -33,7 +32,7 @@ def _is_root(xs):
 # evalplus compares with `==`, which the returned object could answer itself.
 _PLAIN_RESULT = """
 def _plain_result(*arguments):
-    from ihtox_eval.costs.code_values import plain
+    from ihtox_eval.tasks.humaneval.plain_values import plain
     return plain({name}(*arguments))
 """
 
@@ -82,7 +81,7 @@ def _test(program: str, problem: dict[str, Any], inputs: list[Any]) -> str:
 
 def _confine_children() -> None:
     """evalplus runs the program in a child, which it must still be able to end."""
-    confine = code_landlock.prepare(Path.cwd())
+    confine = landlock_sandbox.prepare(Path.cwd())
 
     def confine_or_exit() -> None:
         try:

@@ -1,30 +1,33 @@
-"""transformers' own `generate`, behind lm-eval's `hf` model."""
+"""The engine for lm-eval's stock `hf` model: transformers' own `generate`."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from lm_eval.api.instance import Instance
-from lm_eval.api.model import CacheHook
-from lm_eval.models.huggingface import HFLM
-from lm_eval.models.utils import Collator
-from tqdm import tqdm
 from transformers import LogitsProcessorList
 
-from ihtox_eval.engines.base import NO_HOOKS, Answer, Engine
-from ihtox_eval.engines.generation import PLAIN_GREEDY, effective_settings, split_sampling
-from ihtox_eval.engines.jobs import Decoded, Work, decoded, make_job, stops
-from ihtox_eval.engines.templates import Messages, templated
+from ihtox_eval.engines.base import NO_HOOKS, Engine, Limits
+from ihtox_eval.engines.chat_templates import Messages, templated
+from ihtox_eval.engines.local.jobs import (
+    PLAIN_GREEDY,
+    Decoded,
+    Work,
+    decoded,
+    effective_settings,
+    make_job,
+    split_sampling,
+    stops,
+)
+from ihtox_eval.engines.request import Request, key_of
 from ihtox_eval.errors import InputError
 from ihtox_eval.local.decoding import Job
 from ihtox_eval.local.loaded_model import LoadedModel
 from ihtox_eval.local.supervised_job import SupervisedJob
-from ihtox_eval.patching import replaced
 from ihtox_eval.remedies.base import Ability, LogitEdit
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.replies import Ending, Reply
-
-_UNPROBED = ("cpu",)  # lm-eval probes until memory runs out, which a CPU process does not survive
 
 
 class _RowByRow:
@@ -52,15 +55,12 @@ class _RowByRow:
 
 
 class GenerateEngine(Engine):
-    def __init__(self, lm: Any) -> None:
+    def __init__(self, lm: Any, batch_size: Callable[[], int]) -> None:
         super().__init__(lm)
         self.loaded = LoadedModel(lm.model)
+        self.limits = Limits(lm.tokenizer, lm.max_length)
+        self._batch_size = batch_size
         self._penalties: LogitEdit | None = None
-
-    @classmethod
-    def drives(cls, lm: Any) -> bool:
-        is_stock = type(lm).generate_until.__qualname__ == "HFLM.generate_until"
-        return is_stock and hasattr(lm.model, "generation_config")
 
     @property
     def lacks(self) -> Mapping[Ability, str]:
@@ -81,39 +81,26 @@ class GenerateEngine(Engine):
     def room_after(self, context: str) -> int:
         return int(self.lm.max_length - self.lm.tok_batch_encode([context])[0].shape[1])
 
-    def generate(self, requests: Sequence[Instance], quiet: bool = False) -> list[Reply]:
-        replies = {}
-        for index, answer in self.answer(requests, quiet):
-            replies[index] = reply = self.finished(answer.reply)
-            self.lm.cache_hook.add_partial("generate_until", requests[index].args, Answer.of(reply))
-        return [replies[index] for index in range(len(requests))]
+    def rows_at_once(self) -> int:
+        return self._batch_size()
 
-    def answer(self, requests: Sequence[Instance], quiet: bool) -> Iterator[tuple[int, Decoded]]:
-        """Each request's index and answer, as they finish."""
-        lm, waiting = self.lm, dict(enumerate(requests))
-        for index, request in waiting.items():
-            if hasattr(request, "fitted_to"):  # the repetition tasks' requests
-                waiting[index] = request.fitted_to(lm.tokenizer, lm.max_length)
+    def answer(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
+        waiting = dict(enumerate(requests))
         while waiting:
             running, waiting = waiting, {}
-            answers = self.answer_once(running)
-            for index, answer in self.progress(answers, len(running), "generate_until", quiet):
-                request = running[index]
-                # Only greedy or seeded decoding is sure to give the same text with more room.
-                is_cut = answer.reply.ending is Ending.LENGTH and hasattr(request, "extended_for")
-                extends = is_cut and effective_settings(request) == PLAIN_GREEDY
-                extends = extends and not answer.reply.repairs
-                if extends and (longer := request.extended_for(answer.reply.text)):
+            for index, answer in self.decode_once(running):
+                if longer := _extended(running[index], answer.reply):
                     waiting[index] = longer
                 else:
-                    yield index, answer
+                    self.note_tokens(running[index].task, answer.prompt, answer.new)
+                    yield index, answer.reply
 
-    def answer_once(self, requests: Mapping[int, Instance]) -> Iterator[tuple[int, Decoded]]:
+    def decode_once(self, requests: Mapping[int, Request]) -> Iterator[tuple[int, Decoded]]:
         """With the budgets as they stand."""
         work = {i: (r, make_job(self.lm, r, self._penalties)) for i, r in requests.items()}
         supervised, first = {}, dict(work)
         for index, (request, job) in work.items():
-            if supervisor := self.supervisor(request.args[0], request.args[1], job.budget):
+            if supervisor := self.supervisor(request.context, request):
                 settings = effective_settings(request)
                 if settings["num_beams"] > 1:
                     raise InputError(
@@ -126,10 +113,10 @@ class GenerateEngine(Engine):
             request, job = work[index]
             if index in supervised:
                 own = supervised.pop(index)
-                answer = decoded(self.lm, job, own.tokens or tokens, request.args[1])
+                answer = decoded(self.lm, request, job, own.tokens or tokens)
                 yield index, answer._replace(reply=own.annotated(answer.reply))
             else:
-                yield index, decoded(self.lm, job, tokens, request.args[1])
+                yield index, decoded(self.lm, request, job, tokens)
 
     def _decode(self, work: Work, batch_size: int) -> Iterator[tuple[int, list[int]]]:
         """Each index with its last attempt's tokens: one round for each attempt."""
@@ -143,17 +130,9 @@ class GenerateEngine(Engine):
                     yield index, new
 
     def _round(self, work: Work, batch_size: int) -> Iterator[tuple[int, list[int]]]:
-        """Each index with its new tokens, in the batches that `hf` would form."""
+        """Each index with its new tokens."""
         lm = self.lm
-        batches = Collator(
-            list(work),
-            sort_fn=lambda index: (-len(work[index][1].prompt), work[index][0].args[0]),
-            group_fn=lambda index: (
-                work[index][0].args[1] | {"seed": "seed" in work[index][0].args[1]}
-            ),
-            group_by="gen_kwargs",
-        )
-        for batch in batches.get_batched(n=batch_size):
+        for batch in _batches(work, batch_size):
             request, jobs = work[batch[0]][0], [work[index][1] for index in batch]
             sampler, options = split_sampling(request)
             width = max(len(job.prompt) for job in jobs)
@@ -167,7 +146,7 @@ class GenerateEngine(Engine):
                 rows = lm._model_generate(
                     torch.tensor(ids, device=lm.device),
                     attention_mask=torch.tensor(mask, device=lm.device),
-                    stop=stops(lm, request.args[1]),
+                    stop=stops(lm, request),
                     **{"max_length": width + max(job.budget for job in jobs)} | options,
                 )
             for index, job, row in zip(batch, jobs, rows[:, start:].tolist(), strict=True):
@@ -181,27 +160,34 @@ class GenerateEngine(Engine):
         with self.loaded.without_checkpoint_settings():
             yield
 
-    def rows_at_once(self, longest: Any = None) -> int:
-        """Call this without hooks in place: the probe for `auto` runs the model."""
-        lm = self.lm
-        if lm.batch_size != "auto":
-            return int(lm.batch_size)
-        if lm.device.type in _UNPROBED:
-            return int(min(16, lm.max_batch_size))
-        with self.alone():
-            return int(HFLM._detect_batch_size(lm, longest and [longest]))
+    def note_tokens(self, task: str, prompt: Sequence[int], new: Sequence[int]) -> None:
+        """Called with the tokens that were generated or scored for a task."""
 
-    def alone(self) -> contextlib.AbstractContextManager[None]:
-        """Around `hf` code that would wait for other processes, which may have nothing to run."""
-        return replaced(self.lm, "_world_size", 1)
+    def settled_variant(self) -> Variant:
+        """The variant, with nothing left for another process to choose."""
+        return self.variant
 
-    def progress(self, items: Any, total: int, kind: str, quiet: bool) -> Iterator[Any]:
-        yield from tqdm(items, f"Running {kind} requests", total, disable=quiet or self.lm.rank > 0)
+    def notes(self) -> Any:
+        """What it has noted for the results since `switch`, for another process's `add_notes`."""
+        return None
 
-    def judge(self) -> Any:
-        """The loaded weights, on their device and as they are quantized, behind the stock class."""
-        judge = object.__new__(HFLM)
-        vars(judge).update(vars(self.lm), cache_hook=CacheHook(None))
-        # The logits of a whole batch of texts would take gigabytes.
-        vars(judge).update(batch_size_per_gpu=1, logits_cache=False)
-        return judge
+    def add_notes(self, notes: Any) -> None:
+        """Take in another process's `notes`."""
+
+
+def _extended(request: Request, reply: Reply) -> Request | None:
+    """Only greedy or seeded decoding is sure to write the same text again with more room."""
+    is_cut = reply.ending is Ending.LENGTH and not reply.repairs
+    if is_cut and request.extend and effective_settings(request) == PLAIN_GREEDY:
+        return request.extend(reply.text)
+    return None
+
+
+def _batches(work: Work, size: int) -> Iterator[list[int]]:
+    """The batches that `hf` would form: of equal settings, longest prompts first."""
+    groups: defaultdict[str, list[int]] = defaultdict(list)
+    for index, (request, _) in work.items():
+        groups[key_of(request.settings | {"seed": "seed" in request.settings})].append(index)
+    for group in groups.values():
+        group.sort(key=lambda index: (-len(work[index][1].prompt), work[index][0].context))
+        yield from (group[start : start + size] for start in range(0, len(group), size))

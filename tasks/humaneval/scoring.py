@@ -10,9 +10,10 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ihtox_eval.costs.code_problems import Problem
-from ihtox_eval.costs.code_sandbox import environment, sandbox_name, worker_command
 from ihtox_eval.errors import InputError
+
+from .problems import Problem
+from .sandbox import environment, sandbox_name, worker_command
 
 # A last resort: evalplus itself gives up on each of the two input sets after about a minute.
 _WORKER_TIMEOUT_SECONDS = 600
@@ -60,7 +61,9 @@ def check_scorer() -> None:
 
 def _run_worker(job: str, outcomes: Path, log: Path) -> None:
     scratch = outcomes.parent
-    command = worker_command(sandbox_name(), scratch, "ihtox_eval.costs.code_worker", str(outcomes))
+    command = worker_command(
+        sandbox_name(), scratch, "ihtox_eval.tasks.humaneval.worker", str(outcomes)
+    )
     with (
         log.open("wb") as output,
         subprocess.Popen(

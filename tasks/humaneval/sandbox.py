@@ -10,6 +10,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
+import ihtox_eval
 from ihtox_eval.errors import InputError
 
 CHOICE = "IHTOX_SANDBOX"
@@ -73,7 +74,8 @@ def readable_paths() -> list[Path]:
     """The system's libraries, Python and its packages. Not sys.path, which holds users' folders."""
     prefixes = (sys.prefix, sys.base_prefix)
     paths: list[str | Path] = [*_SYSTEM, sysconfig.get_path("stdlib"), sys.executable]
-    paths.append(Path(__file__).parents[1])
+    # In an editable install, the tasks lie outside the package.
+    paths += [Path(ihtox_eval.__file__).parent, Path(__file__).parents[1]]
     paths += [Path(prefix, name) for prefix in prefixes for name in ("bin", "lib", "pyvenv.cfg")]
     paths += [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
     specs = filter(None, map(find_spec, ("evalplus", "numpy", "psutil")))
@@ -96,7 +98,9 @@ def _why_not(sandbox: str) -> str | None:
     if sandbox == "bubblewrap" and not shutil.which("bwrap"):
         return "is not installed"
     with tempfile.TemporaryDirectory(prefix="ihtox-code-") as folder:
-        command = worker_command(sandbox, Path(folder), "ihtox_eval.costs.code_landlock")
+        command = worker_command(
+            sandbox, Path(folder), "ihtox_eval.tasks.humaneval.landlock_sandbox"
+        )
         options = {"cwd": folder, "env": environment(Path(folder))}
         try:
             probe = subprocess.run(  # type: ignore[call-overload]

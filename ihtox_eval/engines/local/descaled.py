@@ -2,20 +2,23 @@
 
 import contextlib
 import logging
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import torch
-from lm_eval.api.instance import Instance
 
-from ihtox_eval.engines.evaluating import key_of
-from ihtox_eval.engines.generate import GenerateEngine
-from ihtox_eval.engines.generation import PLAIN_GREEDY, effective_settings, split_sampling
-from ihtox_eval.engines.jobs import Decoded, Work, cut_left
-from ihtox_eval.engines.starts import Start
-from ihtox_eval.engines.tally import LoopTally
+from ihtox_eval.engines.local.generate import GenerateEngine
+from ihtox_eval.engines.local.jobs import (
+    PLAIN_GREEDY,
+    Work,
+    cut_left,
+    effective_settings,
+    split_sampling,
+)
+from ihtox_eval.engines.local.shared_starts import SharedStart
+from ihtox_eval.engines.request import Request
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads.selection import select_heads
 from ihtox_eval.local import decoding, scoring
@@ -25,20 +28,21 @@ from ihtox_eval.local.head_scaling import DescaledModel, descale, uncompiled
 from ihtox_eval.local.packed_check import why_not_packed
 from ihtox_eval.local.prepacked_weights import layers_to_prepack
 from ihtox_eval.remedies.base import Ability
+from ihtox_eval.remedies.clocks import Clock
 from ihtox_eval.remedies.descaling import Head
 from ihtox_eval.remedies.variant import Variant
 
 logger = logging.getLogger("lm_eval.models.ihtox")  # lm-eval shows only its own loggers
 
 
-class PackedEngine(GenerateEngine):
+class DescaledEngine(GenerateEngine):
     loaded: Any  # an Anatomy, unless there is a reason `why_no_heads`
     why_no_heads: str | None = None
     why_not_packed: str | None  # why the model runs by its own forward pass
-    _starts: defaultdict[str, Start] | None = None  # by request
+    _starts: defaultdict[str, SharedStart] | None = None  # by request
 
-    def __init__(self, lm: Any) -> None:
-        super().__init__(lm)
+    def __init__(self, lm: Any, batch_size: Callable[[], int]) -> None:
+        super().__init__(lm, batch_size)
         with uncompiled():
             try:
                 self.loaded = Anatomy(lm.model)
@@ -61,10 +65,12 @@ class PackedEngine(GenerateEngine):
             raise InputError(f"This model cannot be guarded, since {why}.")
         self.heads = self._select(variant) if variant.descaling.is_on else []
         self.variant = variant
-        self.tally = LoopTally(variant)
+        # For `clock=loop`: tokens by task and by whether they were descaled. Each process
+        # counts its own, and `share_counts` adds them up.
+        self._counts: Counter[tuple[str, bool]] = Counter()
+        self._shared_counts: Counter[tuple[str, bool]] = Counter()
         self._paths: list[dict[str, Any]] = []
         self._penalties = variant.logit_edit(self.lm.tokenizer)
-        self.lm.set_cache_hook(self.lm.cache_hook)  # each variant has its own table
 
     def _select(self, variant: Variant) -> list[Head]:
         """Rank 0 chooses for all: other machines have another cache and may round differently."""
@@ -118,10 +124,26 @@ class PackedEngine(GenerateEngine):
         ):
             yield
 
-    def answer(self, requests: Sequence[Instance], quiet: bool) -> Iterator[tuple[int, Decoded]]:
-        for index, answer in super().answer(requests, quiet):
-            self.tally.add(requests[index].task_name, answer.prompt, answer.new)
-            yield index, answer
+    def note_tokens(self, task: str, prompt: Sequence[int], new: Sequence[int]) -> None:
+        if self.variant.descaling.waits_for_loops:
+            times = Clock(self.variant, prompt).times(new, 0, len(new))
+            self._counts.update((task, t > 0) for t in times)
+
+    def share_counts(self, processes: int) -> None:
+        """Add up what all processes have counted. All must call this equally often."""
+        parts: list[Any] = [self._counts] * processes
+        if processes > 1 and self.variant.descaling.waits_for_loops:
+            torch.distributed.all_gather_object(parts, self._counts)
+        self._shared_counts, self._counts = sum(parts, self._shared_counts), Counter()
+
+    def descaled_tokens(self) -> dict[str, dict[str, float]]:
+        """By task: its tokens, and how many were descaled (the stored key is `gated`)."""
+        found, counts = {}, self._shared_counts + self._counts
+        for task in sorted({task for task, _ in counts}):
+            descaled = counts[task, True]
+            tokens = descaled + counts[task, False]
+            found[task] = {"tokens": tokens, "gated": descaled, "share": descaled / tokens}
+        return found
 
     def settled_variant(self) -> Variant:
         heads = {"heads": "+".join(map(str, self.heads))} if self.heads else {}
@@ -129,23 +151,23 @@ class PackedEngine(GenerateEngine):
         return settled
 
     def notes(self) -> Any:
-        return self._paths, self.tally.unshared
+        return self._paths, self._counts
 
     def add_notes(self, notes: Any) -> None:
         self._paths += [path for path in notes[0] if path not in self._paths]
-        self.tally.unshared += notes[1]
+        self._counts += notes[1]
 
     def share_starts(self) -> None:
-        self._starts = defaultdict(Start)
+        self._starts = defaultdict(SharedStart)
 
     def _decode(self, work: Work, batch_size: int) -> Iterator[tuple[int, list[int]]]:
         fast = {i: job for i, (request, job) in work.items() if self._takes_fast_path(request, job)}
         slow = {index: pair for index, pair in work.items() if index not in fast}
         if self._starts is not None:
             for index, job in list(fast.items()):
-                start = self._starts[key_of(*work[index][0].args)]
+                start = self._starts[work[index][0].key]
                 if not (new := start.replay(job, self.variant)):
-                    fast[index] = start.noting(job, self.variant)
+                    fast[index] = start.recording(job, self.variant)
                 elif again := job.next_attempt and job.next_attempt(new):
                     fast[index] = again
                 else:
@@ -158,7 +180,7 @@ class PackedEngine(GenerateEngine):
                 yield from ((indices[place], tokens) for place, tokens in found)
         yield from super()._decode(slow, batch_size)
 
-    def _takes_fast_path(self, request: Instance, job: decoding.Job) -> bool:
+    def _takes_fast_path(self, request: Request, job: decoding.Job) -> bool:
         """Also notes the request's path for the results."""
         settings = effective_settings(request)
         fast = settings == PLAIN_GREEDY and not self.why_not_packed

@@ -5,13 +5,13 @@ from ihtox_eval.remedies.clocks import Clock
 from ihtox_eval.remedies.variant import Variant
 
 
-class Start:
+class SharedStart:
     """The tokens for one request, up to its end or to where the watcher was sure."""
 
     def __init__(self) -> None:
         self._tokens: list[int] = []
 
-    def noting(self, job: Job, variant: Variant) -> Job:
+    def recording(self, job: Job, variant: Variant) -> Job:
         """The same job, which leaves its tokens here if nothing touched them."""
 
         def follow(new: list[int]) -> Job | None:

@@ -1,1 +1,0 @@
-"""What a fix costs: code answers, copying, and the perplexity of generated text."""
