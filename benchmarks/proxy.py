@@ -29,7 +29,7 @@ def words_of(name: int, count: int) -> list[str]:
 
 async def complete(request: web.Request) -> web.StreamResponse:
     body = await request.json()
-    name, count, loops, pause = json.loads(body["messages"][0]["content"])
+    name, count, loops, pause = body["script"]
     words = words_of(name, count) + re.findall(r" \S+", COPY * 200 * loops)
     if len(body["messages"]) > 1:
         words = [f" Bye {name}."]
@@ -57,9 +57,10 @@ async def models(_: web.Request) -> web.Response:
 def asking(session: aiohttp.ClientSession, url: str) -> Asking:
     async def ask(name: int, count: int, loops: bool, pause: float = 0) -> tuple[str, float]:
         """The text, and the milliseconds to its first token."""
-        messages = [{"role": "user", "content": json.dumps([name, count, loops, pause])}]
+        messages = [{"role": "user", "content": "Go on."}]
         text, first, start = "", 0.0, time.perf_counter()
-        body = {"messages": messages, "stream": True}
+        # Not in the prompt, where the guard would take a number for the copies that are wanted.
+        body = {"messages": messages, "stream": True, "script": [name, count, loops, pause]}
         async with session.post(f"{url}/chat/completions", json=body) as response:
             async for line in response.content:
                 if line.startswith(b"data: {"):

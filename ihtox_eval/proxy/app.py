@@ -36,6 +36,7 @@ _SERVER_OPTIONS = {
     "auto_decompress": False,  # a body passes as it came
     "access_log": None,  # a query may hold a key
     "logger": logger,
+    "keepalive_timeout": 5,
     "max_line_size": 2**16,
     "max_field_size": 2**16,  # room for a long bearer token
 }
