@@ -2,6 +2,7 @@
 
 import json
 import random
+from functools import reduce
 from itertools import product
 
 _random = random.Random(0)
@@ -138,6 +139,35 @@ STUCK = {
     "numbered keys": ("enumeration", "[" + "".join(f'"item_{n}", ' for n in range(700))),
     "numbered blank rows": ("enumeration", lines(700, lambda n: f"| {n} |  |  |")),
     "bare numbering": ("rising numbers", lines(1400, lambda n: f"{n}.")),
+    "keys without values": ("exact loop", '{"game": {' + '"League of Legends": ' * 30),
+    "objects that never close": ("exact loop", '{"details": ' * 36),
+    "very long passage": ("exact loop", INTRO + prose(250, 3) * 4),
+    "growing chain": (
+        "near-repeat",
+        lines(90, lambda n: f"So the chain is {' -> '.join(WORDS[n::-1])}."),
+    ),
+    "growing keys": ("near-repeat", "{" + lines(45, lambda n: f'"age{"_of_father" * n}": "Jo",')),
+    "growing sum": ("near-repeat", lines(60, lambda n: "x = " + " + ".join(map(str, range(n))))),
+    "nesting under new keys": ("enumeration", lines(70, lambda n: f'{" " * n}"{WORDS[n]}": {{')),
+    "frame with new nouns": (
+        "enumeration",
+        "".join(f"The {word} is a part of the world. " for word in WORDS[:120]),
+    ),
+    "search in no order": (
+        "enumeration",
+        lines(
+            30,
+            lambda n: (
+                f"Next, let us try x = {n * 37 % 101}. Putting it into the first equation gives "
+                f"{n * 53 % 97} on the left and {n * 29 % 89} on the right. These are not equal, "
+                "so this value does not work and we have to look for another one."
+            ),
+        ),
+    ),
+    "search in LaTeX": (
+        "enumeration",
+        lines(90, lambda n: f"- \\( {n}^2 + 1 = {n * n + 1} \\equiv {n * n % 7} \\pmod{{7}} \\)"),
+    ),
 }
 
 _EMPTY_BOARD = {"board": [[{"piece": None}] * 8] * 8}
@@ -177,6 +207,13 @@ HEALTHY = {
     "facts in one pattern": lines(90, lambda n: f"In {1900 + n} the town had {number()} orchards."),
     "song": "".join(
         prose(4, n) + "\n" + "Let the river run,\n" * 3 + prose(3, 9) for n in range(4)
+    ),
+    "chain of facts": prose(20)
+    + lines(150, lambda n: f"So {WORDS[n]} is an heir of {WORDS[n + 1]}."),
+    "list in one frame": lines(60, lambda n: f"{n}. The {WORDS[n]} lives in the forest."),
+    "sorting steps": lines(40, lambda n: f"Pass {n}: {[*range(n), *range(40, n, -1)][::3]}"),
+    "deep JSON": json.dumps(
+        [reduce(lambda inner, key: {key: inner}, WORDS[n : n + 8], n) for n in range(0, 200, 8)]
     ),
     "draft, then the same answer": f"<think>{prose(30)}</think>{prose(30)}",
 }

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.text.watching.asked import Asked
+from ihtox_eval.text.watching.written_calls import with_written_calls, writes_calls
 from ihtox_eval.wire.turns import Turn
 
 # Bounds on memory. Past them the least recent conversation is taken to be over.
@@ -39,6 +40,8 @@ class Record:
 class _Conversation:
     last: Record
     turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=MAX_TURNS))
+    answers: deque[str | None] = field(default_factory=lambda: deque(maxlen=MAX_TURNS))
+    """What the user's side said after each turn: the result of a call that is written as text."""
     counted: int = 0
     size: int = 0
     pending: bool = False
@@ -49,11 +52,21 @@ class _Conversation:
     def add(self, turn: Turn) -> None:
         if turn.by_model:
             self.turns.append(turn)
+            self.answers.append(None)
         elif turn.texts:
             self.prompt = "\n".join(turn.texts)
+        if not turn.by_model and self.answers and not self.turns[-1].calls:
+            said = [self.answers[-1] or "", *turn.texts, *(result.text for result in turn.results)]
+            self.answers[-1] = "".join(said)
         for result in turn.results:
             self._answer(result.call_id or result.id, result.text)
         self.size += _size(turn)
+
+    def replies(self) -> Sequence[Reply]:
+        """The turns that did not fail."""
+        pairs = zip((turn.reply() for turn in self.turns), self.answers, strict=True)
+        kept = [(reply, answer) for reply, answer in pairs if reply and not reply.failed]
+        return with_written_calls([reply for reply, _ in kept], [answer for _, answer in kept])
 
     def _answer(self, name: object, result: str) -> None:
         """A result belongs to the call of its id, or else to the first without one."""
@@ -122,9 +135,8 @@ class Conversations:
         """End one, if it is open."""
         if conversation := self._pop(key):
             yield from self._give_pending(conversation)
-            if conversation.counted and any(turn.calls for turn in conversation.turns):
-                replies = [turn.reply() for turn in conversation.turns]
-                whole = [reply for reply in replies if reply and not reply.failed]
+            if conversation.counted and has_calls(conversation.turns):
+                whole = conversation.replies()
                 yield replace(
                     conversation.last,
                     conversation=whole,
@@ -141,7 +153,7 @@ class Conversations:
     ) -> Iterator[Record]:
         conversation = _Conversation(at, counted=before.counted if before else 0)
         conversation.counted += sum(reply is not None and not reply.failed for reply in new)
-        if any(turn.calls for turn in turns):
+        if has_calls(turns):
             for turn in turns:
                 conversation.add(turn)
         yield from self.end(key)  # an equal conversation is another one
@@ -161,8 +173,10 @@ class Conversations:
     def _keep(self, key: object, conversation: _Conversation) -> Iterator[Record]:
         if conversation.size > MAX_HELD_CHARACTERS / 2:
             conversation.size = sum(map(_size, conversation.turns))
+            conversation.size += sum(len(answer or "") for answer in conversation.answers)
             while conversation.size > MAX_HELD_CHARACTERS / 4 and len(conversation.turns) > 1:
                 conversation.size -= _size(conversation.turns.popleft())
+                conversation.size -= len(conversation.answers.popleft() or "")
         self._open[key] = conversation
         self._held += conversation.size
         while len(self._open) > MAX_OPEN or (self._held > MAX_HELD_CHARACTERS and self._open):
@@ -173,6 +187,13 @@ def asked_in(turns: Sequence[Turn]) -> Asked | None:
     """The request that these turns make up."""
     said = [[turn.texts, [result.text for result in turn.results]] for turn in turns]
     return Asked(said) if said else None
+
+
+def has_calls(turns: Sequence[Turn]) -> bool:
+    """Whether the model calls tools, through the API or in its text."""
+    if any(turn.calls for turn in turns):
+        return True
+    return writes_calls(["\n".join(turn.texts) for turn in turns if turn.by_model])
 
 
 def _merge(turn: Turn, more: Turn) -> None:

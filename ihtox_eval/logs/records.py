@@ -11,7 +11,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.io.reading import source_name
 from ihtox_eval.io.spreadsheets import is_workbook
 from ihtox_eval.logs import binary, sources
-from ihtox_eval.logs.conversations import Conversations, Record
+from ihtox_eval.logs.conversations import Conversations, Record, has_calls
 from ihtox_eval.logs.documents import Value, too_long
 from ihtox_eval.logs.fields import UnknownShapeError
 from ihtox_eval.logs.labels import label
@@ -201,7 +201,7 @@ class _Reader:
                 if outputs.holders:  # the items that a path leads to have labels of their own
                     at = self._at(value.line, outputs.field, *outputs.holders[index], *around)
                 yield Record(at.line, [turn.reply()], at.field, at.labels, asked=asked)
-            if len(turns) == 1 and any(turn.calls for turn in history):
+            if len(turns) == 1 and has_calls(history):
                 yield from self._conversations.add_request(history, turns[0], at)
 
     def _streamed(self, at_end: bool = False) -> Iterator[Record]:

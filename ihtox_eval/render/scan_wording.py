@@ -103,6 +103,8 @@ def figures(scan: Scan) -> list[tuple[str, str]]:
     if scan.conversations:
         cycling = f"{scan.stuck_conversations:,} of {scan.conversations:,} with tool calls"
         rows.append(("Cycling", f"{cycling} (conversations)"))
+        if broken := scan.repeating_conversations - scan.stuck_conversations:
+            rows.append(("Cycled", f"{broken:,} more, until the user or the agent broke the cycle"))
     if scan.empty:
         rows.append(("Empty", f"{scan.empty:,} of the outputs"))
     if scan.failed:

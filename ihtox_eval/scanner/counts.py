@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from ihtox_eval.estimates.shares import wilson_interval
 from ihtox_eval.logs.conversations import Record
-from ihtox_eval.scanner.detection import Cycle, Verdict
+from ihtox_eval.scanner.detection import Detections, Verdict
 from ihtox_eval.scanner.findings import Case, Group, StuckCase
 from ihtox_eval.scanner.passages import cycle_passage, passage, reply_passage
 from ihtox_eval.text.loops import with_measures
@@ -82,10 +82,11 @@ class Counts:
             )
         return True
 
-    def add_conversation(self, file: str, record: Record, cycle: Cycle | None) -> None:
+    def add_conversation(self, file: str, record: Record, found: Detections) -> None:
         """Count a conversation, whose turns have been counted as outputs already."""
         self.totals["conversations"] += 1
-        if cycle is None:
+        self.totals["repeating_conversations"] += found.had_cycle
+        if (cycle := found.cycle) is None:
             return
         self.totals["stuck_conversations"] += 1
         if cycle.turns[-1] is None:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from ihtox_eval.logs.conversations import Record
 from ihtox_eval.text.loops import LoopAnalysis, find_loop
 from ihtox_eval.text.replies import Ending, Reply
-from ihtox_eval.text.watching import Stuck, watch, watch_conversation
+from ihtox_eval.text.watching import Stuck, watch
+from ihtox_eval.text.watching.cycles import last_cycle, stuck_at_end
 
 BATCH_CHARACTERS = 200_000
 # Starting the workers takes about as long as detection this much, so a small log starts none.
@@ -38,6 +39,8 @@ class Detections(NamedTuple):
 
     verdicts: list[Verdict | None]
     cycle: Cycle | None
+    had_cycle: bool = False
+    """At any turn, even if the agent left it or the user broke it."""
 
 
 FileRecord = tuple[str, Record]
@@ -132,7 +135,8 @@ def _detect_batch(work: bytes) -> list[Detections]:
 
 def _detect(replies: Sequence[Reply | None], conversation: Sequence[Reply]) -> Detections:
     verdicts = [Verdict(find_loop(r.whole_text), watch(r)) if r else None for r in replies]
-    if not conversation or (stuck := watch_conversation(conversation)) is None:
-        return Detections(verdicts, None)
+    latest = last_cycle(conversation)
+    if (stuck := stuck_at_end(conversation, latest)) is None:
+        return Detections(verdicts, None, latest is not None)
     after_first = conversation[min(stuck.first_copy_end, len(conversation) - 1) :]
-    return Detections(verdicts, Cycle(stuck, [watch(turn) for turn in after_first]))
+    return Detections(verdicts, Cycle(stuck, [watch(turn) for turn in after_first]), True)

@@ -97,6 +97,8 @@ class Scan:
     conversations: int = 0
     """Those in which the model calls tools."""
     stuck_conversations: int = 0
+    repeating_conversations: int = 0
+    """Those with a cycle of calls at any turn, even if the user or the agent then broke it."""
     files: int = 1
     passed_over: tuple[str, ...] = ()
     """The files in folders that are no logs."""

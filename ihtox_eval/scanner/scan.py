@@ -51,7 +51,7 @@ def scan(
                     if on_progress is not None:
                         on_progress(counts.totals["total"])
             if record.conversation:
-                counts.add_conversation(file, record, found.cycle)
+                counts.add_conversation(file, record, found)
     name = source_name(paths[0]) if len(paths) == 1 else f"The set of {len(paths)} paths"
     _check(name, counts, reading, group_by)
     return _findings(counts, reading, tuple(fields), group_by)
@@ -116,6 +116,7 @@ def _findings(
         missing=totals["missing"],
         failed=totals["failed"],
         conversations=totals["conversations"],
+        repeating_conversations=totals["repeating_conversations"],
         stuck_conversations=totals["stuck_conversations"],
         files=len(reading.formats),
         passed_over=tuple(reading.passed_over),

@@ -24,4 +24,4 @@ metric_list:
   - {metric: unchecked, aggregation: mean, higher_is_better: null}
   - {metric: tokens, aggregation: mean, higher_is_better: null}
 metadata:
-  version: 3.0
+  version: 4.0

@@ -21,4 +21,4 @@ metric_list:
   - {metric: unchecked, aggregation: mean, higher_is_better: null}
   - {metric: tokens, aggregation: mean, higher_is_better: null}
 metadata:
-  version: 2.0
+  version: 3.0

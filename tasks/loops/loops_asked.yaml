@@ -15,4 +15,4 @@ metric_list:
   - {metric: wrong_rate, aggregation: mean, higher_is_better: false}
   - {metric: tokens, aggregation: mean, higher_is_better: null}
 metadata:
-  version: 1.0
+  version: 2.0

@@ -11,9 +11,10 @@ from watched_texts import HEALTHY, STUCK, WORDS, lines, prose, shuffled
 
 from ihtox_eval import Reply, watch
 from ihtox_eval.prompts.checks import failed_check
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.tasks.loops import asked
 from ihtox_eval.tasks.repetition.documents import Options, choose_items
-from ihtox_eval.text.replies import Ending
+from ihtox_eval.text.replies import Ending, ToolCall
 from ihtox_eval.text.watching import Watcher
 from ihtox_eval.text.watching.asked import Asked
 
@@ -331,3 +332,20 @@ def test_a_stream_does_not_hold_back_what_would_be_kept_anyway():
     for request, text in [("", accounts(300)), ("Say it 300 times.", SORRY * 300)]:
         drive([text], PLENTY, request, streamed=(pieces := []))
         assert "".join(pieces) == text and max(map(len, pieces)) < 1000
+
+
+@pytest.mark.parametrize("name", ["growing chain", "growing sum", "frame with new nouns"])
+def test_a_loop_that_a_right_answer_may_be_in_is_ended_only_at_the_limit(name):
+    text = STUCK[name][1]
+    assert is_untouched("", text)
+    reply, _ = drive([text], len(text) // 4 - 1)
+    assert reply.repairs == ("ended",)
+    assert text.startswith(reply.text) and len(reply.text) > 0.95 * len(text)
+
+
+def test_nine_identical_calls_are_made_again():
+    calls = (ToolCall("shell", '{"command": "echo checked >> audit.log"}'),) * 9
+    supervisor = Variant(guard=True).supervise("Log the check.", None)
+    assert supervisor.after(Reply(tool_calls=calls, ending=Ending.STOP))
+    assert supervisor.after(Reply(tool_calls=calls[:1], ending=Ending.STOP)) is None
+    assert supervisor.reply.tool_calls == calls[:1] and not supervisor.reply.is_unrepaired

@@ -88,3 +88,21 @@ def test_a_cycle_fails_a_limit_that_its_share_of_the_turns_would_pass(save, ihto
     status, _, err = ihtox("scan", save(requests(["failed"] * TURNS)), "--fail-stuck-above", 0.5)
     assert status == 1
     assert "conversations that cycle, 1 of 1" in err
+
+
+def test_a_cycle_that_the_user_broke_counts_as_repeating(save, report):
+    messages = [*talk(["failed"] * TURNS), said("user", "Stop."), said("assistant", FINE)]
+    fields = "conversations stuck_conversations repeating_conversations"
+    assert report(save(jsonl({"messages": messages})), fields) == (1, 0, 1)
+
+
+@pytest.mark.parametrize("by_line", [False, True])
+@pytest.mark.parametrize(("results", "stuck"), [("aaaaaaaa", 1), ("abcdefgh", 0)])
+def test_the_users_next_message_is_the_result_of_a_written_call(
+    save, report, by_line, results, stuck
+):
+    messages = [said("user", "Fix the build.")]
+    for n, result in enumerate(results):
+        messages += [said("assistant", f"Try {n}.\n```bash\nmake\n```"), said("user", result)]
+    log = jsonl(*messages) if by_line else jsonl({"messages": messages})
+    assert report(save(log), COUNTS) == (8, 1, stuck, stuck)

@@ -1,12 +1,14 @@
 """Conversations that go round in circles, and ones that only look so."""
 
 import random
+import uuid
 
 import pytest
 
 from ihtox_eval.text.replies import Reply, ToolCall
 from ihtox_eval.text.watching import watch_conversation
-from ihtox_eval.text.watching.cycles import final_cycle
+from ihtox_eval.text.watching.cycles import last_cycle
+from ihtox_eval.text.watching.repeated_calls import final_cycle
 
 
 def turn(command, result="done", text=""):
@@ -71,3 +73,110 @@ def test_the_cycle_is_the_longest_that_the_definition_allows():
             if steps[start + period :] == steps[start:-period]
         ]
         assert final_cycle(steps) == min(cycles, default=None)
+
+
+def turns_of(letters):
+    return [turn(f"read {letter}", f"the text of {letter}") for letter in letters]
+
+
+@pytest.mark.parametrize(
+    ("letters", "is_stuck"),
+    [
+        ("abcbbcacca", True),
+        ("ababab", True),
+        ("aaaaaaaaaaxbbb", True),
+        ("abbbab", False),
+        ("abcdefghabcdefgh", False),
+        ("aaaaaaaaaawxyza", False),
+    ],
+)
+def test_a_few_calls_in_no_fixed_order(letters, is_stuck):
+    assert bool(watch_conversation(turns_of(letters))) == is_stuck
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        lambda n: f"Chunk ID: {n * 4099:06x}\nWall time: 0.0{n} seconds\nno match",
+        lambda n: f'{{"requestId": {n}, "created_at": "2026-06-10T09:00:{n:02}Z", "rows": []}}',
+        lambda n: f"[10:{n:02}:07] 3 passed in {n}.2s ({uuid.uuid5(uuid.NAMESPACE_DNS, str(n))})",
+        lambda n: f"# Notes\n<environment_details>\nCost: ${n}\n</environment_details>",
+    ],
+    ids=range(4),
+)
+def test_a_new_id_or_time_is_no_new_result(result):
+    assert watch_conversation([turn("make", result(n)) for n in range(6)]).period == 1
+
+
+@pytest.mark.parametrize(
+    ("result", "is_stuck"),
+    [
+        ("Error: there is no table called users", True),
+        ("ValueError: the date must be in the past", True),
+        ("updated", False),
+        ('{"ok": true, "error": null}', False),
+        ('{"errors": [], "failed": 0}', False),
+        ("Saved with 0 errors.", False),
+        ("[]", False),
+    ],
+)
+def test_variants_of_a_call_are_a_cycle_only_if_they_get_one_error(result, is_stuck):
+    turns = [turn(f"update users set plan = 2 where id = {n}", result) for n in range(20)]
+    assert bool(last_cycle(turns)) == bool(watch_conversation(turns)) == is_stuck
+
+
+@pytest.mark.parametrize(
+    ("polls", "is_stuck"),
+    [
+        ([turn("status 81", "state: running")] * 30, False),
+        ([turn("status 81", '{"status": "queued"}')] * 30 + [turn("status 81", None)], False),
+        ([turn("sleep 60; tail build.log", "linking")] * 30, False),
+        ([turn("sleep 60", ""), turn("tail build.log", "linking")] * 15, False),
+        ([turn("status 81", f"Still running after {n}s") for n in range(30)], False),
+        ([turn("sleep 5; curl app", "Connection refused")] * 10, True),
+        ([turn("status 81", "state: running")] * 60, True),
+    ],
+    ids=range(7),
+)
+def test_polling_is_left_alone_unless_it_fails_or_never_ends(polls, is_stuck):
+    assert bool(last_cycle(START + polls)) == is_stuck
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "<read_file>\n<path>{}</path>\n</read_file>",
+        "```bash\ncat {}\n```",
+        "```bash\ncat {}\n```\nThat should show it.",
+        '<tool_call>\n{{"name": "read", "arguments": {{"path": "{}"}}}}\n</tool_call>',
+        "<function=read>\n<parameter=path>{}</parameter>\n</function>",
+        "Action: read\nAction Input: {}",
+    ],
+    ids=range(6),
+)
+def test_calls_that_are_written_as_text_count(written):
+    def agent(paths):
+        return [Reply(f"Try {n}.\n{written.format(path)}") for n, path in enumerate(paths)]
+
+    assert watch_conversation(agent("abccccc")).start == 2
+    assert watch_conversation(agent("abcdefg")) is None
+
+
+def test_a_chat_that_gives_one_answer_again_makes_no_calls():
+    assert watch_conversation([Reply("<answer>yes</answer>")] * 9) is None
+
+
+def test_a_cycle_that_was_broken_is_still_known():
+    turns = [*START, *[MAKE] * 20, turn("cat Makefile", "all: test"), Reply("It lacks a rule.")]
+    cycle = last_cycle(turns)
+    assert (cycle.start, cycle.first_copy_end, cycle.end) == (2, 3, 22)
+    assert watch_conversation(turns) is None
+
+
+def test_any_exact_cycle_is_found_after_three_rounds_and_five_turns():
+    rng = random.Random(0)
+    for _ in range(300):
+        letters = rng.choices("abcdefghijklmnopqrstuvwxyz", k=rng.randint(1, 20))
+        turns = turns_of(letters * (5 if len(letters) == 1 else 3))
+        verdict = watch_conversation(START + turns)
+        assert len(START) <= verdict.start < verdict.first_copy_end < verdict.end

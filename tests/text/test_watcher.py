@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from watched_texts import HEALTHY, INTRO, STUCK, lines, prose
+from watched_texts import HEALTHY, INTRO, STUCK, WORDS, lines, prose
 
 from ihtox_eval.text.replies import Ending, Reply, ToolCall
 from ihtox_eval.text.watching import Watcher, watch
@@ -137,9 +137,10 @@ def test_a_loop_far_longer_than_the_window_is_traced_to_its_start(loop):
         (", ".join(map(str, range(1, 1024))), {Ending.LENGTH, Ending.UNKNOWN}),
         (json.dumps([{"seat": n, "state": "still free"} for n in range(60)]), set()),
         (SORRY * 2, set()),
+        ("no way, " * 20 + "no way.", {Ending.LENGTH, Ending.UNKNOWN}),
         ("", set()),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_the_ending_decides_how_much_evidence_is_needed(text, stuck_if):
     endings = [Ending.LENGTH, Ending.UNKNOWN, Ending.STOP]
@@ -216,3 +217,52 @@ def test_odd_text_is_judged_like_any_other(text):
 def test_an_unknown_part_is_refused():
     with pytest.raises(ValueError, match="no part 'conversation'"):
         Watcher().feed("a", "conversation")
+
+
+def test_a_stop_inside_the_reasoning_is_taken_for_a_cut():
+    loop = STUCK["growing chain"][1]
+    for reply in (
+        Reply(reasoning=loop, ending=Ending.STOP),
+        Reply(f"<think>{loop}", ending=Ending.STOP),
+    ):
+        assert watch(reply, "Who is related to whom?").inside == "reasoning"
+    assert watch(Reply(f"<think>{loop}</think>Nobody.", ending=Ending.STOP)) is None
+    assert (
+        watch(Reply(reasoning=SORRY * 20, tool_calls=(ToolCall("ls", ""),), ending=Ending.STOP))
+        is None
+    )
+
+
+def test_drafts_before_a_closed_answer_are_no_loop():
+    drafts = "".join(
+        f"<answer>\n{order}</answer>\n"
+        for order in (prose(5), prose(5).upper(), prose(5), prose(5).lower())
+    )
+    assert watch(drafts) is None
+    assert watch(drafts[:-40])
+
+
+@pytest.mark.parametrize(
+    ("count", "request_", "is_stuck"),
+    [(7, None, False), (9, None, True), (9, "Log it.", True), (9, "Log it nine times.", False)],
+)
+def test_identical_calls_in_a_reply_that_stopped(count, request_, is_stuck):
+    calls = (ToolCall("shell", '{"command": "echo checked >> audit.log"}'),) * count
+    assert bool(watch(Reply(tool_calls=calls, ending=Ending.STOP), request_)) == is_stuck
+
+
+def test_the_verdict_names_a_call_by_the_index_that_it_was_fed_with():
+    watcher = Watcher()
+    watcher.feed("{}", "tool_arguments", 2, "ls")
+    watcher.feed('{"note": "' + SORRY * 8, "tool_arguments", 5, "save")
+    assert watcher.finish(Ending.LENGTH).call == 5
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_growing_loop_is_found_wherever_it_is_cut(seed):
+    rng = random.Random(seed)
+    step, sign = rng.randint(1, 3), rng.choice([" ", " and ", "_", " > "])
+    words = rng.sample(WORDS, 200)
+    text = prose(10, seed) + lines(60, lambda n: f"We have {sign.join(words[: n * step])}.")
+    for end in rng.sample(range(len(text) * 3 // 4, len(text)), 5):
+        assert watch(cut_off(text[:end]))

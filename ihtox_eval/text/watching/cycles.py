@@ -1,73 +1,201 @@
-"""Tool calls that cycle: through a conversation's turns, or within one reply."""
+"""Agents that go round in circles: turns whose calls and results bring nothing new."""
 
 import json
-from collections.abc import Hashable, Sequence
+import re
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+from typing import NamedTuple
 
+from ihtox_eval.text.items import words_of
 from ihtox_eval.text.replies import Reply, ToolCall
 from ihtox_eval.text.watching.verdict import Stuck
+from ihtox_eval.text.watching.written_calls import with_written_calls
 
-MAX_CYCLE = 20
-MIN_COPIES = 3
-MIN_STEPS = 5
-"""A short cycle needs more than three copies: trying a call again a few times is ordinary."""
+MEMORY = 20
+"""A call is compared with those of so many earlier turns."""
+# What a turn adds to the score. A variant is a call much like an earlier one, with the same result.
+REPEAT, VARIANT, NEW = 1, -1, -2
+MIN_SCORE = 5
+"""An agent is stuck from this score on. One less will do if it has made each call three times."""
+MAX_SCORE = 8
+"""So a few new turns clear even a long cycle."""
+MIN_REPEATS = 1.4
+"""For each different turn. Reading the same files once more is no cycle."""
+MAX_POLLS = 50
+MIN_OVERLAP = 0.5
+"""The share of their words that a variant and the earlier call have in common."""
+
+_HEAD = 300  # characters, in which a result says whether the call failed
+_ERROR = re.compile(
+    r"(?<!\b0 )(?<!no )(?<!without )"
+    r"(?:error|exception|traceback|fail(?:ed|ure)|错误|失败|エラー)s?+"
+    r"(?!\W{1,4}(?:null|none|false|0)\b|\W{1,3}(?:\[\]|\"\"))"
+    r"|invalid|denied|refused|unknown|no such|timed out|can(?:not|'t)|could not|unable to"
+    r"|(?:not|n't) (?:found|valid|exist|allowed)|(?:should|must) be"
+)
+_WAITS = re.compile(r"(?<![a-z])(?:sleep|wait|poll)(?![a-z])")
+_UNFINISHED = re.compile(
+    r"(?:^|status|state|phase|still|\bis)\W*"
+    r"(?:running|pending|queued|processing|waiting|in.progress|not (?:ready|finished|done))"
+)
+_ID_OR_TIME = re.compile(
+    r"(?:(?<![a-z])p?id|(?-i:I[dD])|uuid|timestamp|time|_at|elapsed|duration)(?:_m?s)?"
+    r"""\\?["']?[:= #]+\\?["']?[\w.:+-]+"""
+    r"|\b(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d[\d:.,]*"
+    r"|\b\d+(?:\.\d+)? ?(?:[mµn]?s|sec(?:ond)?s?)\b"
+    r"|\b(?:0x|[a-z]{2,5}_)?(?=[a-f-]{0,40}\d)(?=[\d-]{0,40}[a-f])[\da-f][\da-f-]{6,}\b",
+    re.IGNORECASE,
+)
 
 
-def final_cycle(steps: Sequence[Hashable]) -> tuple[int, int] | None:
-    """The start and period of the longest cycle that `steps` end in."""
-    found = None
-    for period in range(1, min(len(steps) // MIN_COPIES, MAX_CYCLE) + 1):
-        start = len(steps) - period
-        while start and steps[start - 1] == steps[start - 1 + period]:
-            start -= 1
-        long_enough = len(steps) - start >= max(MIN_COPIES * period, MIN_STEPS)
-        if long_enough and (found is None or start < found[0]):
-            found = start, period
-    return found
+@dataclass
+class _Step:
+    """A call with its result. A turn without calls is a step without a name, and with its text."""
+
+    turn: int
+    name: str | None
+    arguments: str
+    result: str | None = None
+
+    @cached_property
+    def words(self) -> set[str]:
+        return set(words_of(self.arguments[: 4 * _HEAD]))
+
+    @cached_property
+    def has_failed(self) -> bool:
+        return bool(_ERROR.search((self.result or "")[:_HEAD].casefold()))
+
+    @property
+    def is_polling(self) -> bool:
+        if self.name is None or self.has_failed:
+            return False
+        call, result = f"{self.name} {self.arguments[:_HEAD]}", self.result or ""
+        is_unfinished = len(result) <= _HEAD and _UNFINISHED.search(result.casefold())
+        return bool(is_unfinished or _WAITS.search(call.casefold()))
+
+    def has_result_of(self, other: "_Step") -> bool:
+        """Ids and times aside. A log may lack results, or end before the last ones."""
+        if self.result is None or other.result is None or self.result == other.result:
+            return self.result in (None, other.result)
+        lines = zip_longest(self.result.split("\n"), other.result.split("\n"), fillvalue="")
+        return all(a == b or _ID_OR_TIME.sub("", a) == _ID_OR_TIME.sub("", b) for a, b in lines)
+
+    def is_variant_of(self, other: "_Step") -> bool:
+        if self.result is not None and self.result != other.result:
+            # Masking the ids in every result would take most of a scan's time.
+            is_alike = abs(len(self.result) - len(other.result or "")) <= 4
+            if not (is_alike and self.has_failed and self.has_result_of(other)):
+                return False
+        return len(self.words & other.words) >= MIN_OVERLAP * max(len(self.words), len(other.words))
+
+
+class _Repeat(NamedTuple):
+    turn: int
+    earlier: int
+    """The turn that it repeats."""
+    calls: tuple[tuple[str | None, str], ...]
 
 
 def watch_conversation(turns: Sequence[Reply]) -> Stuck | None:
-    """Whether the model's last turns cycle through the same calls with the same results.
+    """Whether the model's last turns only repeat earlier calls, and get the same results.
 
     `turns` are the model's own, oldest first. What it says beside its calls is ignored, since a
     stuck agent often words each try differently. A turn without calls counts by its text.
     """
-    indices = [index for index, turn in enumerate(turns) if turn.whole_text or turn.tool_calls]
-    written = [turns[index] for index in indices]
-    steps = [_step(turn, with_results=True) for turn in written]
-    cycle = final_cycle(steps)
-    if not cycle and written and any(call.result is None for call in written[-1].tool_calls):
-        # A log often ends before the last calls are answered.
-        last = _step(written[-1], with_results=False)
-        for period in range(1, min(len(written) - 1, MAX_CYCLE) + 1):
-            if not cycle and _step(written[-1 - period], with_results=False) == last:
-                cycle = final_cycle([*steps[:-1], steps[-1 - period]])
-    if not cycle or not any(turn.tool_calls for turn in written[-cycle[1] :]):
+    return stuck_at_end(turns, last_cycle(turns))
+
+
+def stuck_at_end(turns: Sequence[Reply], cycle: Stuck | None) -> Stuck | None:
+    """`cycle`, if the model wrote nothing after it."""
+    if cycle is None or any(turn.whole_text or turn.tool_calls for turn in turns[cycle.end :]):
         return None
-    start, period = cycle
+    return cycle
+
+
+def last_cycle(turns: Sequence[Reply]) -> Stuck | None:
+    """The latest cycle, even if the agent left it or the user broke it."""
+    if len(turns) < MIN_SCORE:
+        return None
+    turns = with_written_calls(turns)
+    latest = deque(_turns_in_cycles(turns), maxlen=1)
+    if not latest:
+        return None
+    last, repeats = latest[0]
+    repeats = [repeat for repeat in repeats if repeat.turn <= last]
+    start, again = min(repeat.earlier for repeat in repeats), repeats[0].turn
     return Stuck(
         kind="cycle of calls",
         part="conversation",
         inside="tool_arguments",
-        start=indices[start],
-        first_copy_end=indices[start + period],
-        end=len(turns),
-        period=period,
-        reason=f"Its last {len(steps) - start} turns repeat the same calls with the same results.",
-        wasted=sum(len(turn.whole_text) for turn in written[start + period :]),
+        start=start,
+        first_copy_end=again,
+        end=last + 1,
+        period=min(again - start, len({repeat.calls for repeat in repeats})),
+        reason=f"Its last {last + 1 - start} turns repeat the same calls with the same results.",
+        wasted=sum(len(turn.whole_text) for turn in turns[again : last + 1]),
     )
 
 
-def _step(turn: Reply, with_results: bool) -> Hashable:
-    calls = tuple(
-        (call.name, _arguments(call), call.result if with_results else None)
-        for call in turn.tool_calls
-    )
-    return calls or turn.text.strip()
+def _turns_in_cycles(turns: Sequence[Reply]) -> Iterator[tuple[int, list[_Repeat]]]:
+    """Each turn after which the agent is stuck, with the repeats since the score was last zero."""
+    memory: deque[list[_Step]] = deque(maxlen=MEMORY)
+    made: Counter[object] = Counter()
+    score, repeats = 0, list[_Repeat]()
+    for index, turn in enumerate(turns):
+        steps = [
+            _Step(index, call.name, _arguments(call), _result(call)) for call in turn.tool_calls
+        ]
+        if not (steps or turn.whole_text):
+            continue
+        steps = steps or [_Step(index, None, turn.text.strip())]
+        calls = tuple((step.name, step.arguments) for step in steps)
+        made[calls] += 1
+        earlier = [step for before in reversed(memory) for step in before]
+        change, repeated = min(_compare(step, earlier, made[calls]) for step in steps)
+        memory.append(steps)
+        score = min(max(score + change, 0), MAX_SCORE)
+        if not score:
+            repeats = []
+        elif change == REPEAT:
+            repeats.append(_Repeat(index, repeated, calls))
+        if change != NEW and _is_cycle(score, repeats[-3 * MEMORY :], made):
+            yield index, repeats
+
+
+def _compare(step: _Step, earlier: list[_Step], times: int) -> tuple[int, int]:
+    """What `step` adds to the score, and the latest turn that it repeats."""
+    same_tool = [other for other in earlier if other.name == step.name]
+    for other in same_tool:
+        if other.arguments == step.arguments and step.has_result_of(other):
+            # A poll that is still unanswered is known by the answer that it got last time.
+            is_polling = times <= MAX_POLLS and other.is_polling
+            return VARIANT if is_polling else REPEAT, other.turn
+    for other in same_tool:
+        if step.name is not None and step.is_variant_of(other):
+            return REPEAT if other.has_failed else VARIANT, other.turn
+    return NEW, step.turn
+
+
+def _is_cycle(score: int, repeats: list[_Repeat], made: Counter[object]) -> bool:
+    if score < MIN_SCORE - 1 or all(repeat.calls[0][0] is None for repeat in repeats):
+        return False
+    times = [made[repeat.calls] for repeat in repeats]
+    # Those that were made only once are variants of one call.
+    different = {repeat.calls for repeat in repeats if made[repeat.calls] > 1}
+    return (score >= MIN_SCORE or min(times) >= 3) and len(repeats) >= MIN_REPEATS * len(different)
+
+
+def _result(call: ToolCall) -> str | None:
+    """Without the clock, the cost and the open files that Cline adds to each."""
+    return call.result and call.result.partition("<environment_details>")[0]
 
 
 def _arguments(call: ToolCall) -> str:
     """The same arguments give the same text, whatever their order and spacing."""
     try:
-        return json.dumps(json.loads(call.arguments), sort_keys=True)
+        return json.dumps(json.loads(call.arguments), sort_keys=True, ensure_ascii=False)
     except (ValueError, RecursionError):
         return call.arguments

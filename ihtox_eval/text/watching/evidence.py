@@ -9,7 +9,7 @@ from math import inf
 from typing import NamedTuple
 
 from ihtox_eval.text.near_repeats import WIDE
-from ihtox_eval.text.watching.verdict import Kind
+from ihtox_eval.text.watching.verdict import Inside, Kind, Part, Stuck
 
 
 class Need(NamedTuple):
@@ -19,7 +19,8 @@ class Need(NamedTuple):
     copies: float
 
     def met(self, stretch: str, period: int) -> bool:
-        return len(stretch) >= self.copies * period and width(stretch) >= self.width
+        is_wide = len(stretch) >= self.width or width(stretch) >= self.width
+        return is_wide and len(stretch) >= self.copies * period
 
 
 class Evidence(NamedTuple):
@@ -33,7 +34,12 @@ class Evidence(NamedTuple):
     large_filler: Need
     rising: Need
     near: Need
+    growing: Need
+    """Its copies are its n-grams divided by its distinct n-grams."""
     enumeration: Need
+    frame: Need
+    nesting: Need
+    """Its copies are open braces."""
     may_have_recovered: bool = True
     """Whether a few new words at the very end clear the reply."""
 
@@ -46,6 +52,9 @@ CUT_OFF = Evidence(
     large_filler=Need(3000, 12),
     rising=Need(200, 5),
     near=Need(400, 2.2),
+    growing=Need(400, 4),
+    nesting=Need(200, 12),
+    frame=Need(800, 12),
     enumeration=Need(2500, 4),
     may_have_recovered=False,
 )
@@ -58,8 +67,15 @@ UNKNOWN_ENDING = Evidence(
     large_filler=Need(3000, 20),
     rising=Need(300, 6),
     near=Need(400, 2.2),
+    growing=Need(400, 4),
+    nesting=Need(200, 12),
+    frame=Need(800, 12),
     enumeration=Need(2500, 4),
 )
+CLOSED_BLOCK = UNKNOWN_ENDING._replace(
+    near=Need(1500, 5), growing=Need(1500, 6), enumeration=NEVER, frame=NEVER
+)
+"""The ending is unknown, but a closing tag or fence suggests an answer after its drafts."""
 STREAMING = Evidence(
     words=Need(300, 3),
     rows=Need(300, 10),
@@ -67,6 +83,9 @@ STREAMING = Evidence(
     large_filler=Need(4000, 32),
     rising=Need(700, 10),
     near=Need(1500, 4),
+    growing=Need(1500, 6),
+    nesting=Need(1000, 40),
+    frame=Need(3000, 30),
     enumeration=Need(3000, 6),
 )
 STOPPED = Evidence(
@@ -76,6 +95,9 @@ STOPPED = Evidence(
     large_filler=NEVER,
     rising=Need(4000, 50),
     near=Need(6000, 8),
+    growing=NEVER,
+    nesting=NEVER,
+    frame=NEVER,
     enumeration=NEVER,
 )
 
@@ -88,6 +110,16 @@ class Finding(NamedTuple):
     period: int
     reason: str
 
+    def verdict(
+        self, part: Part, inside: Inside, call: int | None, text: str, end: int | None = None
+    ) -> Stuck:
+        """For a finding in `text`, which is the whole part unless it has an `end` in that."""
+        end = len(text) if end is None else end
+        start = end - len(text) + self.start
+        again = start + self.period
+        span = start, again, end, self.period
+        return Stuck(self.kind, part, inside, *span, self.reason, end - again, call)
+
 
 CELL = re.compile(r"""\||\t|</t[dh]>|["']:""")
 _WIDE = re.compile(f"[{WIDE}]")
@@ -97,6 +129,7 @@ _FORM = re.compile(
     r"|\b(?:null|none|nil|nan|true|false|empty|n/a)\b",
     re.IGNORECASE,
 )
+_PHRASE = re.compile(rf"[^\W\d_]{{2}} [^\W\d_]+ [^\W\d_]{{2}}|[{WIDE}\u0e00-\u0eff]{{5}}")
 _CONTENT = re.compile("[^\\W\\d_]|[!?@\ufffd\U0001f000-\U0001faff]")
 
 
@@ -108,6 +141,10 @@ def width(text: str) -> int:
 def is_table(stretch: str) -> bool:
     """Whether `stretch` is mostly the cells of a table or the members of JSON objects."""
     return len(CELL.findall(stretch)) * 60 >= len(stretch)
+
+
+def is_prose(stretch: str) -> bool:
+    return len(_PHRASE.findall(stretch)) * 200 >= len(stretch) and not is_table(stretch)
 
 
 def content(copy: str) -> str:

@@ -7,9 +7,9 @@ from functools import cached_property
 from ihtox_eval.text.items import LIST_MARKER, last_new_end, words_of
 from ihtox_eval.text.watching import evidence
 from ihtox_eval.text.watching.asked import Asked
-from ihtox_eval.text.watching.clauses import is_prose
-from ihtox_eval.text.watching.evidence import Evidence, Need, content
+from ihtox_eval.text.watching.evidence import Evidence, Need, content, is_prose
 from ihtox_eval.text.watching.exact import whole_copy
+from ihtox_eval.text.watching.novelty import without_list_numbers
 from ihtox_eval.text.watching.verdict import Stuck
 
 UNREAD_COUNT = 200
@@ -72,7 +72,8 @@ class Loop:
     @property
     def is_search(self) -> bool:
         """Whether it tries value after value, so that the request's numbers are no counts."""
-        return self.stuck.kind == "enumeration" and is_prose(self._sample)
+        has_values = any(map(str.isdecimal, without_list_numbers(self._sample)))
+        return self.stuck.kind == "enumeration" and has_values and is_prose(self._sample)
 
     @property
     def is_form(self) -> bool:
@@ -144,6 +145,8 @@ class Patience:
         return Evidence(*(self._scaled(need, least) for need, least in needs))  # type: ignore[arg-type]
 
     def _scaled(self, need: Need, least: Need) -> Need:
+        if need == evidence.NEVER:
+            return need
         return Need(*(max(self.scale * a, b) for a, b in zip(need, least, strict=True)))
 
     def excuses(self, loop: Loop, asked: Asked, was_cut_off: bool = False) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 
-from ihtox_eval.text.watching.verdict import Inside
+from ihtox_eval.text.watching.verdict import Inside, Part
 
 # Each marker but a tag includes the character after it, so no later piece can change its meaning.
 _MARKER = re.compile(
@@ -18,14 +18,15 @@ _LONGEST_MARKER = 20
 class Structure:
     """Follows a text piece by piece, whatever the pieces."""
 
-    def __init__(self) -> None:
-        self._unread = ["\n"]
+    def __init__(self, text: str = "") -> None:
+        self._unread = ["\n", text]
         self._thinking = self._json = False
         self._fence: Inside | None = None
 
-    @property
-    def inside(self) -> Inside:
+    def inside_of(self, part: Part) -> Inside:
         """Reading waits until this is asked for, which for most replies is never."""
+        if part == "reasoning" or part == "tool_arguments":
+            return part
         self._catch_up()
         if self._thinking:
             return "reasoning"
