@@ -12,18 +12,18 @@ from urllib3.exceptions import HTTPError, InvalidHeader
 from ihtox_eval.errors import is_loop_error
 from ihtox_eval.messages import say
 
-PASSING_FAULTS = (408, 429, 500, 502, 503, 504, 529)
+RETRIED_STATUSES = (408, 429, 500, 502, 503, 504, 529)
 MAX_WAIT_SECONDS = 600
 _QUIET_SECONDS = 30
 _ERROR_BYTES = 4096
 
 
 class LoopError(Exception):
-    """The server ended a loop. Asking until it does not would hide the loop from the count."""
+    """The server's own detector ended a loop. Retrying would hide that loop from the count."""
 
 
-class Waits:
-    """Says at the first wait, and then now and again, what the server keeps answering."""
+class _WaitNotices:
+    """Tells the user why requests are waiting: at the first wait, then at most every 30 s."""
 
     def __init__(self) -> None:
         self._counts: Counter[int] = Counter()
@@ -45,13 +45,13 @@ class Waits:
 class PatientRetry(Retry):
     """It waits as long as a Retry-After header says, and otherwise 0, 2, 4, ... seconds."""
 
-    waits: Waits
+    waits: _WaitNotices
 
     @classmethod
     def of(cls, attempts: int) -> "PatientRetry":
         options = {"allowed_methods": None, "backoff_factor": 1, "raise_on_status": False}
-        retry = cls(attempts - 1, status_forcelist=PASSING_FAULTS, **options)  # type: ignore[arg-type]
-        retry.waits = Waits()
+        retry = cls(attempts - 1, status_forcelist=RETRIED_STATUSES, **options)  # type: ignore[arg-type]
+        retry.waits = _WaitNotices()
         return retry
 
     def new(self, **changes: Any) -> "PatientRetry":

@@ -4,7 +4,6 @@ import os
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urlencode
 
 import requests
 from urllib3.exceptions import HTTPError
@@ -18,7 +17,7 @@ VENDOR_HOSTS = {"OPENAI_API_KEY": "api.openai.com", "ANTHROPIC_API_KEY": "api.an
 _ABOUT_KEYS = (
     "Put this server's key in IHTOX_API_KEY. OPENAI_API_KEY goes only to https://api.openai.com"
 )
-_ASKING_SECONDS = 5
+_GET_SECONDS = 5
 _READ_BYTES = 65536
 
 
@@ -36,12 +35,12 @@ def key_header(url: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
-def key_for(url: str, vendors: str) -> str:
+def key_for(url: str, vendor_variable: str) -> str:
     """A vendor's variable goes to the vendor's own host alone. Any server gets IHTOX_API_KEY."""
     with suppress(ValueError):
         address = parse_url(url.strip())  # as the request itself will read it
-        is_vendors = (address.scheme, address.host) == ("https", VENDOR_HOSTS[vendors])
-        if is_vendors and (key := os.environ.get(vendors, "").strip()):
+        is_vendors = (address.scheme, address.host) == ("https", VENDOR_HOSTS[vendor_variable])
+        if is_vendors and (key := os.environ.get(vendor_variable, "").strip()):
             return key
     return os.environ.get("IHTOX_API_KEY", "").strip()
 
@@ -78,33 +77,25 @@ class Server:
                 if not response.ok:
                     raise self._error(response)
                 if "text/event-stream" not in response.headers.get("content-type", ""):
-                    raise ServerError("a response that is no stream", 400)  # as good as refused
+                    raise ServerError("a response that is no stream", 400)  # counts as a refusal
                 while data := response.raw.read1(_READ_BYTES, decode_content=True):
                     yield data
             except (HTTPError, requests.RequestException) as error:
                 raise ServerError(self.without_secrets(cause_of(error)), None) from None
 
     def get(self, path: str) -> Any:
-        return self._send("GET", self.url + path, timeout=_ASKING_SECONDS)
+        return self._send("GET", self.url + path, timeout=_GET_SECONDS)
 
     def about(self, path: str) -> dict[str, Any]:
-        """A page beside /v1 that only some servers have, such as llama.cpp's /props."""
+        """A page beside /v1 that only some servers have, such as llama.cpp's /props. Else empty."""
         with suppress(ServerError):
             address = self.url.removesuffix("/v1") + path
-            if isinstance(page := self._send("GET", address, timeout=_ASKING_SECONDS), dict):
+            if isinstance(page := self._send("GET", address, timeout=_GET_SECONDS), dict):
                 return page
         return {}
 
-    def props(self, model: object) -> dict[str, Any]:
-        """llama.cpp's page about a model. As a router of several, it must be told which."""
-        page = self.about("/props")
-        is_router = page and not (page.get("default_generation_settings") or {}).get("params")
-        if is_router and model:
-            return self.about(f"/props?{urlencode({'model': model})}") or page
-        return page
-
     def without_secrets(self, message: str) -> str:
-        """Servers and libraries quote keys and addresses."""
+        """For any message from a server or a library, since those quote keys and addresses."""
         return redacted(message, {"header": self._options["headers"], "url": self.url})[:300]
 
     def _send(self, method: str, url: str, **options: Any) -> Any:

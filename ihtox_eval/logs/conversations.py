@@ -34,6 +34,8 @@ class Record:
     """How many of those, from the end, were among earlier `replies`, and not mere history."""
     asked: Asked | None = None
     """The request behind `replies`, where the log holds it."""
+    lacks_history: bool = False
+    """The log does not hold the turns before `replies`, so a cycle of calls would not be seen."""
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ihtox_eval.logs.exports import export_of
 from ihtox_eval.logs.fields import VAGUE_NAMES, AmbiguousError, UnknownShapeError
 from ihtox_eval.logs.shapes import find_outputs
 from ihtox_eval.wire.values import Json, ShapeError
@@ -56,6 +57,8 @@ class RecordLists(NamedTuple):
         return name is not None and (key in _USUAL or self.field is not None or not is_vague)
 
     def _output_field(self, record: Json) -> str | None:
+        if self.field is None and (export := export_of(record)):
+            return export.field
         try:
             return find_outputs(record, self.field).field
         except UnknownShapeError:

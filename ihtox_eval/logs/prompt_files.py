@@ -16,6 +16,7 @@ from ihtox_eval.io.spreadsheets import is_workbook, open_workbook
 from ihtox_eval.io.tables import DELIMITERS, SUMS, Table, open_table
 from ihtox_eval.logs import binary, sources
 from ihtox_eval.logs.documents import Value
+from ihtox_eval.logs.exports import export_of
 from ihtox_eval.logs.fields import plain_name
 from ihtox_eval.logs.lists import known_list
 from ihtox_eval.logs.lm_eval_samples import Filters
@@ -104,6 +105,12 @@ class _Reader:
                 raise part
         if not isinstance(record, dict):
             raise ValueError("a row should be an object or a text")
+        if export := export_of(record):
+            for call in export.calls(record):
+                if not (call.request.get("messages") or call.request.get("prompt")):
+                    raise ValueError("the request's text was left out of this log, or redacted")
+                self._add(line, {"request": call.request})
+            return
         is_repeat = "doc" in record and self.filters.is_repeat(record, None)
         if is_repeat or self._transcripts.take(line, record, document):
             return
@@ -137,7 +144,7 @@ def _items(record: Any) -> list[Any] | None:
     """The rows that a list or a wrapper holds. None if `record` is a row itself."""
     if isinstance(record, list):
         return None if any(map(is_message, record)) else record
-    if not isinstance(record, dict):
+    if not isinstance(record, dict) or export_of(record):
         return None
     if (key := known_list(record)) == "trajectory":  # SWE-agent
         return [{"messages": record["history"]} if record.get("history") else {"output": "steps"}]

@@ -13,6 +13,7 @@ from ihtox_eval.io.spreadsheets import is_workbook
 from ihtox_eval.logs import binary, sources
 from ihtox_eval.logs.conversations import Conversations, Record, has_calls
 from ihtox_eval.logs.documents import Value, too_long
+from ihtox_eval.logs.exports import export_of
 from ihtox_eval.logs.fields import UnknownShapeError
 from ihtox_eval.logs.labels import label
 from ihtox_eval.logs.lists import RecordLists, known_list
@@ -22,6 +23,7 @@ from ihtox_eval.logs.shapes import Outputs, find_outputs, history_of, request_of
 from ihtox_eval.logs.sources import LogFormat
 from ihtox_eval.logs.streams import LoggedStreams
 from ihtox_eval.logs.transcripts import Agents
+from ihtox_eval.wire.turns import Turn
 from ihtox_eval.wire.values import Json, ShapeError
 
 MAX_RECORD_CHARACTERS = 5_000_000
@@ -112,16 +114,19 @@ def _checked(record: Record) -> Record:
     return record
 
 
+def _lacks_earlier_calls(history: list[Turn]) -> bool:
+    """A request holds results without their calls where the provider keeps the conversation."""
+    has_results = any(turn.results for turn in history)
+    return not history or (has_results and not any(turn.calls for turn in history))
+
+
 class _Reader:
     """What one file's records leave open for later ones: streams and conversations."""
 
     def __init__(self, field: str | None, labels: Sequence[str]) -> None:
         self._field, self._labels = field, labels
-        self._streams, self._agents, self._conversations = (
-            LoggedStreams(),
-            Agents(),
-            Conversations(),
-        )
+        self._streams, self._agents = LoggedStreams(), Agents()
+        self._conversations = Conversations()
 
     def records(self, values: Iterator[Value]) -> Iterator[Record]:
         self._filters = Filters()
@@ -140,10 +145,17 @@ class _Reader:
             is_foreign = isinstance(error, UnknownShapeError)
             yield Record(value.line, problem=str(error), is_foreign=is_foreign)
         except (AttributeError, LookupError, TypeError, RecursionError):
-            yield Record(value.line, problem="an unknown layout of a stream or a transcript")
+            yield Record(
+                value.line, problem="an unknown layout of a stream, a transcript or an export"
+            )
 
     def _read(self, value: Value, depth: int) -> Iterator[Record]:
         record, outputs = value.value, None
+        if self._field is None and (export := export_of(record)):
+            for request, replies, labels in export.calls(record):
+                call = Value(value.line, {"request": request}, (value.around or {}) | labels)
+                yield from self._place(call, Outputs(export.field, replies))
+            return
         if isinstance(record, dict):
             if self._streams.feed(value.line, record, value.is_event):
                 yield from self._streamed()
@@ -197,16 +209,21 @@ class _Reader:
         else:
             history = history_of(record)
             asked = request_of(record, history, outputs.field)
+            is_alone = len(turns) > 1 or _lacks_earlier_calls(history)
             for index, turn in enumerate(turns):
                 if outputs.holders:  # the items that a path leads to have labels of their own
                     at = self._at(value.line, outputs.field, *outputs.holders[index], *around)
-                yield Record(at.line, [turn.reply()], at.field, at.labels, asked=asked)
+                replies = [turn.reply()]
+                yield Record(
+                    at.line, replies, at.field, at.labels, asked=asked, lacks_history=is_alone
+                )
             if len(turns) == 1 and has_calls(history):
                 yield from self._conversations.add_request(history, turns[0], at)
 
     def _streamed(self, at_end: bool = False) -> Iterator[Record]:
         for start, turn in self._streams.finished(at_end):
-            yield replace(self._at(start.line, "stream", start.record), replies=[turn.reply()])
+            at = self._at(start.line, "stream", start.record)
+            yield replace(at, replies=[turn.reply()], lacks_history=True)
 
     def _at(self, line: int, field: str, *records: Json) -> Record:
         present = [record for record in records if record]

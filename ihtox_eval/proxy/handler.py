@@ -18,7 +18,7 @@ from ihtox_eval.guard.exchange import STUCK_STATUS, Exchange, Observer
 from ihtox_eval.guard.requests import budget_of, why_unguarded
 from ihtox_eval.guard.supervisor import Supervisor
 from ihtox_eval.proxy.options import Options
-from ihtox_eval.proxy.upstream import FAULTS, Headers, Upstream, described, forwarded
+from ihtox_eval.proxy.upstream import FAULTS, Headers, Upstream, describe_fault, forwarded
 from ihtox_eval.wire.servers import Dialect
 from ihtox_eval.wire.values import Json
 
@@ -66,8 +66,8 @@ class RequestHandler:
         target = request.rel_url.raw_path_qs.encode(errors="surrogateescape")
         self._target = quote(target, safe="%/?&=:@!$'()*+,;[]")
         self._headers = forwarded(request.raw_headers, "content-length", HEADER)
-        self._state: Headers = []  # our own header, which says whether the reply is guarded
-        self._head: Headers = []  # of the server's first stream, once that has begun
+        self._own_headers: Headers = []  # our own header, which says whether the reply is guarded
+        self._stream_headers: Headers = []  # of the server's first stream, once that has begun
         self.response = web.StreamResponse()
         """Its end is left for aiohttp to send, so that the metrics are up to date by then."""
         self.why_unguarded: str | None = None
@@ -94,31 +94,31 @@ class RequestHandler:
         return bytes(body)
 
     async def _answer(self, body: bytes) -> str:
-        if (asked := self._completion_in(body)) is None:
+        if (parsed := self._completion_in(body)) is None:
             is_ours = self._request.path in _FIELD_BY_PATH
             return await self._pass_unguarded(body, "body" if is_ours else "route")
         is_off = self._request.headers.get(HEADER, "").lower() == "off"
-        if "ihtox" in asked:
-            is_off |= asked.pop("ihtox") is False
-            body = json.dumps(asked).encode()
+        if "ihtox" in parsed:
+            is_off |= parsed.pop("ihtox") is False
+            body = json.dumps(parsed).encode()
         if is_off:
             return await self._pass_unguarded(body, "opted out")
         # We read the answer, so it must not be compressed.
         self._headers = [pair for pair in self._headers if pair[0] != "accept-encoding"]
-        why = why_unguarded(asked)
+        why = why_unguarded(parsed)
         if self._options.observe and not why:
-            self._state = [(HEADER, "observing")]
-            return await self._pass(body, Observer(asked, self._supervisor_for(asked)))
+            self._own_headers = [(HEADER, "observing")]
+            return await self._pass(body, Observer(parsed, self._supervisor_for(parsed)))
         dialect = await self._upstream.dialect(self._headers)
         if not self._options.observe and (fields := self._penalties(dialect)):
-            asked |= {name: value for name, value in fields.items() if asked.get(name) is None}
-            body = json.dumps(asked).encode()
-        if why or not (asked.get("stream") or dialect.can_join(asked.get("model"))):
+            parsed |= {name: value for name, value in fields.items() if parsed.get(name) is None}
+            body = json.dumps(parsed).encode()
+        if why or not (parsed.get("stream") or dialect.can_join(parsed.get("model"))):
             return await self._pass_unguarded(body, why or "unknown shape")
-        return await self._guard(asked, body, dialect)
+        return await self._guard(parsed, body, dialect)
 
-    def _supervisor_for(self, asked: Json) -> Supervisor:
-        supervisor = self._options.variant.supervise(asked, budget_of(asked))
+    def _supervisor_for(self, parsed: Json) -> Supervisor:
+        supervisor = self._options.variant.supervise(parsed, budget_of(parsed))
         assert supervisor, "the options always have the guard or the retry"
         return supervisor
 
@@ -133,9 +133,9 @@ class RequestHandler:
     def _completion_in(self, body: bytes) -> Json | None:
         field = _FIELD_BY_PATH.get(self._request.path)
         with suppress(ValueError, RecursionError):
-            asked = json.loads(body) if field and self._request.method == "POST" else None
-            if isinstance(asked, dict) and asked.keys() & {"messages", "prompt"} == {field}:
-                return asked
+            parsed = json.loads(body) if field and self._request.method == "POST" else None
+            if isinstance(parsed, dict) and parsed.keys() & {"messages", "prompt"} == {field}:
+                return parsed
         return None
 
     async def _pass_unguarded(self, body: bytes, why: str) -> str:
@@ -143,7 +143,7 @@ class RequestHandler:
         return await self._pass(body)
 
     def _mark_unguarded(self, why: str) -> None:
-        self._state = [(HEADER, f"off ({why})")]
+        self._own_headers = [(HEADER, f"off ({why})")]
         self.why_unguarded = why
 
     async def _pass(self, body: bytes, observer: Observer | None = None) -> str:
@@ -152,7 +152,7 @@ class RequestHandler:
             async with self._upstream.send(method, self._target, self._headers, body) as response:
                 return await self._copy(response, observer)
         except FAULTS as fault:
-            self._refuse(*described(fault))
+            self._refuse(*describe_fault(fault))
             return "failed"
 
     async def _copy(
@@ -174,7 +174,7 @@ class RequestHandler:
                     observer.read(data)
         except FAULTS as fault:
             if _is_stream(response):
-                await self._write(b"\n\n" + encode_event(_error(*described(fault))))
+                await self._write(b"\n\n" + encode_event(_error(*describe_fault(fault))))
             elif self._request.transport:  # an unfinished body is how HTTP says that it broke off
                 self._request.transport.close()
             return "failed"
@@ -187,19 +187,19 @@ class RequestHandler:
             return "stuck"
         return "healthy" if observer else "passed"
 
-    async def _guard(self, asked: Json, body: bytes, dialect: Dialect) -> str:
-        self._state = [(HEADER, "on")]
-        exchange = Exchange(asked, self._supervisor_for(asked), dialect, self._options.hold_calls)
+    async def _guard(self, parsed: Json, body: bytes, dialect: Dialect) -> str:
+        self._own_headers = [(HEADER, "on")]
+        exchange = Exchange(parsed, self._supervisor_for(parsed), dialect, self._options.hold_calls)
         calls = exchange.calls()
         call: Call | None = next(calls)
         try:
             while call:
-                if outcome := await self._make(call, exchange, is_changed=call.body != asked):
+                if outcome := await self._make(call, exchange, is_changed=call.body != parsed):
                     return outcome
                 call = await _in_thread(next, calls, None)
             if exchange.needs_resending:
                 if exchange.is_unjoinable:  # or each of its prompts would be paid twice
-                    dialect.note_unjoinable(asked.get("model"))
+                    dialect.note_unjoinable(parsed.get("model"))
                 raise _Resend("refused" if exchange.record else "unknown shape")
             # Some servers fail only while they stream. One that has stalled would stall again.
             if (
@@ -214,7 +214,11 @@ class RequestHandler:
 
     def _may_work_unstreamed(self, failed: Call) -> bool:
         has_stalled = failed.has_broken_off and failed.status == 504
-        return bool(self._head) and not has_stalled and failed.status not in _NOT_ABOUT_STREAMING
+        return (
+            bool(self._stream_headers)
+            and not has_stalled
+            and failed.status not in _NOT_ABOUT_STREAMING
+        )
 
     async def _make(self, call: Call, exchange: Exchange, is_changed: bool) -> str | None:
         """Make one call. Returns an outcome only if the answer was passed on unguarded."""
@@ -233,15 +237,15 @@ class RequestHandler:
                     return None
                 if call is exchange.first:
                     head = forwarded(got.raw_headers, "content-length")
-                    self._head = [_EVENTS] if is_loop else head
+                    self._stream_headers = [_EVENTS] if is_loop else head
                     if exchange.to_client:
-                        await self._start(200, self._head)
+                        await self._start(200, self._stream_headers)
                 if is_loop:
                     call.end_as_loop()
                 else:
                     await self._follow(got, begun, call, exchange)
         except FAULTS as fault:
-            call.fail(*described(fault))
+            call.fail(*describe_fault(fault))
         return None
 
     async def _without_stream(
@@ -272,13 +276,13 @@ class RequestHandler:
         await _in_thread(call.end)
 
     async def _finish(self, exchange: Exchange) -> str:
-        if exchange.to_client and self._head:
+        if exchange.to_client and self._stream_headers:
             await self._write(exchange.to_client.take())
         elif exchange.failed:
-            self._respond_with(exchange.failed.status, exchange.failed.error, self._head)
+            self._respond_with(exchange.failed.status, exchange.failed.error, self._stream_headers)
         else:
             status = STUCK_STATUS if exchange.is_failed_as_stuck else 200
-            self._respond_with(status, exchange.response(), self._head)
+            self._respond_with(status, exchange.response(), self._stream_headers)
         if not exchange.is_understood:
             self._mark_unguarded("unknown shape")
             return "passed"
@@ -293,12 +297,12 @@ class RequestHandler:
         self.response.force_close()
 
     def _respond_with(self, status: int, document: object, head: Headers) -> None:
-        headers = [*(pair for pair in head if pair[0] != "content-type"), _JSON, *self._state]
+        headers = [*(pair for pair in head if pair[0] != "content-type"), _JSON, *self._own_headers]
         body = json.dumps(document).encode()
         self.response = web.Response(status=status, body=body, headers=headers)
 
     async def _start(self, status: int, head: Headers) -> None:
-        self.response = web.StreamResponse(status=status, headers=head + self._state)
+        self.response = web.StreamResponse(status=status, headers=head + self._own_headers)
         try:
             await self.response.prepare(self._request)
         except ConnectionError:

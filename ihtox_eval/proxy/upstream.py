@@ -14,23 +14,23 @@ from ihtox_eval.wire.servers import Dialect
 Headers = list[tuple[str, str]]
 FAULTS = (aiohttp.ClientError, TimeoutError)
 
-_ONE_HOP = {
+_HOP_BY_HOP = {
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te", "trailer"),
     *("transfer-encoding", "upgrade", "host", "expect"),
 }
-_ASKING_SECONDS = 5
-_FRESH_SECONDS = 300  # another server may come up at the same address
+_GET_SECONDS = 5
+_DIALECT_SECONDS = 300  # another server may come up at the same address
 
 
 def forwarded(headers: Iterable[tuple[bytes, bytes]], *dropped: str) -> Headers:
     """Without those that describe one connection."""
     pairs = [(name.decode().lower(), value.decode(errors="replace")) for name, value in headers]
     named = {n.strip().lower() for k, v in pairs if k == "connection" for n in v.split(",")}
-    unwanted = _ONE_HOP.union(named, dropped)
+    unwanted = _HOP_BY_HOP.union(named, dropped)
     return [(name, value) for name, value in pairs if name not in unwanted]
 
 
-def described(fault: Exception) -> tuple[str, int]:
+def describe_fault(fault: Exception) -> tuple[str, int]:
     """A message and a status. The library's own words may quote an address with its query."""
     if isinstance(fault, TimeoutError):
         return "The server sent nothing for too long.", 504
@@ -80,7 +80,7 @@ class Upstream:
     async def _ask_dialect(self, headers: Headers) -> None:
         with suppress(aiohttp.ClientError):
             try:
-                async with asyncio.timeout(_ASKING_SECONDS):
+                async with asyncio.timeout(_GET_SECONDS):
                     async with self.send("GET", "/v1/models", headers) as response:
                         if response.status in (401, 403) or response.status >= 500:
                             return  # a wrong key, or a model that is still loading
@@ -88,11 +88,11 @@ class Upstream:
                 self._dialect = Dialect.of(models, self._options.probe)
             except (TimeoutError, ValueError):
                 pass
-            self._stale_at = time.monotonic() + _FRESH_SECONDS
+            self._stale_at = time.monotonic() + _DIALECT_SECONDS
 
     async def is_up(self) -> bool:
         """Whether it answers at all: without a key it may well refuse."""
         with suppress(*FAULTS):
-            async with asyncio.timeout(_ASKING_SECONDS), self.send("GET", "/v1/models", []) as got:
+            async with asyncio.timeout(_GET_SECONDS), self.send("GET", "/v1/models", []) as got:
                 return got.status < 500
         return False

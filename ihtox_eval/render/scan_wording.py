@@ -58,6 +58,11 @@ def diagnosis(scan: Scan) -> list[str]:
     if scan.cut_off:
         cut = counted(scan.cut_off, "output")
         sentences.append(f"The token limit ended {cut} outside any loop: consider raising it.")
+    if scan.unchecked_for_cycles:
+        sentences.append(
+            f"{counted(scan.unchecked_for_cycles, 'output')} with tool calls could not be checked "
+            "for cycles: log each request's messages beside its response."
+        )
     if scan.failed:
         sentences.append(f"{counted(scan.failed, 'request')} failed, and none counts as clean.")
     return sentences

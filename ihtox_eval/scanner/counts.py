@@ -65,6 +65,7 @@ class Counts:
         self._count(record, loop.kind)
         self.wasted_shares += loop.wasted_share
         self.totals["empty"] += not text
+        self.totals["unchecked_for_cycles"] += record.lacks_history and bool(reply.tool_calls)
         self.totals["characters"] += len(text)
         self.totals["tokens"] += reply.tokens or 0
         self.totals["without_tokens"] += bool(text) and not reply.tokens

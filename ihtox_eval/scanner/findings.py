@@ -99,6 +99,8 @@ class Scan:
     stuck_conversations: int = 0
     repeating_conversations: int = 0
     """Those with a cycle of calls at any turn, even if the user or the agent then broke it."""
+    unchecked_for_cycles: int = 0
+    """Outputs with tool calls whose earlier turns the log does not hold."""
     files: int = 1
     passed_over: tuple[str, ...] = ()
     """The files in folders that are no logs."""

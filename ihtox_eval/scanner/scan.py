@@ -115,6 +115,7 @@ def _findings(
         cut_off=totals["cut_off"],
         missing=totals["missing"],
         failed=totals["failed"],
+        unchecked_for_cycles=totals["unchecked_for_cycles"],
         conversations=totals["conversations"],
         repeating_conversations=totals["repeating_conversations"],
         stuck_conversations=totals["stuck_conversations"],

@@ -13,7 +13,7 @@ _ROLES = {*MODEL_ROLES, *TOOL_ROLES, *words("user human prompter customer system
 CONTENT = words("content parts value text message")
 REASONING = words("reasoning_content reasoning thinking thinking_text")
 _CALL_ID = words("tool_call_id tool_use_id call_id")
-_ARGUMENTS = words("arguments input args action operation code")
+_ARGUMENTS = words("arguments input args action operation code server_tool_call")
 
 # Types of blocks. A provider's own tools count as calls, but a chat request cannot carry them.
 _TEXTS = (None, *words("text input_text output_text refusal"))
@@ -21,7 +21,7 @@ _THOUGHTS = words("thinking reasoning redacted_thinking")
 _FUNCTION_CALLS = words("tool_use tool_call function_call")
 _PROVIDER_CALLS = words(
     "server_tool_use mcp_tool_use custom_tool_call mcp_call local_shell_call shell_call "
-    "apply_patch_call code_interpreter_call"
+    "apply_patch_call code_interpreter_call server_tool_call"
 )
 _FUNCTION_RESULTS = words("tool_result function_call_output tool_call_response")
 _PROVIDER_RESULTS = words(

@@ -9,6 +9,10 @@ CASES = Path(__file__).with_name("cases")
 LOGS = {
     "null_content.jsonl": (1, 1, 3, 0, {"prose": 1}),
     "error_with_empty.jsonl": (1, 1, 0, 3, {"prose": 1}),
+    "litellm.jsonl": (1, 3, 0, 1, {"prose": 1}),
+    "otel_spans.jsonl": (1, 3, 0, 0, {"prose": 1}),
+    "open_webui.json": (1, 3, 0, 0, {"prose": 1}),
+    "content_blocks.jsonl": (1, 2, 0, 0, {"prose": 1}),
     "chat_turns.csv": (2, 2, 0, 0, {"prose": 2}),
     "ollama_stream.jsonl": (1, 1, 0, 0, {"prose": 1}),
     "sse.txt": (0, 1, 0, 0, {}),
