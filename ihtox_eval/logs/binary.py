@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from ihtox_eval.errors import InputError, cause_of
@@ -24,6 +25,8 @@ def binary_kind(path: Path) -> str | None:
 
 def parquet_values(path: Path, on_read: Callable[[int], object]) -> Iterator[Value]:
     """The rows, numbered from 1, a few in memory at a time."""
+    if not find_spec("pyarrow"):  # the slim install leaves it out for its size
+        raise InputError(f"{path} is a Parquet file. To read it, run: pip install pyarrow")
     import pyarrow
     from pyarrow import parquet
 
