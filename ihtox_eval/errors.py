@@ -57,7 +57,7 @@ def naming_missing_install(subject: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if error.name not in _HEAVY:
+        if not is_slim() or str(error.name).partition(".")[0] not in _HEAVY:
             raise
         raise InputError(f"{subject} {WHOLE_INSTALL}") from None
 

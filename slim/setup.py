@@ -22,6 +22,6 @@ setup(
         for package, folder in FOLDERS.items()
         for child in ["", *find_namespace_packages(folder, exclude=["*__pycache__"])]
     ],
-    package_data=whole["tool"]["setuptools"]["package-data"],
+    package_data={"": whole["tool"]["setuptools"]["package-data"]["*"]},
     license_files=["../LICENSE"],
 )

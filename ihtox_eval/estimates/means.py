@@ -1,5 +1,6 @@
 """Means and medians of scores that are not just yes or no."""
 
+import bisect
 import math
 import statistics
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ihtox_eval.estimates.distributions import sign_test_tail, student_critical, student_p_value
 from ihtox_eval.estimates.intervals import ALPHA, ROUNDING, Z95, Estimate, Interval
 from ihtox_eval.estimates.shares import wilson_interval
 
@@ -54,9 +56,7 @@ class StudentEstimate:
     @property
     def critical(self) -> float:
         """The number of standard errors on each side of the 95% interval."""
-        from scipy import special
-
-        return float(special.stdtrit(max(self.size - 1, 1), 1 - ALPHA / 2))
+        return student_critical(max(self.size - 1, 1))
 
     @property
     def effective_size(self) -> float:
@@ -96,12 +96,10 @@ class StudentEstimate:
         return lowest + width * max(low, 0.0), lowest + width * min(high, 1.0)
 
     def p_value(self) -> float:
-        from scipy import special
-
         if self.size <= 1 or abs(self.estimate) < ROUNDING:
             return 1.0
         t = abs(self.estimate) / self.stderr if self.stderr else math.inf
-        return 2 * float(special.stdtr(max(self.size - 1, 1), -t))
+        return student_p_value(t, max(self.size - 1, 1))
 
     def scaled(self, factor: float) -> Self:
         """The same estimate from `factor` times as many documents."""
@@ -143,9 +141,7 @@ def _student(values: Sequence[float], worst_deviation: float) -> StudentEstimate
 
 def median(values: Sequence[float]) -> Estimate:
     """The interval is the sign test's, which assumes no distribution and needs six documents."""
-    from scipy import special
-
     ordered, n = sorted(values), len(values)
-    rank = sum(bool(special.bdtr(k, n, 0.5) <= ALPHA / 2) for k in range(n // 2))
+    rank = bisect.bisect_right(range(n // 2), ALPHA / 2, key=lambda k: sign_test_tail(n - k, k))
     interval = (ordered[rank - 1], ordered[-rank]) if rank else None
     return Estimate(statistics.median(ordered), interval, n)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Self
 
+from ihtox_eval.estimates.distributions import sign_test_tail
 from ihtox_eval.estimates.intervals import Z95, Interval, boundary
 
 Share = tuple[int, int]
@@ -61,11 +62,8 @@ class PairedShares:
         )
 
     def p_value(self) -> float:
-        from scipy import special
-
         fewer, more = sorted((self.gained, self.lost))
-        # The binomial tail as a beta function, which also takes the fractions that `scaled` makes.
-        return min(2 * float(special.betainc(more, fewer + 1, 0.5)), 1.0) if more else 1.0
+        return min(2 * sign_test_tail(more, fewer), 1.0) if more else 1.0
 
     def scaled(self, factor: float) -> Self:
         """The same rates on `factor` times as many documents."""

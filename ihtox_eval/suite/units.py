@@ -106,7 +106,8 @@ class LoadedUnit:
         times, tokens = [], []
         for budget in (2, 18):
             begun = time.monotonic()
-            replies = engine.generate([Request(c, {"max_gen_toks": budget}) for c in contexts])
+            requests = [Request(context, {"max_gen_toks": budget}) for context in contexts]
+            replies = engine.generate(requests, quiet=True)
             times.append(time.monotonic() - begun)
             tokens.append(sum(reply.tokens or 0 for reply in replies))
         if (more := tokens[1] - tokens[0]) <= 0:

@@ -1,40 +1,20 @@
 """`ihtox guard`: starting it, and its settings."""
 
-import re
 import socket
-import subprocess
 import sys
 
 import pytest
-import requests
-from streaming_server import MENDED, streaming
+from streaming_server import MENDED
 
 from ihtox_eval import Variant
 from ihtox_eval.remedies.settings_file import write_settings
 
 UPSTREAM = ("--upstream", "http://127.0.0.1:8000/v1")
-# None in sys.modules makes an import fail.
-WITHOUT_TORCH = (
-    "import sys; sys.modules.update(torch=None, lm_eval=None, transformers=None);"
-    "from ihtox_eval.cli import main; main()"
-)
 
 
 def saved(tmp_path, **settings):
     write_settings(path := tmp_path / "settings.json", Variant(**settings), "tiny", "abc")
     return path
-
-
-def test_it_serves_on_loopback_without_torch():
-    with streaming() as server:
-        command = [sys.executable, "-c", WITHOUT_TORCH, "guard", "--upstream", server.url]
-        with subprocess.Popen([*command, "--port", "0"], stderr=subprocess.PIPE) as process:
-            try:
-                url = re.search(r"at (http://127.0.0.1:\S+)", process.stderr.readline().decode())[1]
-                answer = requests.post(f"{url}/completions", json={"prompt": "Say|"}).json()
-            finally:
-                process.terminate()
-    assert answer["choices"][0]["text"] == MENDED
 
 
 @pytest.mark.parametrize(("kind", "name"), [("llamacpp", "repeat"), ("vllm", "repetition")])

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ihtox_eval.estimates.intervals import ROUNDING
+from ihtox_eval.estimates.intervals import ROUNDING, boundary
 from ihtox_eval.estimates.means import Sample, StudentEstimate
 from ihtox_eval.results.stats.measures import Change
 
@@ -101,10 +101,8 @@ def _least_stderr(sample: Sample, mean: float) -> float:
 
 def _minimum(function: Callable[[float], float], low: float, high: float) -> float:
     """The minimum of a unimodal function between `low` and `high`, ends included."""
-    from scipy import optimize
-
     if high <= low:
         return function(high)
-    options = {"xatol": 1e-6 * (high - low)}
-    found = optimize.minimize_scalar(function, bounds=(low, high), options=options)
-    return min(function(low), float(found.fun), function(high))
+    step = 1e-7 * (high - low)
+    bottom = boundary(lambda x: function(x + step) < function(x), low, high)
+    return min(map(function, (low, bottom, high)))

@@ -1,0 +1,38 @@
+"""The tails of Student's t and of the binomial distribution.
+
+They come from mpmath, since scipy would be more than a third of the slim install.
+"""
+
+import functools
+import math
+
+import mpmath
+
+from ihtox_eval.estimates.intervals import ALPHA, Z95, boundary
+
+_FAR_OUT = 38.0  # a normal tail beyond this is below the smallest float
+
+
+def student_p_value(t: float, degrees: int) -> float:
+    """The chance of a t that lies at least this far from 0, on either side."""
+    if degrees * math.log1p(t * t / degrees) > _FAR_OUT**2:
+        return 0.0
+    with mpmath.workdps(30):  # or a small t would be lost beside many degrees
+        x = mpmath.mpf(degrees) / (degrees + mpmath.mpf(t) ** 2)
+        return float(mpmath.betainc(degrees / 2, 0.5, 0, x, regularized=True))
+
+
+@functools.cache
+def student_critical(degrees: int) -> float:
+    """The t whose two-sided p-value is ALPHA."""
+    return boundary(lambda t: student_p_value(t, degrees) > ALPHA, Z95, 13.0)
+
+
+def sign_test_tail(more: float, fewer: float) -> float:
+    """The chance of `more` heads or above in `more + fewer` fair tosses. Fractions are allowed."""
+    # The incomplete beta function at 1/2, by DLMF 8.17.8. Its terms are all positive, whereas
+    # those that mpmath.betainc sums cancel each other for large counts.
+    a, b = more, fewer + 1
+    series = mpmath.hyper([a + b, 1], [a + 1], 0.5, maxterms=10**6)
+    with mpmath.workdps(30):
+        return float(mpmath.mpf(0.5) ** (a + b) / (a * mpmath.beta(a, b)) * series)
