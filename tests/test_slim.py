@@ -75,7 +75,7 @@ def test_gate_report_and_scan_read_its_folder(measured, tmp_path):
     baseline, guard = measured[0] / "baseline", measured[0] / "guard"
     assert (run("gate", baseline, guard)[0], run("gate", guard, baseline)[0]) == (0, 1)
     assert run("report", measured[0], "-o", tmp_path)[0] == 0
-    assert "<svg" in (tmp_path / "index.html").read_text()
+    assert "guard" in (tmp_path / "index.html").read_text()
     (samples,) = baseline.rglob("samples_*")
     found = json.loads(run("scan", samples, "--json")[1])
     assert (found["total"], found["stuck"]) == (24, 12)
@@ -93,6 +93,7 @@ def test_a_preset_runs_the_tasks_that_it_can_and_names_the_others(served, tmp_pa
     status, output, _ = run("suite", *served, "-o", tmp_path, *options)
     outcome = json.loads(output)
     assert (status, len(outcome["ran"]), outcome["failed"]) == (0, 7, {})
+    assert "<svg" in (tmp_path / "index.html").read_text()
     for task in ("loops_wikitext", "mmlu_pro", "humaneval_plus_evalplus"):
         assert "pip install ." in outcome["left_out"][task]
 

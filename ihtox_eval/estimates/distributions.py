@@ -13,7 +13,7 @@ from ihtox_eval.estimates.intervals import ALPHA, Z95, boundary
 _FAR_OUT = 38.0  # a normal tail beyond this is below the smallest float
 
 
-def student_p_value(t: float, degrees: int) -> float:
+def student_p_value(t: float, degrees: float) -> float:
     """The chance of a t that lies at least this far from 0, on either side."""
     if degrees * math.log1p(t * t / degrees) > _FAR_OUT**2:
         return 0.0
@@ -22,8 +22,8 @@ def student_p_value(t: float, degrees: int) -> float:
         return float(mpmath.betainc(degrees / 2, 0.5, 0, x, regularized=True))
 
 
-@functools.cache
-def student_critical(degrees: int) -> float:
+@functools.lru_cache(maxsize=1024)
+def student_critical(degrees: float) -> float:
     """The t whose two-sided p-value is ALPHA."""
     return boundary(lambda t: student_p_value(t, degrees) > ALPHA, Z95, 13.0)
 
