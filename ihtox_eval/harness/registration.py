@@ -57,11 +57,11 @@ def _add_tasks(module: "ModuleType") -> None:
         # A user's folder may replace stock tasks, which lm-eval warns of as it indexes them.
         if options.get("include_defaults", True) and options["include_path"] == [ours]:
             stock_init(self, **options | {"include_defaults": False})
-            task_index.put_off(self, functools.partial(stock_init, **options))
+            task_index.defer_index(self, functools.partial(stock_init, **options))
         else:
             stock_init(self, **options)
 
-    task_index.teach(module.TaskManager)
+    task_index.patch_task_manager(module.TaskManager)
     vars(init)["adds_ihtox_tasks"] = True
     module.TaskManager.__init__ = init
 

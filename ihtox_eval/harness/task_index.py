@@ -1,4 +1,4 @@
-"""Putting off lm-eval's index of its stock tasks, which takes longer than a small run of ours."""
+"""Deferring lm-eval's index of its stock tasks, which takes longer than a small run of ours."""
 
 import functools
 from collections import UserDict
@@ -31,7 +31,7 @@ class _OursFirst(UserDict[str, Any]):
         return dict(self.data)
 
 
-def put_off(manager: Any, complete: Callable[[Any], None]) -> None:
+def defer_index(manager: Any, complete: Callable[[Any], None]) -> None:
     """For a manager that holds only our tasks. `complete` initializes one with all tasks."""
     for name in _LISTS:
         delattr(manager, name)
@@ -45,8 +45,8 @@ def _whole(manager: Any, complete: Callable[[Any], None]) -> dict[str, Any]:
     return index
 
 
-def teach(kind: Any) -> None:
-    """Let lm-eval's TaskManager work with an index that was put off."""
+def patch_task_manager(kind: Any) -> None:
+    """Let lm-eval's TaskManager work with a deferred index."""
     stock_match = kind.match_tasks
 
     @functools.wraps(stock_match)

@@ -84,14 +84,14 @@ _OTHER_UNITS = [
     Unit("mmlu_pro", itemgetter("src"), hub_id="TIGER-Lab/MMLU-Pro", stock="mmlu_pro"),
     Unit(CODE_TASK, lambda doc: len(doc["prompt"])),
 ]
-_RUNGS = tuple(2**power for power in range(1, 10))
+_SIZES = tuple(2**power for power in range(1, 10))
 
 
 @dataclass(frozen=True)
 class _Preset:
-    ladders: tuple[str, ...]
-    rungs: tuple[int, ...]
-    cuts: dict[str, dict[str, Any]]  # by unit; "repetition" stands for every rung
+    repetition_groups: tuple[str, ...]
+    sizes: tuple[int, ...]  # the N of the repetition tasks
+    cuts: dict[str, dict[str, Any]]  # by unit; "repetition" stands for every N
 
 
 _PRESETS = {
@@ -130,8 +130,8 @@ _PRESETS = {
             CODE_TASK: {"documents": 40, "budget": 320},
         },
     ),
-    "standard": _Preset(REPETITION_GROUPS[:1], _RUNGS, {"mmlu_pro": {"documents": 280}}),
-    "full": _Preset(REPETITION_GROUPS, _RUNGS, {}),
+    "standard": _Preset(REPETITION_GROUPS[:1], _SIZES, {"mmlu_pro": {"documents": 280}}),
+    "full": _Preset(REPETITION_GROUPS, _SIZES, {}),
 }
 
 
@@ -168,17 +168,17 @@ def _built_in(preset: str, names: Sequence[str] | None) -> list[Unit]:
         raise InputError(f"Unknown preset {preset!r}. Choose from {', '.join(_PRESETS)}.")
     chosen = _PRESETS[preset]
     known = {unit.name: [replace(unit, **chosen.cuts.get(unit.name, {}))] for unit in _OTHER_UNITS}
-    for ladder in REPETITION_GROUPS:
-        for n in _RUNGS:
-            name = ladder.replace("repetition", f"repetition_{n}")
+    for group in REPETITION_GROUPS:
+        for n in _SIZES:
+            name = group.replace("repetition", f"repetition_{n}")
             known[name] = [Unit(name, **chosen.cuts.get("repetition", {}))]
-            known.setdefault(ladder, []).extend(known[name] if n in chosen.rungs else [])
+            known.setdefault(group, []).extend(known[name] if n in chosen.sizes else [])
     others = [unit.name for unit in _OTHER_UNITS]
-    names = [*chosen.ladders, *others] if names is None else names
+    names = [*chosen.repetition_groups, *others] if names is None else names
     if unknown := [name for name in names if name not in known]:
         raise InputError(
             f"The suite has no task {unknown[0]!r}. Choose from "
-            f"{', '.join([*REPETITION_GROUPS, *others])}, or one rung such as repetition_512_rare."
+            f"{', '.join([*REPETITION_GROUPS, *others])}, or one N such as repetition_512_rare."
         )
     return list(dict.fromkeys(unit for name in names for unit in known[name]))
 
