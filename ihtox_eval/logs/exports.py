@@ -40,7 +40,8 @@ def _litellm_calls(row: Json) -> Iterator[LoggedCall]:
     )
     found = read_response(response) if isinstance(response, dict) else None
     kind = row["call_type"] or ""
-    if not (_LITELLM_GENERATES.fullmatch(kind) or (found and "pass_through" in kind)):
+    is_fetched_again = re.match("a?(get|cancel)_", kind)
+    if is_fetched_again or not (found or _LITELLM_GENERATES.fullmatch(kind)):
         return
     turns = found[1] if found else [Turn(texts=[response] if isinstance(response, str) else [])]
     if row.get("status") == "failure":

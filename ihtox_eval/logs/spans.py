@@ -1,5 +1,6 @@
 """The model calls in traces, by the conventions of OpenTelemetry GenAI and of OpenInference."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -9,9 +10,9 @@ from ihtox_eval.wire.messages import read_turn
 from ihtox_eval.wire.turns import Turn, share_usage
 from ihtox_eval.wire.values import Json, ShapeError, as_list, decoded, first_of, words
 
-# An agent's span holds the output of the model's span inside it a second time.
 _MODEL_OPERATIONS = words("chat text_completion generate_content completion")
-_MODEL_KINDS = ("LLM", "UNKNOWN", None)
+# Libraries may name operations as they like. These hold the output of a span inside them again.
+_OUTER_SPAN = re.compile("agent|workflow|chain|tool|plan", re.IGNORECASE)
 _OTLP_LEVELS = (
     ("resourceSpans", "scopeSpans", "spans"),
     ("resourceLogs", "scopeLogs", "logRecords"),
@@ -51,11 +52,10 @@ def span_calls(record: Json) -> Iterator[LoggedCall]:
         has_output = _get(given, "gen_ai.output.messages") or "completion" in _subtree(
             given, "gen_ai"
         )
+        is_outer = _OUTER_SPAN.search(f"{operation} {kind}")
         if kind == "LLM" and not has_output:
             request, turns = _openinference(given, llm)
-        elif operation in _MODEL_OPERATIONS or (
-            has_output and not operation and kind in _MODEL_KINDS
-        ):
+        elif operation in _MODEL_OPERATIONS or (has_output and not is_outer):
             request, turns = _gen_ai(given)
         else:
             continue

@@ -70,6 +70,8 @@ class Stream(ABC):
 
     def add(self, chunk: Json) -> Delta:
         text, reasoning, calls = delta = self._read(chunk)
+        if not (isinstance(text, str | None) and isinstance(reasoning, str | None)):
+            raise TypeError("a chunk whose text is no string")
         if text is not None:
             self._texts.append(text)
         if reasoning is not None:

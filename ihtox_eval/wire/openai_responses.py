@@ -35,7 +35,7 @@ class ResponsesStream(Stream):
             self._whole = self.metadata if body.get("output") else None
             self.has_ended = self.is_closed = True
         elif kind == "error":  # response.failed follows
-            self.metadata.error = error_of(chunk) or str(chunk.get("message"))
+            self.metadata.error = error_of(chunk) or str(chunk.get("message") or kind)
         elif kind == "response.output_item.added" and (name := first_of(chunk, ("item.name",))):
             return Delta(calls=[self._add_call(item, chunk["item"].get("call_id"), name, "")])
         elif kind.endswith(("arguments.delta", "input.delta", "code.delta", "diff.delta")):

@@ -80,11 +80,13 @@ def test_litellm_logs_other_calls_too_and_its_own_detector_means_stuck(save):
     rows = [
         row | {"call_type": "aembedding", "response": {"data": []}},
         row | {"call_type": "acompletion", "status": "failure", "error_str": error},
+        row | {"call_type": "aget_responses", "response": chat(LOOP)},
+        row | {"call_type": "a_new_kind", "response": chat(FINE)},
         row | {"call_type": "", "status": "failure"},
         row | {"call_type": "acompletion", "response": json.dumps(chat(FINE, "stop"))},
     ]
     found = scan(save({"data": rows}))
-    assert (found.total, found.stuck, found.failed, found.missing) == (2, 1, 1, 0)
+    assert (found.total, found.stuck, found.failed, found.missing) == (3, 1, 1, 0)
 
 
 def span(attributes, **more):
@@ -101,7 +103,7 @@ def test_only_the_models_own_span_counts(save):
     spans = [
         span(output | {"gen_ai.operation.name": "invoke_agent"}),
         span({"openinference.span.kind": "CHAIN", "output.value": LOOP}),
-        span({"gen_ai.operation.name": "chat"}, events=[{"attributes": output}]),
+        span({"gen_ai.operation.name": "a name of its own"}, events=[{"attributes": output}]),
         span({"gen_ai.completion.0.content": "Older", "gen_ai.completion.0.finish_reason": "stop"}),
     ]
     assert replies_in(save(jsonl(*spans))) == [Reply(LOOP), Reply("Older", ending=Ending.STOP)]

@@ -220,3 +220,10 @@ def test_the_proxy_gives_the_servers_stream_and_its_reply(proxy, name):
         assert list(map(summary, read_replies(whole.json()))) == [TABLE[name]]
     # Two recorded requests differ in their ids and timings.
     assert whole.json() == response or (is_joined and name.startswith("recorded"))
+
+
+def test_a_chunk_whose_text_is_a_number_is_one_broken_record(tmp_path):
+    stream = STREAMS["recorded/messages_cut_off"].replace(b'"text":" sea"', b'"text":7')
+    (tmp_path / "log.sse").write_bytes(stream)
+    broken, whole = read_log(tmp_path / "log.sse")[1]
+    assert broken.problem and whole.replies[0].text == "The is a vast"
