@@ -87,10 +87,6 @@ class Variant(AllFields, frozen=True, extra="forbid", allow_inf_nan=False):
         return not self.remedies
 
     @property
-    def penalizes(self) -> bool:
-        return Ability.LOGIT_HOOKS in self.needs
-
-    @property
     def edits_text(self) -> bool:
         return any(type(r).edit_text is not Remedy.edit_text for r in self.remedies.values())
 
