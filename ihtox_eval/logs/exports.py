@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ihtox_eval.logs.spans import LoggedCall, holds_spans, span_calls
+from ihtox_eval.logs.spans import SPAN_MARKS, LoggedCall, holds_spans, span_calls
 from ihtox_eval.wire.apis import read_response
 from ihtox_eval.wire.messages import add_call, read_turn, role_of
 from ihtox_eval.wire.turns import Turn
@@ -29,7 +29,7 @@ _ATTRIBUTE = re.compile(r' (\w+)="([^"]*)"')
 
 
 def _is_litellm(record: Json) -> bool:
-    return "call_type" in record and record.keys() >= {"messages", "response", "startTime"}
+    return record.keys() >= {"call_type", "messages", "response", "startTime"}
 
 
 def _litellm_calls(row: Json) -> Iterator[LoggedCall]:
@@ -97,6 +97,10 @@ def _open_webui_tree(record: Json) -> Any:
     return first_of(record, ("chat.history.messages", "history.messages"))
 
 
+def _is_open_webui(record: Json) -> bool:
+    return isinstance(_open_webui_tree(record), dict)
+
+
 def _open_webui_calls(record: Json) -> Iterator[LoggedCall]:
     """Every branch of a chat, since a reply that looped is just what a user regenerates."""
     tree = _open_webui_tree(record)
@@ -161,24 +165,23 @@ def _items_in(content: str) -> Iterator[Json]:
 class Export(NamedTuple):
     field: str
     """Where the replies are, for the scan's summary."""
+    marks: tuple[str, ...]
+    """Its records have one of these keys, which is quick to test."""
     matches: Callable[[Json], bool]
     calls: Callable[[Json], Iterator[LoggedCall]]
 
 
 _EXPORTS = (
-    Export("spans", holds_spans, span_calls),
-    Export("response", _is_litellm, _litellm_calls),
-    Export("response.output", _is_promptfoo, _promptfoo_calls),
-    Export(
-        "history.messages", lambda row: isinstance(_open_webui_tree(row), dict), _open_webui_calls
-    ),
+    Export("spans", SPAN_MARKS, holds_spans, span_calls),
+    Export("response", ("call_type",), _is_litellm, _litellm_calls),
+    Export("response.output", ("evalId", "promptIdx"), _is_promptfoo, _promptfoo_calls),
+    Export("history.messages", ("chat", "history"), _is_open_webui, _open_webui_calls),
 )
+_MARKS = frozenset(mark for export in _EXPORTS for mark in export.marks)
 
 
 def export_of(record: object) -> Export | None:
     """The tool that wrote `record`, if it is one of these."""
-    if isinstance(record, dict):
-        for export in _EXPORTS:
-            if export.matches(record):
-                return export
-    return None
+    if not isinstance(record, dict) or _MARKS.isdisjoint(record):
+        return None
+    return next((export for export in _EXPORTS if export.matches(record)), None)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, date, datetime
 
 from ihtox_eval.logs.fields import follow, plain_name
-from ihtox_eval.logs.shapes import history_of
+from ihtox_eval.logs.logged_requests import history_of
 from ihtox_eval.wire.values import Json, ShapeError, as_text, first_of
 
 _INSIDE = ("", "message.", "response.", "response.body.", "request.", "result.message.", "output.")

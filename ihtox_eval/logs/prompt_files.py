@@ -20,10 +20,10 @@ from ihtox_eval.logs.exports import export_of
 from ihtox_eval.logs.fields import plain_name
 from ihtox_eval.logs.lists import known_list
 from ihtox_eval.logs.lm_eval_samples import Filters
+from ihtox_eval.logs.logged_requests import logged_request
 from ihtox_eval.logs.prompt_fields import CHECKS, EXTRAS, PROMPTS, VAGUE, WRAPPERS, known_name
 from ihtox_eval.logs.prompt_rows import LATER_TURNS, to_prompt
 from ihtox_eval.logs.records import read_values
-from ihtox_eval.logs.shapes import logged_request
 from ihtox_eval.logs.sources import LogFormat
 from ihtox_eval.logs.transcripts import Transcripts
 from ihtox_eval.prompts.prompt import MAX_DEPTH, Prompt

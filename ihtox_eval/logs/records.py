@@ -18,12 +18,12 @@ from ihtox_eval.logs.fields import UnknownShapeError
 from ihtox_eval.logs.labels import label
 from ihtox_eval.logs.lists import RecordLists, known_list
 from ihtox_eval.logs.lm_eval_samples import Filters
+from ihtox_eval.logs.logged_requests import history_of, lacks_earlier_calls, request_of
 from ihtox_eval.logs.rows import table_values
-from ihtox_eval.logs.shapes import Outputs, find_outputs, history_of, request_of
+from ihtox_eval.logs.shapes import Outputs, find_outputs
 from ihtox_eval.logs.sources import LogFormat
 from ihtox_eval.logs.streams import LoggedStreams
 from ihtox_eval.logs.transcripts import Agents
-from ihtox_eval.wire.turns import Turn
 from ihtox_eval.wire.values import Json, ShapeError
 
 MAX_RECORD_CHARACTERS = 5_000_000
@@ -112,12 +112,6 @@ def _checked(record: Record) -> Record:
     if any(reply and len(reply.whole_text) > MAX_RECORD_CHARACTERS for reply in record.replies):
         return Record(record.line, problem=f"an output is {too_long(MAX_RECORD_CHARACTERS)}")
     return record
-
-
-def _lacks_earlier_calls(history: list[Turn]) -> bool:
-    """A request holds results without their calls where the provider keeps the conversation."""
-    has_results = any(turn.results for turn in history)
-    return not history or (has_results and not any(turn.calls for turn in history))
 
 
 class _Reader:
@@ -209,7 +203,7 @@ class _Reader:
         else:
             history = history_of(record)
             asked = request_of(record, history, outputs.field)
-            is_alone = len(turns) > 1 or _lacks_earlier_calls(history)
+            is_alone = len(turns) > 1 or lacks_earlier_calls(history)
             for index, turn in enumerate(turns):
                 if outputs.holders:  # the items that a path leads to have labels of their own
                     at = self._at(value.line, outputs.field, *outputs.holders[index], *around)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from ihtox_eval.logs import harnesses, lm_eval_samples
-from ihtox_eval.logs.conversations import asked_in
 from ihtox_eval.logs.fields import (
     OUTPUT_NAMES,
     VAGUE_NAMES,
@@ -22,7 +21,6 @@ from ihtox_eval.logs.fields import (
 )
 from ihtox_eval.text.replies import Ending
 from ihtox_eval.text.watching import watch
-from ihtox_eval.text.watching.asked import Asked
 from ihtox_eval.wire.apis import Found, read_response
 from ihtox_eval.wire.messages import (
     add_content,
@@ -33,22 +31,12 @@ from ihtox_eval.wire.messages import (
     role_of,
 )
 from ihtox_eval.wire.turns import MODEL_ROLES, Turn, share_usage
-from ihtox_eval.wire.values import Json, ShapeError, decoded, error_of, failure_of, first_of
+from ihtox_eval.wire.values import Json, ShapeError, decoded, error_of, failure_of
 
 Kind = Literal["replies", "conversation", "turn"]
 """Answers to one request, a whole conversation, or one turn of a conversation that goes on."""
 
 CONVERSATIONS = ("messages", "conversations", "conversation", "contents")
-_REQUESTS = ("request", "request.body", "request_body", "body")
-_HISTORY = (
-    *CONVERSATIONS,
-    "input",
-    *(f"{r}.{k}" for r in _REQUESTS for k in ("messages", "input")),
-)
-_PROMPTS = (
-    *("prompt", "question", "instruction", "input", "query", "arguments.gen_args_0.arg_0"),
-    *(f"{request}.prompt" for request in _REQUESTS),
-)
 _PROMPT_NAME = re.compile("(prompt|question|input|query|request|messages?|content|text)$", re.I)
 _INPUT_NAME = re.compile(
     "prompt|question|input|query|request|instruction|context|passage|system|user|reason|think", re.I
@@ -65,21 +53,15 @@ class Shape(NamedTuple):
     kind: Kind = "replies"
 
 
-_INSPECT = {"epoch", "target", "messages"}
-_LANGFUSE = ({"type", "traceId", "startTime"}, {"type", "trace_id", "start_time"})
+INSPECT_KEYS = {"epoch", "target", "messages"}
+LANGFUSE_KEYS = ({"type", "traceId", "startTime"}, {"type", "trace_id", "start_time"})
 _SHAPES = (
     Shape("resps", {"resps"}, lm_eval_samples.sample_turns),
-    Shape("messages", _INSPECT, harnesses.inspect_turns, "conversation"),
+    Shape("messages", INSPECT_KEYS, harnesses.inspect_turns, "conversation"),
     Shape("result.completions", {"instance", "request", "result"}, harnesses.helm_turns),
-    *(Shape("output", keys, harnesses.langfuse_turns) for keys in _LANGFUSE),
+    *(Shape("output", keys, harnesses.langfuse_turns) for keys in LANGFUSE_KEYS),
     Shape("trajectory", {"action", "observation", "thought"}, harnesses.swe_agent_turns, "turn"),
     Shape("trajectory", {"action", "observation", "response"}, harnesses.swe_agent_turns, "turn"),
-)
-_LOGGED_REQUESTS: tuple[tuple[set[str], Callable[[Json], Json | None]], ...] = (
-    ({"doc", "arguments"}, lm_eval_samples.sample_request),
-    (_INSPECT, harnesses.inspect_request),
-    ({"instance", "request"}, harnesses.helm_request),
-    *((keys, harnesses.langfuse_request) for keys in _LANGFUSE),
 )
 # Batch files and proxies keep the server's response under one of these.
 _WRAPPERS = ("response", "body", "result", "response_body", "completion", "output")
@@ -112,39 +94,6 @@ def find_outputs(record: object, field: str | None) -> Outputs:
         raise ShapeError(
             "an unknown layout of a chat log or samples file; name the output with --field"
         ) from error
-
-
-def history_of(record: Json) -> list[Turn]:
-    """The earlier turns that a request sent along. They are no outputs of this record."""
-    messages = decoded(first_of(record, _HISTORY))
-    if isinstance(messages, dict):
-        messages = messages.get("messages")
-    if not isinstance(messages, list):
-        return []
-    try:
-        return [read_turn(message, "user") for message in messages]
-    except (AttributeError, LookupError, TypeError, RecursionError):
-        return []  # `input` may be any list
-
-
-def request_of(record: Json, history: list[Turn], output: str) -> Asked | None:
-    """The request behind the reply in the field `output`, where the record holds it."""
-    holder = steps_of(output)[0]
-    if holder in record.keys() & {*CONVERSATIONS, *_PROMPTS}:
-        return None  # or the reply would pass for its own request
-    body = first_of(record, _REQUESTS)
-    if isinstance(body, dict) and body.get("messages") and holder not in _REQUESTS:
-        return Asked.of(body)
-    if isinstance(prompt := first_of(record, _PROMPTS), str) and not history:
-        return Asked(prompt)
-    # A log may add the reply to the messages that led to it.
-    last = max((n for n, turn in enumerate(history) if not turn.by_model), default=-1)
-    return asked_in(history[: last + 1])
-
-
-def logged_request(record: Json) -> Json | None:
-    """The record itself if it is from no harness, and None for a span that called no model."""
-    return next((read for keys, read in _LOGGED_REQUESTS if record.keys() >= keys), dict)(record)
 
 
 def _read_body(body: Json) -> Found | None:

@@ -18,6 +18,7 @@ _OTLP_LEVELS = (
     ("resourceLogs", "scopeLogs", "logRecords"),
 )
 _SPAN_IDS = words("spanId span_id context context.span_id")
+SPAN_MARKS = ("resourceSpans", "resourceLogs", *_SPAN_IDS)
 _TIMES = words("startTimeUnixNano timeUnixNano start_time")
 _GEN_AI_SETTINGS = words("stop_sequences temperature max_tokens top_p")
 _REDACTED = "__REDACTED__"

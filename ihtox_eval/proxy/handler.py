@@ -18,7 +18,15 @@ from ihtox_eval.guard.exchange import STUCK_STATUS, Exchange, Observer
 from ihtox_eval.guard.requests import budget_of, why_unguarded
 from ihtox_eval.guard.supervisor import Supervisor
 from ihtox_eval.proxy.options import Options
-from ihtox_eval.proxy.upstream import FAULTS, Headers, Upstream, describe_fault, forwarded
+from ihtox_eval.proxy.upstream import (
+    FAULTS,
+    Headers,
+    Upstream,
+    describe_fault,
+    forwarded,
+    is_event_stream,
+    read_start,
+)
 from ihtox_eval.wire.servers import Dialect
 from ihtox_eval.wire.values import Json
 
@@ -173,7 +181,7 @@ class RequestHandler:
                 elif observer:
                     observer.read(data)
         except FAULTS as fault:
-            if _is_stream(response):
+            if is_event_stream(response):
                 await self._write(b"\n\n" + encode_event(_error(*describe_fault(fault))))
             elif self._request.transport:  # an unfinished body is how HTTP says that it broke off
                 self._request.transport.close()
@@ -227,9 +235,9 @@ class RequestHandler:
         self._headers = [pair for pair in headers if pair[0] != "idempotency-key"]
         try:
             async with self._upstream.send("POST", self._target, headers, sent) as got:
-                begun = await _start_of(got)
+                begun = await read_start(got)
                 is_loop = got.status >= 500 and is_loop_error(begun.decode(errors="replace"))
-                is_stream = _is_stream(got) or (got.status == 200 and EVENT_START.match(begun))
+                is_stream = is_event_stream(got) or (got.status == 200 and EVENT_START.match(begun))
                 if not (is_stream or is_loop):
                     if call is exchange.first:
                         return await self._without_stream(got, begun, exchange, is_changed)
@@ -313,25 +321,6 @@ class RequestHandler:
             await self.response.write(data)
         except ConnectionError:
             raise ClientLeft from None
-
-
-def _is_stream(response: ClientResponse) -> bool:
-    is_compressed = response.headers.get("content-encoding", "identity") != "identity"
-    is_events = response.content_type == "text/event-stream"
-    return response.status == 200 and is_events and not is_compressed
-
-
-async def _start_of(response: ClientResponse) -> bytes:
-    """A server's error, or enough of a body to tell if it holds events under another type."""
-    if response.status >= 500:
-        return await response.content.read()
-    begun = b""
-    if response.status == 200 and not _is_stream(response):
-        while len(begun.strip()) < len(b"\xef\xbb\xbfevent:"):
-            if not (data := await response.content.readany()):
-                break
-            begun += data
-    return begun
 
 
 def _is_json(body: bytes) -> bool:

@@ -41,7 +41,7 @@ class ChatStream(Stream):
             return Delta()
         self._message.add(delta, without="tool_calls")
         text = delta.get("content") or choice.get("text", delta.get("content"))
-        reasoning = next((delta[n] for n in REASONING if delta.get(n)), None)
+        reasoning = next(filter(None, map(delta.get, REASONING)), None)
         if not (isinstance(text, str | None) and isinstance(reasoning, str | None)):
             self.is_lossless = False  # such as Mistral's lists of blocks
             piece = read_turn({**delta, "tool_calls": None, "function_call": None}, "assistant")
@@ -112,8 +112,9 @@ class Chat(Api):
             return None
         if choices and not any(map(self._is_own, choices)):
             return None
-        turns = [self._read_choice(choice).read_metadata(choice) for choice in choices]
-        for turn, choice in zip(turns, choices, strict=True):
+        turns = []
+        for choice in choices:
+            turns.append(turn := self._read_choice(choice).read_metadata(choice))
             turn.error = turn.error or error_of(choice)
             if choice.get("finish_reason", "absent") in (None, "") and _ends_in_a_run(turn):
                 turn.ending = Ending.REPETITION
@@ -130,17 +131,16 @@ class Chat(Api):
     def chunks_in(self, record: Json, is_event: bool, streams: Streams) -> Chunks | None:
         if not isinstance(choices := record.get("choices"), list):
             return None
-        key = StreamKey("openai", str(record.get("id")))
-        is_chunk = record.get("object") == "chat.completion.chunk"
+        name, is_chunk = str(record.get("id")), record.get("object") == "chat.completion.chunk"
         if not choices:  # the token counts after the last piece, or Azure's first chunk
-            if key in streams:
+            if (key := StreamKey("openai", name)) in streams:
                 return [(key, record)]
             return [] if is_chunk or is_event or "prompt_filter_results" in record else None
         first = choices[0] if isinstance(choices[0], dict) else {}
         if not (is_chunk or self._is_chunk(record, first, is_event, streams)):
             return None
         return [
-            (key._replace(choice=choice.get("index") or 0), record | {"choices": [choice]})
+            (StreamKey("openai", name, choice.get("index") or 0), record | {"choices": [choice]})
             for choice in choices
         ]
 

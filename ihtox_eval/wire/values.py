@@ -50,8 +50,8 @@ def as_list(value: Any) -> list[Any]:
 
 def as_count(value: object) -> int | None:
     """A whole number, which a table may hold as "12" or "12.0"."""
-    if value is None:
-        return None
+    if value is None or (type(value) is int and 0 <= value < 10**11):
+        return value
     text = str(value).removesuffix(".0")
     return int(text) if text.isdecimal() and len(text) < 12 else None
 
