@@ -8,14 +8,14 @@ from concurrent.futures import Future
 from typing import NamedTuple
 
 from ihtox_eval.logs.conversations import Record
-from ihtox_eval.text.loops import LoopAnalysis, find_loop
+from ihtox_eval.text.loops import LoopAnalysis, find_loops
 from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.text.watching import Stuck, watch
 from ihtox_eval.text.watching.cycles import last_cycle, stuck_at_end
 
 BATCH_CHARACTERS = 200_000
-# Starting the workers takes about as long as detection this much, so a small log starts none.
-ALONE_BATCHES = 10
+# Starting the workers takes about as long as checking this much, so a small log starts none.
+ALONE_BATCHES = 25
 _REQUEST_SHARE = 10  # a request takes memory, but next to no time
 _RECORD_COST = 100  # in characters, so that a batch of empty outputs is bounded too
 
@@ -45,6 +45,7 @@ class Detections(NamedTuple):
 
 FileRecord = tuple[str, Record]
 """A record, after the name of its file."""
+_Work = list[tuple[Sequence[Reply | None], Sequence[Reply]]]
 
 
 def detect_all(
@@ -72,11 +73,9 @@ def _with_request(record: Record, found: Detections) -> Detections:
 def _without_requests(
     records: Iterator[FileRecord], jobs: int | None
 ) -> Iterator[tuple[FileRecord, Detections]]:
-    # Even in one process, batches are quicker: reading and detection each stay in the CPU's cache.
     batches = _batches(records)
     for done, batch in enumerate(batches, start=1):
-        for file, record in batch:
-            yield (file, record), _detect(record.replies, record.conversation)
+        yield from zip(batch, _detect_batch(_work(batch)), strict=True)
         # A worker of the caller's own pool may not have children.
         if done == ALONE_BATCHES and jobs != 1 and not multiprocessing.current_process().daemon:
             # Unlike the standard pools, loky's neither forks nor runs the caller's script again.
@@ -96,8 +95,7 @@ def _in_workers(
     try:
         for batch in batches:
             # loky's own pickler, which can send functions too, is several times slower.
-            work = pickle.dumps([(record.replies, record.conversation) for _, record in batch])
-            waiting.append((batch, pool.submit(_detect_batch, work)))
+            waiting.append((batch, pool.submit(_detect_pickled, pickle.dumps(_work(batch)))))
             if len(waiting) > 3 * jobs:
                 batch, future = waiting.popleft()
                 yield from zip(batch, future.result(), strict=True)
@@ -121,20 +119,33 @@ def _batches(records: Iterator[FileRecord]) -> Iterator[list[FileRecord]]:
 
 
 def _size(record: Record) -> int:
-    replies = [reply for reply in (*record.replies, *record.conversation) if reply]
-    results = sum(len(call.result or "") for reply in replies for call in reply.tool_calls)
-    results += len(record.asked.text) // _REQUEST_SHARE if record.asked else 0
-    return _RECORD_COST + results + sum(len(reply.whole_text) for reply in replies)
+    size = _RECORD_COST + (len(record.asked.text) // _REQUEST_SHARE if record.asked else 0)
+    for reply in filter(None, (*record.replies, *record.conversation)):
+        size += len(reply.text) + len(reply.reasoning)
+        for call in reply.tool_calls:
+            size += len(call.arguments) + len(call.result or "")
+    return size
 
 
-def _detect_batch(work: bytes) -> list[Detections]:
+def _work(batch: list[FileRecord]) -> _Work:
+    return [(record.replies, record.conversation) for _, record in batch]
+
+
+def _detect_pickled(work: bytes) -> list[Detections]:
     # One object for all that are clean is sent back only once.
-    clean = _detect([Reply()], ())
-    return [clean if (each := _detect(*item)) == clean else each for item in pickle.loads(work)]
+    (clean,) = _detect_batch([([Reply()], ())])
+    return [clean if each == clean else each for each in _detect_batch(pickle.loads(work))]
 
 
-def _detect(replies: Sequence[Reply | None], conversation: Sequence[Reply]) -> Detections:
-    verdicts = [Verdict(find_loop(r.whole_text), watch(r)) if r else None for r in replies]
+def _detect_batch(work: _Work) -> list[Detections]:
+    loops = iter(find_loops([r.whole_text for replies, _ in work for r in replies if r]))
+    return [
+        _detect([Verdict(next(loops), watch(r)) if r else None for r in replies], conversation)
+        for replies, conversation in work
+    ]
+
+
+def _detect(verdicts: list[Verdict | None], conversation: Sequence[Reply]) -> Detections:
     latest = last_cycle(conversation)
     if (stuck := stuck_at_end(conversation, latest)) is None:
         return Detections(verdicts, None, latest is not None)

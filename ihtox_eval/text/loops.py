@@ -1,17 +1,20 @@
 """The loop detector: a function of the text alone, for any language, in linear time.
 
-Every rate that this package reports rests on the thresholds here and in `near_repeats`. A change
-to them makes old and new results incomparable: raise the version of each task that uses them.
+Every rate that this package reports rests on the thresholds here, in `near_repeats` and in
+`skeleton`. A change to them makes old and new results incomparable: raise the version of each task
+that uses them.
 """
 
 import re
 import zlib
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from ihtox_eval.text.near_repeats import WIDE, near_repeats
-from ihtox_eval.text.periods import final_runs, smallest_period, triple_runs
+from ihtox_eval.text.near_repeats import WIDE, NearRepeat, near_repeats
+from ihtox_eval.text.periods import Stretch, final_runs, smallest_period, triple_runs
 
 MAX_PERIOD = 10_000
 # The least width of a loop, as (inside the text, at its end). One that reaches the end was
@@ -54,6 +57,9 @@ class LoopAnalysis:
     """UTF-8 bytes over zlib-compressed bytes."""
 
 
+_NO_LOOP = LoopAnalysis("none", None, None, None, 0.0, 0.0, 0.0, 0.0)
+
+
 class _Loop(NamedTuple):
     kind: Literal["exact", "near"]
     start: int
@@ -76,10 +82,20 @@ def with_measures(found: LoopAnalysis, text: str) -> LoopAnalysis:
 
 def find_loop(text: str) -> LoopAnalysis:
     """`analyze` without `seq_rep_4` and `compression_ratio`, which take much of its time."""
+    return find_loops([text])[0]
+
+
+def find_loops(texts: Sequence[str]) -> list[LoopAnalysis]:
+    """`find_loop` for each text. On short texts it is many times as fast as a call for each."""
+    near = near_repeats(texts, MIN_NEAR_SCORE, MAX_PERIOD)
+    return list(map(_worst_loop, texts, _runs_inside(texts), near))
+
+
+def _worst_loop(text: str, runs: list[Stretch], near: list[NearRepeat]) -> LoopAnalysis:
     stop = len(text.rstrip(_TRAILING))
-    loops = [*_verbatim_loops(text, stop), *_near_loops(text, stop)]
+    loops = [*_verbatim_loops(text, stop, runs), *_near_loops(text, stop, near)]
     if not loops:
-        return LoopAnalysis("none", None, None, None, 0.0, 0.0, 0.0, 0.0)
+        return _NO_LOOP
     kind, start, _, end, period = max(
         loops, key=lambda loop: (loop.kind == "exact", loop.end - loop.again, -loop.start)
     )
@@ -113,10 +129,23 @@ def failure(text: str, baseline: str) -> str | None:
     return "early" if copy and len(text) < copy[0] else None
 
 
-def _verbatim_loops(text: str, stop: int) -> Iterator[_Loop]:
-    inside, at_end = (width // 2 for width in MIN_WORDS_WIDTH)
-    runs = {*triple_runs(text, inside, MAX_PERIOD), *final_runs(text, stop, at_end, MAX_PERIOD)}
-    for start, end, period in sorted(runs):
+def _runs_inside(texts: Sequence[str]) -> list[list[Stretch]]:
+    """Search all texts as one, and give each its own part of every run."""
+    least, offsets = MIN_WORDS_WIDTH[0] // 2, list(accumulate(map(len, texts), initial=0))
+    found: list[list[Stretch]] = [[] for _ in texts]
+    longest = max(map(len, texts), default=0)
+    for run in triple_runs("".join(texts), least, min(longest // 3, MAX_PERIOD)):
+        for index in range(bisect_right(offsets, run.start) - 1, bisect_left(offsets, run.end)):
+            start = max(run.start - offsets[index], 0)
+            end = min(run.end - offsets[index], len(texts[index]))
+            if end - start >= max(least, 3 * run.period):
+                found[index].append(Stretch(start, end, run.period))
+    return found
+
+
+def _verbatim_loops(text: str, stop: int, inside: list[Stretch]) -> Iterator[_Loop]:
+    at_end = final_runs(text, stop, MIN_WORDS_WIDTH[1] // 2, MAX_PERIOD)
+    for start, end, period in sorted({*inside, *at_end}):
         if _wide_enough(text[start:end], end >= stop):
             kind: Literal["exact", "near"] = (
                 "near" if _varies_in_case(text[start : start + period]) else "exact"
@@ -124,10 +153,10 @@ def _verbatim_loops(text: str, stop: int) -> Iterator[_Loop]:
             yield _Loop(kind, start, start + period, end, period)
 
 
-def _near_loops(text: str, stop: int) -> Iterator[_Loop]:
+def _near_loops(text: str, stop: int, repeats: list[NearRepeat]) -> Iterator[_Loop]:
     # A finished answer may end by restating something. One that stops in mid-sentence was cut.
     cut_off = text[stop - 1 : stop].isalnum() or text.endswith(",", 0, stop)
-    for start, again, end, period in near_repeats(text, MIN_NEAR_SCORE, MAX_PERIOD):
+    for start, again, end, period in repeats:
         at_end = stop - end < min(period, END_SLACK)
         copies = (end - start) / period
         enough = (
@@ -143,6 +172,8 @@ def _near_loops(text: str, stop: int) -> Iterator[_Loop]:
 
 
 def _wide_enough(stretch: str, at_end: bool) -> bool:
+    if len(stretch) >= MIN_LAYOUT_WIDTH[at_end]:
+        return True
     least = MIN_WORDS_WIDTH if _LETTER_OR_EMOJI.search(stretch) else MIN_LAYOUT_WIDTH
     return len(stretch) + len(_WIDE.findall(stretch)) >= least[at_end]
 

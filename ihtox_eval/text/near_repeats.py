@@ -1,21 +1,14 @@
-"""Finding stretches that mostly repeat earlier text, whatever their case and punctuation.
-
-The search runs on a text's skeleton: its words in lower case, with list numbers masked.
-"""
+"""Finding stretches that mostly repeat earlier text, whatever their case and punctuation."""
 
 import hashlib
-import re
-import unicodedata
-from bisect import bisect_left
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-# CJK, Hangul and emoji: one of these says about as much as two letters, and needs no spaces.
-WIDE = "\u2e80-\ud7ff\uf900-\ufaff\uff66-\uff9f\U0001f000-\U0003ffff"
+from ihtox_eval.text.skeleton import WIDE as WIDE
+from ihtox_eval.text.skeleton import Indices, skeletons, spread
 
 PHRASE = 20
 """A character is repeated if it lies in this many characters of the skeleton seen before."""
@@ -24,10 +17,11 @@ NOVELTY_COST = 3
 MAX_DROP = 120
 """A stretch ends at its best score, once the score falls this far below it."""
 
-_WORD = re.compile(rf"[{WIDE}]|[0-9]+|[^ 0-9{WIDE}]+")
-_COUNTER_MEMORY = 4
-_BLOCK = 1 << 16
-_HASH_WEIGHTS = np.frombuffer(hashlib.shake_128(b"phrase").digest(8 * PHRASE), dtype="<u8")
+_POSITION_BITS = 16
+_BLOCK = 1 << _POSITION_BITS
+_POSITIONS = np.arange(_BLOCK, dtype=np.uint64)
+_HASH_FACTORS = np.frombuffer(hashlib.shake_128(b"phrase").digest(8 * 5), dtype="<u8") | 1
+_TEXT_SALT = np.uint32(0x9E3779B1)
 
 
 class NearRepeat(NamedTuple):
@@ -39,74 +33,94 @@ class NearRepeat(NamedTuple):
     period: int
 
 
-class _Folding(dict[int, str]):
-    """For str.translate: lower case, with a space for all but letters, marks, digits and emoji."""
-
-    def __missing__(self, code: int) -> str:
-        character = chr(code)
-        kept = unicodedata.category(character)[0] in "LMN" or 0x1F000 <= code <= 0x1FAFF
-        # Always one character, so that offsets still point into the original.
-        self[code] = character.casefold()[0] if kept else " "
-        return self[code]
-
-
-_FOLDING = _Folding()
-
-
-def near_repeats(text: str, min_score: int, window: int) -> Iterator[NearRepeat]:
-    """Every stretch whose score reaches `min_score`, in order."""
-    folded = text.translate(_FOLDING)
-    written = _WORD.findall(folded)
-    words = _mask_counters(written)
-    distances = recurrence_distances(" ".join(words), window)
-    stretches = list(repeated_stretches(distances, min_score))
-    if not stretches:
-        return
-    # The words are all of `folded` but its spaces, so their lengths say where each one lies.
-    places = (_code_points(folded) != ord(" ")).nonzero()[0]
-    before = np.cumsum([0, *map(len, written)])
-    offsets = (np.cumsum([0, *map(len, words)]) + np.arange(len(words) + 1)).tolist()
-    for begin, end in stretches:
-        inside = distances[begin : end - PHRASE + 1]
-        ordered = np.sort(inside[inside > 0])
-        distance = int(ordered[(len(ordered) - 1) // 2])
-        first = bisect_left(offsets, begin - distance)
-        again = bisect_left(offsets, begin)
-        last = bisect_left(offsets, end) - 1
-        if again > last:
-            continue
-        unfinished = max(offsets[last] + len(words[last]) - end, 0)
-        start, repeat, final = places[[before[first], before[again], before[last + 1] - 1]].tolist()
-        stop = final + 1 - unfinished
-        period = round(distance * (stop - start) / (end - offsets[first]))
-        yield NearRepeat(start, repeat, stop, max(period, 1))
+def near_repeats(texts: Sequence[str], min_score: int, window: int) -> list[list[NearRepeat]]:
+    """For each text, every stretch whose score reaches `min_score`, in order."""
+    found: list[list[NearRepeat]] = [[] for _ in texts]
+    words = skeletons(texts)
+    distances = recurrence_distances(words.characters, words.text_offsets, window)
+    if not (stretches := repeated_stretches(distances, words.text_offsets, min_score)):
+        return found
+    begins, ends = np.array(stretches).T
+    distance = _medians(distances, begins, ends - PHRASE + 1)
+    # Back from the skeleton to the text, by whole words. Only the last may be unfinished.
+    owners = words.text_offsets.searchsorted(begins, "right") - 1
+    origins = np.maximum(begins - distance, words.text_offsets[owners])
+    first, again, after = words.offsets.searchsorted(np.array([origins, begins, ends]))
+    kept = again < after
+    first, again, after, ends, distance, owners = (
+        values[kept] for values in (first, again, after, ends, distance, owners)
+    )
+    stops = words.ends[after - 1] - np.maximum(words.offsets[after] - 1 - ends, 0)
+    periods = np.rint(distance * (stops - words.starts[first]) / (ends - words.offsets[first]))
+    places = np.array([words.starts[first], words.starts[again], stops]) - words.text_starts[owners]
+    columns = *places.tolist(), np.maximum(periods, 1).astype(int).tolist()
+    for owner, repeat in zip(owners.tolist(), map(NearRepeat, *columns), strict=True):
+        found[owner].append(repeat)
+    return found
 
 
-def recurrence_distances(skeleton: str, window: int) -> NDArray[np.int64]:
-    """For each phrase of `skeleton`, how far back it last occurred; 0 if not within `window`.
+def recurrence_distances(
+    characters: NDArray[np.uint32], text_offsets: Indices, window: int
+) -> NDArray[np.uint16]:
+    """For each phrase, how far back it last occurred in its text; 0 if not within `window`.
 
     Phrases are compared by a fixed 48-bit hash, and sorted in overlapping blocks of bounded size.
     """
-    codes = _code_points(skeleton)
-    distances = np.zeros(max(len(codes) - PHRASE + 1, 0), dtype=np.int64)
-    for block in range(0, len(distances), _BLOCK - window):
-        start = max(block - window, 0)
-        hashes = np.correlate(
-            codes[start : start + _BLOCK + PHRASE - 1].astype(np.uint64), _HASH_WEIGHTS
-        )
+    distances = np.zeros(len(characters), dtype=np.uint16)
+    # With its own number added to each text, no phrase matches one of another text.
+    lengths, block = np.diff(text_offsets), 0
+    characters = characters + np.repeat(
+        np.arange(len(lengths), dtype=np.uint32) * _TEXT_SALT, lengths
+    )
+    while block + PHRASE <= len(characters):
+        own_start = int(text_offsets[text_offsets.searchsorted(block, "right") - 1])
+        start = max(block - window, own_start)
+        keys = _phrase_hashes(characters[start : start + _BLOCK + PHRASE - 1])
         # With its position in the low bits, a phrase sorts right after its last occurrence.
-        keys = np.sort(hashes // _BLOCK * _BLOCK + np.arange(len(hashes), dtype=np.uint64))
-        positions = (keys % _BLOCK).astype(np.int64) + start
-        gaps = positions[1:] - positions[:-1]
-        again = (keys[1:] ^ keys[:-1] < _BLOCK) & (gaps <= window) & (positions[1:] >= block)
-        distances[positions[1:][again]] = gaps[again]
+        keys &= ~np.uint64(_BLOCK - 1)
+        keys |= _POSITIONS[: len(keys)]
+        keys.sort()
+        gaps = keys[1:] - keys[:-1]
+        again = (gaps <= window).nonzero()[0]
+        found = np.zeros(len(keys), dtype=np.uint16)
+        found[keys[1:].view(np.int64).take(again) & (_BLOCK - 1)] = gaps.take(again)
+        distances[block : start + len(keys)] = found[block - start :]
+        block = start + len(keys)
+    # The space after a text's last word is no part of it.
+    late = np.minimum(lengths, PHRASE)
+    distances[spread(text_offsets[1:] - late, late)] = 0
     return distances
 
 
-def repeated_stretches(distances: NDArray[np.int64], min_score: int) -> Iterator[tuple[int, int]]:
-    """Best-scoring stretches of the skeleton, by the drop-off rule of sequence alignment."""
+def repeated_stretches(
+    distances: NDArray[np.uint16], text_offsets: Indices, min_score: int
+) -> list[tuple[int, int]]:
+    """The best-scoring stretches of the skeletons."""
+    is_repeated = np.concatenate(([False], distances > 0, [False]))
+    edges = (is_repeated[1:] != is_repeated[:-1]).nonzero()[0]
+    begins, ends = edges[::2], edges[1::2] + PHRASE - 1
+    if not len(begins):
+        return []
+    # Overlapping phrases make up a span, and no stretch reaches from one cluster to the next.
+    is_apart = begins[1:] > ends[:-1]
+    begins, ends = begins[np.append(True, is_apart)], ends[np.append(is_apart, True)]
+    owners = text_offsets.searchsorted(begins, "right")
+    is_far = (NOVELTY_COST * (begins[1:] - ends[:-1]) > MAX_DROP) | (owners[1:] > owners[:-1])
+    clusters = np.concatenate(([True], is_far, [True])).nonzero()[0]
+    large = (np.add.reduceat(ends - begins, clusters[:-1]) >= min_score).nonzero()[0]
+    return [
+        stretch
+        for a, b in zip(clusters[large].tolist(), clusters[large + 1].tolist(), strict=True)
+        for stretch in _best_stretches(begins[a:b].tolist(), ends[a:b].tolist(), min_score)
+    ]
+
+
+def _best_stretches(
+    begins: list[int], ends: list[int], min_score: int
+) -> Iterator[tuple[int, int]]:
+    """Of some repeated spans, by the X-drop rule of sequence alignment."""
     start = covered = best_end = score = best = 0
-    for begin, end in _repeated_spans(distances):
+    for begin, end in zip(begins, ends, strict=True):
         score -= NOVELTY_COST * (begin - covered)
         if score <= 0 or best - score > MAX_DROP:
             if best >= min_score:
@@ -119,29 +133,29 @@ def repeated_stretches(distances: NDArray[np.int64], min_score: int) -> Iterator
         yield start, best_end
 
 
-def _code_points(text: str) -> NDArray[np.uint32]:
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), dtype="<u4")
+def _medians(distances: NDArray[np.uint16], begins: Indices, ends: Indices) -> Indices:
+    """For each range, the lower median of the distances that are not 0."""
+    medians = []
+    for begin, end in zip(begins.tolist(), ends.tolist(), strict=True):
+        inside = distances[begin:end].astype(np.int32)
+        inside.sort()
+        medians.append(inside[-(np.count_nonzero(inside) // 2) - 1])
+    return np.array(medians, dtype=np.int64)
 
 
-def _repeated_spans(distances: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
-    """The union of the phrases that occurred before."""
-    starts = distances.nonzero()[0]
-    if starts.size:
-        breaks = (starts[1:] - starts[:-1] > PHRASE).nonzero()[0]
-        begins = [int(starts[0]), *starts[breaks + 1].tolist()]
-        ends = [*(starts[breaks] + PHRASE).tolist(), int(starts[-1]) + PHRASE]
-        yield from zip(begins, ends, strict=True)
+def _phrase_hashes(characters: NDArray[np.uint32]) -> NDArray[np.uint64]:
+    """Each step joins two hashes, so that they cover 2, 4, 8, 16 and at last 20 characters."""
+    pairs = np.ndarray(len(characters) - 1, np.uint64, characters, strides=characters.strides)
+    hashes = pairs * _HASH_FACTORS[0]
+    fours = _joined(hashes, hashes[2:], _HASH_FACTORS[1])
+    hashes = _joined(fours, fours[4:], _HASH_FACTORS[2])
+    hashes = _joined(hashes, hashes[8:], _HASH_FACTORS[3])
+    return _joined(hashes, fours[16:], _HASH_FACTORS[4])
 
 
-def _mask_counters(words: list[str]) -> list[str]:
-    """Numbers that count up become "#": a list's numbering is not new content, but its data is."""
-    recent: deque[int] = deque(maxlen=_COUNTER_MEMORY)
-    masked = words.copy()
-    for index, word in enumerate(words):
-        # Only digits sort before the colon.
-        if word < ":" and len(word) < 10:
-            number = int(word)
-            if number - 1 in recent:
-                masked[index] = "#"
-            recent.append(number)
-    return masked
+def _joined(
+    first: NDArray[np.uint64], second: NDArray[np.uint64], factor: int
+) -> NDArray[np.uint64]:
+    joined = first[: len(second)] * factor
+    joined += second
+    return joined

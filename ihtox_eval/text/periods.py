@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 
 class Stretch(NamedTuple):
     """text[start:end] has this smallest period, and cannot be extended at either side."""
@@ -17,16 +20,23 @@ def triple_runs(text: str, min_length: int, max_period: int) -> Iterator[Stretch
 
     Periods are searched in bands. A probe as long as the band's longest period that lies in a run
     recurs first exactly one period later, and the probes stand close enough that every run holds
-    one with its recurrence. Each band costs one pass, and `max_period` fixes their number.
+    one with its recurrence. Hashes rule out most probes beforehand. Each band costs one pass, and
+    `max_period` fixes their number.
     """
-    low, screened, nearest = 1, 0, 0
-    while low <= min(max_period, len(text) // 3):
+    hashes, size, low = code_points(text).astype(np.uint16), 1, 1
+    runs: list[Stretch] = []
+    while low <= min(max_period, len(text) // 3) and min_length <= len(text):
         high = min(max(low * 3 // 2, min_length // 3), max_period)
-        if high > screened:
-            screened = 3 * high
-            nearest = _nearest_recurrence(text, max(low, min_length // 3), screened)
+        while step := min(size, high - size):  # until hashes[i] stands for text[i : i + high]
+            hashes = hashes[:-step] * np.uint16(size * 0x9E3A % 2**16 + 1) + hashes[step:]
+            size += step
         stride = max(min_length - 2 * high, 2 * low - high, 1)
-        for run in _band(text, low, high, stride) if nearest <= high else ():
+        may_recur = _may_recur(hashes, low, high, stride)
+        # Inside a run of a shorter period, a probe recurs too soon.
+        for start, end, period in (runs := [r for r in runs if r.end - r.start > high + r.period]):
+            may_recur[-(-start // stride) : (end - high - period) // stride + 1] = False
+        for run in _band(text, (may_recur.nonzero()[0] * stride).tolist(), low, high):
+            runs.append(run)
             if run.end - run.start >= max(min_length, 3 * run.period):
                 yield run
         low = high + 1
@@ -54,29 +64,30 @@ def smallest_period(unit: str) -> int:
     return (unit + unit).find(unit, 1)
 
 
-def _nearest_recurrence(text: str, size: int, reach: int) -> int:
-    """A lower bound on the period of any run that repeats `2 * size` characters; at most reach + 1.
-
-    Such a run holds a whole block of `size` characters that recurs. Most text has none, so this one
-    pass spares it several bands.
-    """
-    nearest = reach + 1
-    for at in range(0, len(text) - size, size):
-        again = text.find(text[at : at + size], at + 1, at + nearest - 1 + size)
-        if again >= 0:
-            nearest = again - at
-    return nearest
+def code_points(text: str) -> NDArray[np.uint32]:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), dtype="<u4")
 
 
-def _band(text: str, low: int, high: int, stride: int) -> Iterator[Stretch]:
-    at, last = 0, len(text) - high - low
-    while at <= last:
-        period = text.find(text[at : at + high], at + 1, at + 2 * high) - at
-        if period >= low:
-            run = _extend(text, at, period)
+def _may_recur(hashes: NDArray[np.uint16], low: int, high: int, stride: int) -> NDArray[np.bool_]:
+    """For every `stride`th hash, whether it comes again `low` to `high` places later."""
+    padded = np.concatenate((hashes, np.zeros(high, dtype=np.uint16)))
+    shape, strides = (len(hashes), high + 1), padded.strides * 2
+    rows = np.ndarray(shape, padded.dtype, padded, strides=strides)[::stride]
+    # numpy is slow along a short axis, so narrow bands are compared column by column.
+    same = np.equal(rows[:, low:], rows[:, :1], order="F" if high - low < 40 else "C")
+    return np.asarray(same.any(axis=1))
+
+
+def _band(text: str, probes: list[int], low: int, high: int) -> Iterator[Stretch]:
+    done = -1
+    for at in probes:
+        if (
+            at > done
+            and (again := text.find(text[at : at + high], at + 1, at + 2 * high)) >= at + low
+        ):
+            run = _extend(text, at, again - at)
             yield run
-            at = max(at, run.end - high - period)
-        at += stride
+            done = run.end - high - run.period
 
 
 def _extend(text: str, at: int, period: int) -> Stretch:

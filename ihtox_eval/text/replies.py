@@ -62,5 +62,7 @@ class Reply:
     @property
     def whole_text(self) -> str:
         """All that the model wrote, in the order written: reasoning and tool arguments loop too."""
+        if not (self.reasoning or self.tool_calls):
+            return self.text
         parts = [self.reasoning, self.text, *(call.arguments for call in self.tool_calls)]
         return "\n".join(filter(None, parts))

@@ -116,10 +116,11 @@ def test_a_file_that_was_cut_short_does_not_stop_a_folder(save, report, tmp_path
 
 def test_workers_give_the_same_result(save, monkeypatch):
     monkeypatch.setattr(detection, "BATCH_CHARACTERS", 500)
+    monkeypatch.setattr(detection, "ALONE_BATCHES", 10)
     path = save("".join(answers(n % 3, 2, model=f"m{n % 4}") for n in range(60)))
     alone = scan(path, jobs=1, group_by="model")
-    here, find_loop = [], detection.find_loop
-    monkeypatch.setattr(detection, "find_loop", lambda text: here.append(text) or find_loop(text))
+    here, find = [], detection.find_loops
+    monkeypatch.setattr(detection, "find_loops", lambda texts: here.extend(texts) or find(texts))
     assert scan(path, jobs=2, group_by="model") == alone
     assert 0 < len(here) < alone.total / 2
 

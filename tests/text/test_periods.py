@@ -2,13 +2,17 @@
 
 import itertools
 import random
+import re
+import unicodedata
 
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ihtox_eval.text.loops import find_loop, find_loops
 from ihtox_eval.text.near_repeats import PHRASE, recurrence_distances, repeated_stretches
-from ihtox_eval.text.periods import final_runs, triple_runs
+from ihtox_eval.text.periods import code_points, final_runs, triple_runs
+from ihtox_eval.text.skeleton import WIDE, skeletons
 
 
 def all_runs(text, max_period):
@@ -69,13 +73,19 @@ def test_the_shortest_runs_are_found_at_every_period_and_alignment():
         assert list(triple_runs(text, 75, 1000)) == [(offset + 1, offset + 1 + length, period)]
 
 
+def distances_in(text, window):
+    offsets = np.array([0, len(text) + 1])
+    found = recurrence_distances(code_points(text + " "), offsets, window)
+    return found[: max(len(text) - PHRASE + 1, 0)].tolist()
+
+
 @given(TEXTS, st.sampled_from([1, 7, 50, 1000]))
 def test_recurrence_distances_match_a_backward_search(text, window):
     expected = []
     for at in range(len(text) - PHRASE + 1):
         last = text.rfind(text[at : at + PHRASE], max(at - window, 0), at + PHRASE - 1)
         expected.append(at - last if last >= 0 else 0)
-    assert recurrence_distances(text, window).tolist() == expected
+    assert distances_in(text, window) == expected
 
 
 def test_recurrence_distances_hold_across_the_blocks_of_a_long_text():
@@ -85,7 +95,7 @@ def test_recurrence_distances_hold_across_the_blocks_of_a_long_text():
         distance = at - last.get(text[at : at + PHRASE], at)
         expected.append(distance if distance <= 10_000 else 0)
         last[text[at : at + PHRASE]] = at
-    assert recurrence_distances(text, 10_000).tolist() == expected
+    assert distances_in(text, 10_000) == expected
 
 
 @given(st.lists(st.tuples(st.integers(0, 70), st.integers(1, 90)), max_size=8))
@@ -101,4 +111,47 @@ def test_repeated_stretches_match_scoring_one_character_at_a_time(pieces):
             if max(scores) >= 60:
                 expected.append((start, start + scores.index(max(scores)) + 1))
             scores = []
-    assert list(repeated_stretches(np.array(distances), 60)) == expected
+    assert repeated_stretches(np.array(distances), np.array([0, len(distances)]), 60) == expected
+
+
+def test_phrases_that_differ_in_two_swapped_characters_are_told_apart():
+    phrase = "abcdefghijklmnopqrst"
+    for i, j in itertools.combinations(range(PHRASE), 2):
+        other = phrase.translate(str.maketrans(phrase[i] + phrase[j], phrase[j] + phrase[i]))
+        assert not any(distances_in(f"{phrase} {other}", 100))
+
+
+def plain_skeleton(text):
+    kept = (unicodedata.category(c)[0] in "LMN" or 0x1F000 <= ord(c) <= 0x1FAFF for c in text)
+    folded = "".join(c.casefold()[0] if keep else " " for c, keep in zip(text, kept, strict=True))
+    words, numbers = [], []
+    for word in re.findall(rf"[{WIDE}]|[0-9]+|[^ 0-9{WIDE}]+", folded):
+        is_number = re.fullmatch("[0-9]{1,9}", word)
+        words.append("# " if is_number and int(word) - 1 in numbers[-4:] else word + " ")
+        numbers += [int(word)] if is_number else []
+    return "".join(words)
+
+
+WORDS = ["Ab", "ß", "İ", "我", "😀", "，", " ", ".\n", "\ud800", "\0", "٣", *"01239", "9" * 8, "10"]
+
+
+@given(st.lists(st.lists(st.sampled_from(WORDS), max_size=30).map("".join), max_size=4))
+def test_skeletons_match_reading_each_text_word_by_word(texts):
+    found = skeletons(texts)
+    whole = "".join(chr(code % 2**21) for code in found.characters.tolist())
+    each = [whole[a:b] for a, b in itertools.pairwise(found.text_offsets)]
+    assert each == list(map(plain_skeleton, texts))
+
+
+def test_a_text_has_the_same_loop_whatever_stands_beside_it():
+    draw, kinds = random.Random(0), set()
+    for _ in range(150):
+        lines = [" ".join(draw.choices(WORDS, k=draw.randint(1, 25))) for _ in range(3)]
+        whole = "".join(f"{n}. " * draw.randrange(2) + draw.choice(lines) for n in range(40))
+        whole += lines[0] * draw.randrange(20)
+        cuts = sorted(draw.choices(range(len(whole)), k=draw.choice([1, 3, 20])))
+        texts = [whole[a:b] for a, b in itertools.pairwise([0, *cuts, None])]
+        alone = list(map(find_loop, texts))
+        assert find_loops(texts) == alone
+        kinds |= {loop.kind for loop in alone}
+    assert kinds == {"none", "near", "exact"}
