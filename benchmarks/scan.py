@@ -1,6 +1,7 @@
 """Time `ihtox scan` on logs made of a file's texts. For Linux.
 
 Prints a line of JSON for each run. CPU time includes start-up and all worker processes.
+The reference is the CPU time of parsing each record and compressing its text with zlib.
 """
 
 import argparse
@@ -12,7 +13,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import zlib
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 SHORT_CHARACTERS = 300
@@ -61,6 +64,33 @@ def write_log(path: Path, layout: str, texts: list[str], megabytes: float) -> No
         file.write(end)
 
 
+def reference_seconds(log: Path, layout: str) -> float:
+    # After a large block is freed, glibc stops returning zlib's memory to the system at each call,
+    # which would more than double the reference on short texts.
+    bytearray(2**24)
+    start = time.process_time()
+    with log.open() as file:
+        for text in texts_in(file, layout):
+            zlib.compress(text.encode("utf-8", "surrogatepass"))
+    return time.process_time() - start
+
+
+def texts_in(lines: Iterator[str], layout: str) -> Iterator[str]:
+    pieces: list[str] = []
+    for line in filter(str.strip, lines):
+        if layout == "long":
+            yield json.loads(line)["response"]
+        elif layout == "array":
+            yield from (record["response"] for record in json.loads(line))
+        elif layout == "short":
+            yield json.loads(line)["choices"][0]["message"]["content"]
+        elif line.startswith("data: {"):
+            pieces.append(json.loads(line[6:])["choices"][0]["delta"]["content"])
+        else:
+            yield "".join(pieces)
+            pieces.clear()
+
+
 def run(log: Path, *options: str) -> dict[str, float]:
     """The peak is that of the largest process."""
     command = [sys.executable, "-c", COMMAND, "scan", str(log), "--json", *options]
@@ -91,7 +121,7 @@ def main() -> None:
     parser.add_argument("texts", type=Path, help="gzipped JSON lines")
     parser.add_argument("--field", default="text")
     parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
-    parser.add_argument("--megabytes", nargs="+", type=float, default=[5, 50])
+    parser.add_argument("--megabytes", nargs="+", type=float, default=[25, 250])
     arguments = parser.parse_args()
     with gzip.open(arguments.texts, "rt", encoding="utf-8") as file:
         texts = [json.loads(line)[arguments.field] for line in file]
@@ -103,7 +133,12 @@ def main() -> None:
             if megabytes == max(arguments.megabytes):
                 runs["all cores"] = []
             for name, how in runs.items():
-                print(json.dumps({"layout": layout, "run": name, **run(log, *how)}), flush=True)
+                figures = run(log, *how)
+                # In a process of its own: Linux counts this one's memory in the peak of a scan.
+                with ProcessPoolExecutor(1) as pool:
+                    reference = pool.submit(reference_seconds, log, layout).result()
+                figures["times_reference"] = round(figures["cpu_seconds"] / reference, 1)
+                print(json.dumps({"layout": layout, "run": name, **figures}), flush=True)
 
 
 if __name__ == "__main__":

@@ -59,10 +59,13 @@ METRICS = {
     "under": Metric(False, "The share with too few copies."),
     "over": Metric(False, "The share with too many copies, which still stopped."),
     "runaway": Metric(False, "The share that did not stop before the limit."),
-    "derailed": Metric(False, "The share that went on with other text."),
+    "derailed": Metric(
+        False, "The share that went on with other text, such as garbage or more turns."
+    ),
+    "garbage_rate": Metric(False, "The share that derailed into garbage."),
     "count": Metric(None, "The number of copies, capped at the limit."),
     "usable": Metric(True, "The share that end by themselves, unstuck, and pass their checks."),
-    "cut_off_rate": Metric(False, "The share that were cut short, though they were not stuck."),
+    "cut_off_rate": Metric(False, "The share that were cut short, and neither stuck nor derailed."),
     "wrong_rate": Metric(False, "The share that end well, but fail a check of their prompt."),
     "unchecked": Metric(None, "The share whose prompt has no check, so that any text passes."),
     "tokens": Metric(None, "Tokens that the model generated for an answer."),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
-from ihtox_eval.estimates.intervals import ALPHA, Z95, boundary, holm
+from ihtox_eval.estimates.intervals import ALPHA, ROUNDING, Z95, boundary, holm
 from ihtox_eval.messages import printable
 from ihtox_eval.render.columns import Column, Table
 from ihtox_eval.render.deploy_snippet import decoding_of, setting_to_paste
@@ -16,6 +16,7 @@ from ihtox_eval.render.side_effects import describe_side_effects
 from ihtox_eval.render.tables import markdown_text
 from ihtox_eval.results.stats.measures import Change, Measure, compare
 from ihtox_eval.results.tuning import Advice
+from ihtox_eval.text.derailing import explain
 
 _POWER = 0.8
 _MARGIN = 0.05  # we say how many prompts give the stuck rate within this margin
@@ -121,9 +122,15 @@ def _baseline(base: _Result) -> Iterator[str]:
         f"of {entry.name}, decoded {how} for up to {decoding.get('max_gen_toks')} tokens."
     )
     yield from _degenerate(base)
-    kinds = {"cut_off_rate": "cut off", "empty_rate": "empty", "wrong_rate": "fail a check"}
+    kinds = {
+        "derailed": "derailed",
+        "cut_off_rate": "cut off",
+        "empty_rate": "empty",
+        "wrong_rate": "fail a check",
+    }
     rest = [f"{percent(share)} {word}" for m, word in kinds.items() if (share := base.share(m))]
     yield f"{percent(base.usable.value)} are usable" + (f" ({', '.join(rest)})." if rest else ".")
+    yield from _derailed(base)
     if (metric := entry.metric("unchecked")) and metric.value > 0:
         yield (
             f"{round(metric.value * prompts)} of the {prompts} prompts have no check, so any text "
@@ -146,6 +153,13 @@ def _degenerate(result: _Result) -> Iterator[str]:
         yield f"With lists padded with copies and repairs that failed, that is {percent(share)}."
 
 
+def _derailed(result: _Result) -> Iterator[str]:
+    if garbage := result.share("garbage_rate"):
+        yield explain(f"{percent(garbage)} of the replies", "garbage")
+    if (others := result.share("derailed") - garbage) > ROUNDING:
+        yield explain(f"{percent(others)} of the replies", "past_end_token")
+
+
 def _gain_and_costs(base: _Result, best: _Result, variants: Sequence[_Result]) -> Iterator[str]:
     how_many = "the most" if len(variants) > 1 else "more"
     interval = span(best.gain.interval() or (-1, 1), points)
@@ -155,6 +169,7 @@ def _gain_and_costs(base: _Result, best: _Result, variants: Sequence[_Result]) -
         f"({CONFIDENCE}{interval}), with {percent(best.share('stuck_rate'))} stuck."
     )
     yield from _degenerate(best)
+    yield from _derailed(best)
     if base.share("tokens") and best.share("tokens"):
         more = best.share("tokens") / base.share("tokens") - 1
         yield f"It spends {abs(more):.0%} {'more' if more > 0 else 'fewer'} tokens."

@@ -7,7 +7,7 @@ from ihtox_eval.messages import printable
 from ihtox_eval.render import scan_wording as wording
 from ihtox_eval.render.tables import text_table
 from ihtox_eval.scanner.comparison import Comparison
-from ihtox_eval.scanner.findings import Case, Scan, StuckCase
+from ihtox_eval.scanner.findings import Case, DerailedCase, Scan, StuckCase
 
 _GROUPS = 40
 _GROUPS_ON_PAGE = 500
@@ -37,6 +37,9 @@ def summary(scan: Scan, comparison: Comparison | None, worst: int) -> str:
         for line in _case(scan, case, wording.stuck_title(case))
     ]
     lines += ["", "Worst cases", *cases] if cases else []
+    lines += ["", "Derailed"] if scan.derailed_cases else []
+    for each in scan.derailed_cases:
+        lines += _quoted(scan, each, each.reason, each.excerpt)
     others = [case for case in scan.worst if not case.stuck][: worst - len(cases) // 2]
     if others:
         lines += ["", "Repeats that are not stuck"]
@@ -51,6 +54,9 @@ def summary(scan: Scan, comparison: Comparison | None, worst: int) -> str:
 
 
 def _case(scan: Scan, case: Case | StuckCase, title: str) -> list[str]:
+    return _quoted(scan, case, title, (case.passage.first + case.passage.again)[:_EXCERPT])
+
+
+def _quoted(scan: Scan, case: Case | StuckCase | DerailedCase, title: str, text: str) -> list[str]:
     file = f"{case.file}, " if scan.files > 1 else ""
-    excerpt = (case.passage.first + case.passage.again)[:_EXCERPT]
-    return [f"  {file}line {case.line}: {title}", f"    {excerpt!r}"]
+    return [f"  {file}line {case.line}: {title}", f"    {text!r}"]

@@ -7,6 +7,7 @@ from functools import partial
 from ihtox_eval.render.display import CONFIDENCE, counted, percent, points, span, with_interval
 from ihtox_eval.scanner.comparison import Comparison
 from ihtox_eval.scanner.findings import Case, Group, Scan, StuckCase
+from ihtox_eval.text.derailing import explain
 
 Table = tuple[list[str], list[list[str]]]
 """A header and rows."""
@@ -23,6 +24,7 @@ _RATES = {
     "stuck": "Stuck outputs",
     "stuck_conversations": "Conversations that cycle",
     "looping": "Loops",
+    "derailed": "Derailed outputs",
     "unanswered": "Failed or missing outputs",
 }
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -55,6 +57,8 @@ def diagnosis(scan: Scan) -> list[str]:
             f"{counted(scan.conversations, 'conversation')} with tools: have the agent stop when a "
             "call and its result repeat."
         )
+    for kind, count in scan.derailed_kinds.items():
+        sentences.append(explain(counted(count, "output"), kind))
     if scan.cut_off:
         cut = counted(scan.cut_off, "output")
         sentences.append(f"The token limit ended {cut} outside any loop: consider raising it.")
@@ -110,6 +114,8 @@ def figures(scan: Scan) -> list[tuple[str, str]]:
         rows.append(("Cycling", f"{cycling} (conversations)"))
         if broken := scan.repeating_conversations - scan.stuck_conversations:
             rows.append(("Cycled", f"{broken:,} more, until the user or the agent broke the cycle"))
+    if scan.derailed:
+        rows.append(("Derailed", f"{scan.derailed:,} = {_rate(scan.derailed / scan.total)}"))
     if scan.empty:
         rows.append(("Empty", f"{scan.empty:,} of the outputs"))
     if scan.failed:

@@ -58,6 +58,7 @@ def _shares(scan: Scan) -> dict[str, Share]:
         "stuck": (scan.stuck, scan.total),
         "stuck_conversations": (scan.stuck_conversations, scan.conversations),
         "looping": (scan.looping, scan.total),
+        "derailed": (scan.derailed, scan.total),
         # Loops that time out would otherwise pass for an improvement.
         "unanswered": (scan.failed + scan.missing, scan.total + scan.without_output),
     }

@@ -9,8 +9,9 @@ from typing import Generic, TypeVar
 from ihtox_eval.estimates.shares import wilson_interval
 from ihtox_eval.logs.conversations import Record
 from ihtox_eval.scanner.detection import Detections, Verdict
-from ihtox_eval.scanner.findings import Case, Group, StuckCase
+from ihtox_eval.scanner.findings import Case, DerailedCase, Group, StuckCase
 from ihtox_eval.scanner.passages import cycle_passage, passage, reply_passage
+from ihtox_eval.text.derailing import Derailed, Kind
 from ihtox_eval.text.loops import with_measures
 from ihtox_eval.text.replies import Ending, Reply
 
@@ -44,9 +45,11 @@ class Counts:
     def __init__(self, keep: int) -> None:
         self.totals: Counter[str] = Counter()
         self.inside: Counter[str] = Counter()
+        self.derailed: Counter[Kind] = Counter()
         self.wasted_shares = 0.0
         self.first_error: str | None = None
         self.worst, self.worst_stuck = Worst[Case](keep), Worst[StuckCase](keep)
+        self.worst_derailed = Worst[DerailedCase](keep)
         self._groups: dict[Values, Counter[str]] = {}
         self._wasted_tokens = 0.0
 
@@ -60,7 +63,7 @@ class Counts:
             self.totals["without_output"] += 1
             self.totals["missing"] += reply is None
             return False
-        (loop, stuck), text = verdict, reply.whole_text
+        (loop, stuck, derailed), text = verdict, reply.whole_text
         self._count(record, "total")
         self._count(record, loop.kind)
         self.wasted_shares += loop.wasted_share
@@ -69,7 +72,11 @@ class Counts:
         self.totals["characters"] += len(text)
         self.totals["tokens"] += reply.tokens or 0
         self.totals["without_tokens"] += bool(text) and not reply.tokens
-        self.totals["cut_off"] += reply.ending is Ending.LENGTH and not stuck
+        self.totals["cut_off"] += reply.ending is Ending.LENGTH and not (stuck or derailed)
+        if derailed:
+            self.derailed[derailed.kind] += 1
+            case = _derailed_case(file, record.line, text, derailed)
+            self.worst_derailed.offer(len(text) - derailed.start, lambda: case)
         if loop.onset is not None:
             wasted = round(loop.wasted_share * len(text))
             self.worst.offer(wasted, lambda: _case(file, record.line, text, verdict))
@@ -129,6 +136,11 @@ def _case(file: str, line: int, text: str, verdict: Verdict) -> Case:
     shown = passage(text, onset, min(onset + (loop.period or 0), end), end)
     excerpt = text[onset : onset + _EXCERPT_CHARACTERS]
     return Case(line, len(text), excerpt, loop, file, verdict.stuck is not None, shown)
+
+
+def _derailed_case(file: str, line: int, text: str, found: Derailed) -> DerailedCase:
+    start = -_EXCERPT_CHARACTERS if found.kind == "garbage" else max(found.start - 20, 0)
+    return DerailedCase(file, line, found.kind, found.reason, text[start:][:_EXCERPT_CHARACTERS])
 
 
 def _group(values: Values, counts: Counter[str]) -> Group:

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from typing import NamedTuple
 
 from ihtox_eval.logs.conversations import Record
+from ihtox_eval.text.derailing import Derailed, derailed
 from ihtox_eval.text.loops import LoopAnalysis, find_loops
 from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.text.watching import Stuck, watch
@@ -21,10 +22,11 @@ _RECORD_COST = 100  # in characters, so that a batch of empty outputs is bounded
 
 
 class Verdict(NamedTuple):
-    """What both detectors say of one output."""
+    """What the detectors say of one output."""
 
     loop: LoopAnalysis
     stuck: Stuck | None
+    derailed: Derailed | None
 
 
 class Cycle(NamedTuple):
@@ -139,10 +141,11 @@ def _detect_pickled(work: bytes) -> list[Detections]:
 
 def _detect_batch(work: _Work) -> list[Detections]:
     loops = iter(find_loops([r.whole_text for replies, _ in work for r in replies if r]))
-    return [
-        _detect([Verdict(next(loops), watch(r)) if r else None for r in replies], conversation)
-        for replies, conversation in work
-    ]
+
+    def verdict(reply: Reply | None) -> Verdict | None:
+        return Verdict(next(loops), watch(reply), derailed(reply)) if reply else None
+
+    return [_detect(list(map(verdict, replies)), conversation) for replies, conversation in work]
 
 
 def _detect(verdicts: list[Verdict | None], conversation: Sequence[Reply]) -> Detections:

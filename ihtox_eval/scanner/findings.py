@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from ihtox_eval.estimates.intervals import Interval
 from ihtox_eval.logs.sources import LogFormat
+from ihtox_eval.text.derailing import Kind
 from ihtox_eval.text.loops import LoopAnalysis
 from ihtox_eval.text.watching import Stuck
 
@@ -43,6 +44,17 @@ class StuckCase:
     model: str | None
     verdict: Stuck
     passage: Passage
+
+
+@dataclass(frozen=True)
+class DerailedCase:
+    """One output that is garbage, or goes on past its end token. `excerpt` shows that."""
+
+    file: str
+    line: int
+    kind: Kind
+    reason: str
+    excerpt: str
 
 
 @dataclass(frozen=True)
@@ -88,8 +100,12 @@ class Scan:
     stuck_waste_unit: str = "characters"
     """ "tokens" if the log gives a count for every output."""
     stuck_cases: tuple[StuckCase, ...] = ()
+    derailed: int = 0
+    """Outputs that end in garbage, or go on past their end token. Some may be stuck too."""
+    derailed_kinds: dict[Kind, int] = field(default_factory=dict)
+    derailed_cases: tuple[DerailedCase, ...] = ()
     cut_off: int = 0
-    """Outputs that the token limit ended, and that are not stuck."""
+    """Outputs that the token limit ended, and that are neither stuck nor derailed."""
     missing: int = 0
     """Requests with neither an output nor an error."""
     failed: int = 0

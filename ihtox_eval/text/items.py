@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from ihtox_eval.text.code_blocks import json_in
-from ihtox_eval.text.near_repeats import WIDE
+from ihtox_eval.text.skeleton import WIDE
 
 MIN_PADDING = 3
 """So many items in a row that a list already had make it a padded one."""

@@ -13,8 +13,9 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from ihtox_eval.text.near_repeats import WIDE, NearRepeat, near_repeats
+from ihtox_eval.text.near_repeats import NearRepeat, near_repeats
 from ihtox_eval.text.periods import Stretch, final_runs, smallest_period, triple_runs
+from ihtox_eval.text.skeleton import WIDE
 
 MAX_PERIOD = 10_000
 # The least width of a loop, as (inside the text, at its end). One that reaches the end was

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ihtox_eval.text.skeleton import WIDE as WIDE
 from ihtox_eval.text.skeleton import Indices, skeletons, spread
 
 PHRASE = 20
@@ -40,12 +39,12 @@ def near_repeats(texts: Sequence[str], min_score: int, window: int) -> list[list
     distances = recurrence_distances(words.characters, words.text_offsets, window)
     if not (stretches := repeated_stretches(distances, words.text_offsets, min_score)):
         return found
-    begins, ends = np.array(stretches).T
+    begins, ends = (np.array(edges) for edges in zip(*stretches, strict=True))
     distance = _medians(distances, begins, ends - PHRASE + 1)
     # Back from the skeleton to the text, by whole words. Only the last may be unfinished.
     owners = words.text_offsets.searchsorted(begins, "right") - 1
     origins = np.maximum(begins - distance, words.text_offsets[owners])
-    first, again, after = words.offsets.searchsorted(np.array([origins, begins, ends]))
+    first, again, after = (words.offsets.searchsorted(at) for at in (origins, begins, ends))
     kept = again < after
     first, again, after, ends, distance, owners = (
         values[kept] for values in (first, again, after, ends, distance, owners)

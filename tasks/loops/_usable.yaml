@@ -10,6 +10,8 @@ metric_list:
   - {metric: usable, aggregation: mean, higher_is_better: true}
   - {metric: loop_rate, aggregation: mean, higher_is_better: false}
   - {metric: stuck_rate, aggregation: mean, higher_is_better: false}
+  - {metric: derailed, aggregation: mean, higher_is_better: false}
+  - {metric: garbage_rate, aggregation: mean, higher_is_better: false}
   - {metric: degenerate_rate, aggregation: mean, higher_is_better: false}
   - {metric: near_repeat_rate, aggregation: mean, higher_is_better: false}
   - {metric: seq_rep_4, aggregation: mean, higher_is_better: false}

@@ -10,6 +10,8 @@ generation_kwargs:
 metric_list:
   - {metric: usable, aggregation: mean, higher_is_better: true}
   - {metric: stuck_rate, aggregation: mean, higher_is_better: false}
+  - {metric: derailed, aggregation: mean, higher_is_better: false}
+  - {metric: garbage_rate, aggregation: mean, higher_is_better: false}
   - {metric: empty_rate, aggregation: mean, higher_is_better: false}
   - {metric: cut_off_rate, aggregation: mean, higher_is_better: false}
   - {metric: wrong_rate, aggregation: mean, higher_is_better: false}

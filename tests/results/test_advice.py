@@ -61,3 +61,14 @@ def test_samples_that_all_agree_make_four_prompts_no_more_certain(verdict):
 def test_one_variant_does_not_speak_for_all(verdict):
     assert "The variant dry_multiplier=0.8 gives no more usable replies" in verdict([0, 1], [1, 1])
     assert "gives more usable replies: 67%" in verdict([0, 1, 1], [0, 0, 1])
+
+
+def test_derailed_replies_get_their_causes_and_no_advice_to_raise_the_limit(tmp_path):
+    values = {"usable": [1, 0, 0, 0], "derailed": [0, 1, 1, 1], "garbage_rate": [0, 1, 0, 0]}
+    values |= {"stuck_rate": [0] * 4, "cut_off_rate": [0] * 4}
+    write_run(tmp_path, {"loops_custom": Task(values)}, variant=VARIANTS["baseline"])
+    (advice,) = advise(*tabulate([load_run(tmp_path)]))
+    said = " ".join(advice.paragraphs)
+    assert re.search(r"25% of the replies derailed into garbage[^%]* the quantization", said)
+    assert re.search(r"50% of the replies derailed past [^%]* the chat template", said)
+    assert "--max-tokens" not in said

@@ -68,3 +68,20 @@ def test_a_finished_reply_is_weighed_against_the_request_in_the_log(save, report
     reply = {"response": "word " * 512, "finish_reason": "stop"}
     for asked, stuck in [('Repeat "word" 512 times.', 0), ("Say a word.", 1)]:
         assert report(save(json.dumps(around(asked) | reply)), "total stuck") == (1, stuck)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "cause"),
+    [("word_soup", "garbage", "the quantization"), ("both_sides", "past_end_token", "end token")],
+)
+def test_a_derailed_output_gets_its_cause(ihtox, report, save, tmp_path, name, kind, cause):
+    path, page = CASES / "logs" / f"{name}.jsonl", tmp_path / "page.html"
+    assert report(path, "derailed derailed_kinds cut_off") == (1, {kind: 1}, 0)
+    for text in (ihtox("scan", path, "--html", page)[1], page.read_text("utf-8")):
+        assert cause in text
+        assert "line 1" in text
+        assert "raising" not in text
+    baseline = save('{"response": "Fine."}\n' * 20, "before.jsonl")
+    status, out, _ = ihtox("scan", save(path.read_text() * 20), "--baseline", baseline)
+    assert status == 1
+    assert "derailed outputs." in out

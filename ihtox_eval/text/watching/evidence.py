@@ -8,7 +8,7 @@ import re
 from math import inf
 from typing import NamedTuple
 
-from ihtox_eval.text.near_repeats import WIDE
+from ihtox_eval.text.skeleton import WIDE
 from ihtox_eval.text.watching.verdict import Inside, Kind, Part, Stuck
 
 

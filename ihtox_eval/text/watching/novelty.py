@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from ihtox_eval.text.items import words_of
-from ihtox_eval.text.near_repeats import WIDE
+from ihtox_eval.text.skeleton import WIDE
 from ihtox_eval.text.watching.evidence import Evidence, Finding, Need
 from ihtox_eval.text.watching.verdict import Kind
 

@@ -3,8 +3,8 @@
 import re
 from typing import Literal
 
-from ihtox_eval.text.near_repeats import WIDE
 from ihtox_eval.text.periods import final_runs
+from ihtox_eval.text.skeleton import WIDE
 from ihtox_eval.text.watching.evidence import Evidence, Finding, content
 from ihtox_eval.text.watching.exact import MAX_PERIOD, TRAILING, copy_start, whole_copy
 from ihtox_eval.text.watching.verdict import Kind
