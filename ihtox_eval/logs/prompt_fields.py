@@ -8,7 +8,10 @@ from ihtox_eval.logs.fields import OUTPUT_NAMES, named
 from ihtox_eval.wire.turns import has_metadata
 from ihtox_eval.wire.values import Json, as_text, decoded
 
-CHECKS = ("schema", "expected", "final_answer", "defines", "min_items", "min_words", "must_repeat")
+CHECKS = (
+    *("schema", "expected", "expected_json", "final_answer", "defines"),
+    *("min_items", "min_words", "must_repeat"),
+)
 ANSWERS = (
     *("ground_truth", "ground_truths", "gold", "gold_answer", "golden_answer", "golden_answers"),
     *("correct_answer", "right_answer", "true_answer", "gt_answer", "answer_key", "ideal"),
@@ -28,6 +31,18 @@ PROMPTS = ("prompt", "messages", *SYNONYMS)
 WRAPPERS = ("request", "request_body", "body", "params", "kwargs", "input")
 """Logs keep the request under one of these."""
 
+_IDS = (
+    "id",
+    "customid",
+    "promptid",
+    "questionid",
+    "caseid",
+    "testid",
+    "taskid",
+    "requestid",
+    "uid",
+)
+_LONGEST_ID = 200  # characters
 _LONGEST_ANSWER = 60  # characters: no reply can be expected to match more, word for word
 _SPELL_CHECKED = (*CHECKS, *EXTRAS)
 _SPELLINGS = {
@@ -57,6 +72,14 @@ def known_name(name: str) -> str | None:
     return _KNOWN.get(_bare(name))
 
 
+def own_id(record: Json) -> str | None:
+    """The user's name for a row, whatever the case and separators of its field."""
+    fields = {_bare(name): value for name, value in record.items()}
+    given = (fields.get(name) for name in _IDS)
+    texts = (str(value).strip() for value in given if type(value) in (str, int))
+    return next((text[:_LONGEST_ID] for text in texts if text), None)
+
+
 def renamed(record: Json) -> Json:
     """The fields that hold something, under our names for them."""
     row: Json = {}
@@ -79,6 +102,8 @@ def _near_miss(name: str) -> str | None:
     bare = _bare(name)[:100]
     if bare.endswith(("id", "version", "name")):
         return None
+    if bare.startswith("expect") and "json" in bare and not bare.endswith("schema"):
+        return "expected_json"
     if bare.startswith("expect") or bare.endswith("schema"):
         return "schema" if bare.endswith("schema") else "expected"
     # The first letter keeps `n_words`, a usual statistic, from being taken for `min_words`.
@@ -89,7 +114,7 @@ def _near_miss(name: str) -> str | None:
 def answer_check(row: Json, fields: Json) -> Json:
     """A data set's right answer as a check. Raises ValueError if it is unfit, and the only one."""
     name = next((name for name in ANSWERS if name in row and _is_right_answer(name, row)), None)
-    if name is None or fields.keys() & {"expected", "final_answer"}:
+    if name is None or fields.keys() & {"expected", "expected_json", "final_answer"}:
         return {}
     spellings = given if isinstance(given := decoded(row[name]), list) else [given]
     # GSM8K gives the working, and the answer after this mark.
@@ -97,10 +122,9 @@ def answer_check(row: Json, fields: Json) -> Json:
     texts = [text.rstrip(".。") or text for text in texts]
     if not any(texts):
         return {}
-    if (
-        any(isinstance(one, dict | list) for one in spellings)
-        or max(map(len, texts)) > _LONGEST_ANSWER
-    ):
+    if any(isinstance(one, dict | list) for one in spellings):
+        problem = "holds JSON. Name it 'expected_json' to have it compared field by field"
+    elif max(map(len, texts)) > _LONGEST_ANSWER:
         problem = "is too long to look for in a reply. Give the words that matter as 'expected'"
     elif name == "answer" and len(texts) > 1:
         problem = "is a list. Name it 'answers' if one will do, or 'expected' if all are needed"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -21,7 +21,15 @@ from ihtox_eval.logs.fields import plain_name
 from ihtox_eval.logs.lists import known_list
 from ihtox_eval.logs.lm_eval_samples import Filters
 from ihtox_eval.logs.logged_requests import logged_request
-from ihtox_eval.logs.prompt_fields import CHECKS, EXTRAS, PROMPTS, VAGUE, WRAPPERS, known_name
+from ihtox_eval.logs.prompt_fields import (
+    CHECKS,
+    EXTRAS,
+    PROMPTS,
+    VAGUE,
+    WRAPPERS,
+    known_name,
+    own_id,
+)
 from ihtox_eval.logs.prompt_rows import LATER_TURNS, to_prompt
 from ihtox_eval.logs.records import read_values
 from ihtox_eval.logs.sources import LogFormat
@@ -45,8 +53,15 @@ _LISTS = (
 )
 
 
-def read_prompts(path: Path) -> list[tuple[int, Prompt]]:
-    """Each prompt, after the number of its line. A bad row raises InputError."""
+class PromptRow(NamedTuple):
+    line: int
+    prompt: Prompt
+    id: str | None
+    """The user's own name for it."""
+
+
+def read_prompts(path: Path) -> list[PromptRow]:
+    """A bad row raises InputError."""
     reader = _Reader(source_name(path))
     with closing(reader.filters):
         for value in _read_records(path):
@@ -73,7 +88,7 @@ class _Reader:
     def __init__(self, name: str) -> None:
         self.name = name
         self.unused: set[str] = set()
-        self._prompts: list[tuple[int, Prompt]] = []
+        self._prompts: list[PromptRow] = []
         self._transcripts = Transcripts()
         self.filters = Filters()
 
@@ -86,7 +101,7 @@ class _Reader:
             with self._naming(value.line, f", item {number}"):
                 self._read(value.line, item, value.line)
 
-    def finish(self) -> list[tuple[int, Prompt]]:
+    def finish(self) -> list[PromptRow]:
         for line, messages in self._transcripts.conversations():
             with self._naming(line):
                 if len(messages) > 1 and all(message["role"] == "user" for message in messages):
@@ -95,7 +110,7 @@ class _Reader:
                         'each prompt as {"messages": [...]}'
                     )
                 self._add(line, {"messages": messages})
-        return sorted(self._prompts, key=lambda found: found[0])
+        return sorted(self._prompts, key=lambda found: found.line)
 
     def _read(self, line: int, record: Any, document: int) -> None:
         if isinstance(record, str | list):
@@ -115,15 +130,15 @@ class _Reader:
         if is_repeat or self._transcripts.take(line, record, document):
             return
         if (request := logged_request(record)) is not None:
-            self._add(line, request)
+            self._add(line, request, own_id(record))
 
-    def _add(self, line: int, request: Json) -> None:
+    def _add(self, line: int, request: Json, name: str | None = None) -> None:
         if len(self._prompts) == MAX_PROMPTS:
             raise ValueError(f"over the limit of {MAX_PROMPTS:,} prompts. Split the file")
         prompt = to_prompt(request, self.unused)
         if len(prompt.to_json()) > MAX_PROMPT_CHARACTERS:
             raise ValueError(f"over the limit of {MAX_PROMPT_CHARACTERS:,} characters a prompt")
-        self._prompts.append((line, prompt))
+        self._prompts.append(PromptRow(line, prompt, name))
 
     @contextmanager
     def _naming(self, line: int, item: str = "") -> Iterator[None]:

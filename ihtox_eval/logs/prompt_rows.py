@@ -28,7 +28,7 @@ _SETTINGS = ("generation_config", "options", "config", "parameters")
 # Beside the APIs' own names, those of transformers, lm-eval, HELM and data sets.
 _DECODING = {"do_sample", "max_new_tokens", "max_gen_toks"}.union(*(api.decoding for api in APIS))
 _UNREPLAYABLE = ("multimodal_prompt", "image", "history", "chat_history")
-_JSON_FIELDS = ("schema", "must_repeat", "tools", "guided_json")
+_JSON_FIELDS = ("schema", "expected_json", "must_repeat", "tools", "guided_json")
 _MESSAGE_LISTS = ("messages", "contents")
 _PARTS_OF_QUESTION = ("context", "passage", "choices", "options")
 _OF_RESPONSES = ("choices", "candidates", "resps", "done", "role", "usage", "error", "result")

@@ -6,6 +6,7 @@ from typing import Any
 
 from ihtox_eval.prompts import prose
 from ihtox_eval.prompts.calls import Call, calls_in
+from ihtox_eval.prompts.json_difference import first_difference
 from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.prompts.schemas import Schema, misfit
 from ihtox_eval.text import code_blocks as blocks
@@ -16,7 +17,7 @@ _THINKING = re.compile(r"<(think|thinking)>.*?(</\1>|\Z)", re.S)
 
 def has_checks(prompt: Prompt) -> bool:
     """Whether any answer could fail `failed_check`."""
-    optional = (prompt.json_schema, prompt.format_schema, prompt.defines)
+    optional = (prompt.json_schema, prompt.format_schema, prompt.expected_json, prompt.defines)
     others = (prompt.tools, prompt.expected, prompt.final_answer, prompt.must_repeat)
     sizes = (prompt.min_items, prompt.min_words)
     return any(check is not None for check in optional) or any(others) or any(sizes)
@@ -47,6 +48,8 @@ def _failures(prompt: Prompt, reply: Reply) -> Iterator[str | None]:
     arguments = [given for _, given in calls]
     if prompt.json_schema is not None:
         yield _json_failure(text, prompt.json_schema, arguments, is_whole=False)
+    if prompt.expected_json is not None:
+        yield _difference_in(text, prompt.expected_json, arguments)
 
     said = list(_leaves(arguments)) if reply.tool_calls else []
     answer = "\n".join([text, *said])
@@ -63,7 +66,7 @@ def _failures(prompt: Prompt, reply: Reply) -> Iterator[str | None]:
     if prompt.final_answer and not any(prose.concludes(answer, w) for w in prompt.final_answer):
         yield f"the final answer is not {prompt.final_answer[0]!r}"
     if prompt.min_items and (items := prose.count_items(answer)) < prompt.min_items:
-        yield f"{items} of {prompt.min_items} items"
+        yield f"{items} distinct items of {prompt.min_items}"
     for wanted, times in prompt.must_repeat.items():
         if (found := prose.count_mentions(answer, wanted)) != times:
             yield f"{wanted!r} occurs {found} times, not {times}"
@@ -93,6 +96,17 @@ def _json_failure(text: str, schema: Schema, arguments: list[Any], is_whole: boo
     if None in problems:
         return None
     return f"the JSON does not fit the schema: {problems[0]}" if problems else "no JSON"
+
+
+def _difference_in(text: str, expected: Any, arguments: list[Any]) -> str | None:
+    try:
+        values = arguments + blocks.json_in(text)
+    except ValueError:
+        return "not valid JSON"
+    # Prose around the answer can hold a list such as [1], so report on a value of the right kind.
+    values.sort(key=lambda value: type(value) is not type(expected))
+    differences = [first_difference(value, expected) for value in values]
+    return None if None in differences else next(iter(differences), "no JSON")
 
 
 def _leaves(value: Any) -> Iterator[str]:

@@ -49,6 +49,8 @@ class Prompt(BaseModel, frozen=True, extra="forbid", populate_by_name=True):
     """The answer holds JSON that fits this. BaseModel has taken the name `schema`."""
     expected: Annotated[list[str | list[str]], BeforeValidator(_as_groups)] = []
     """All of these are in the answer; of an inner list, any one."""
+    expected_json: dict[str, Any] | list[Any] | None = None
+    """The answer holds JSON that equals this, field by field."""
     final_answer: Annotated[list[str], BeforeValidator(_as_texts)] = []
     """One of these is the answer's conclusion."""
     defines: Annotated[list[str], BeforeValidator(_as_texts)] | None = None

@@ -28,7 +28,7 @@ STUBS = ["", "Sure!", "[]", "{}", "[{}]", "```python\npass\n```", "1. One", "Ans
 def rows(name):
     path = FOLDER / f"{name}.jsonl"
     kinds = [json.loads(line)["kind"] for line in path.read_text("utf-8").splitlines()]
-    return [(kind, prompt) for kind, (_, prompt) in zip(kinds, read_prompts(path), strict=True)]
+    return [(kind, prompt) for kind, (_, prompt, _) in zip(kinds, read_prompts(path), strict=True)]
 
 
 def checked(*kinds):

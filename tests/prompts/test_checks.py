@@ -247,7 +247,7 @@ def test_a_number_is_found_only_if_it_was_written(wanted, written):
 
 def test_a_failure_says_what_is_wrong():
     assert "$.city" in failure('{"city": 1}', schema=CITY)
-    assert failure("- a\n- b", min_items=3) == "2 of 3 items"
+    assert failure("- a\n- b", min_items=3) == "2 distinct items of 3"
     assert failure("Oslo", expected=["Oslo", "Bern"]) == "'Bern' is missing"
 
 
@@ -297,3 +297,43 @@ def test_a_remote_reference_is_refused_and_never_fetched():
         finally:
             server.shutdown()
     assert asked == []
+
+
+ORDER = {"items": [{"name": "bolt", "quantity": 12}, {"name": "nut", "quantity": 3}], "paid": True}
+WRITTEN = json.dumps(ORDER)
+
+
+@pytest.mark.parametrize(
+    ("text", "difference"),
+    [
+        (f"As in [1]:\n{json.dumps(dict(reversed(ORDER.items())), indent=2)}", None),
+        (WRITTEN.replace("12", "12.0"), None),
+        # Both quantities occur in the text, so a check for substrings would pass this one.
+        (WRITTEN.replace("12", "3", 1).replace("3}]", "12}]"), "$.items[0].quantity is 3, not 12"),
+        (WRITTEN.replace("12", '"12"'), '$.items[0].quantity is "12", not 12'),
+        (WRITTEN.replace("true", "1"), "$.paid is 1, not true"),
+        (WRITTEN.replace("nut", "Nut"), '$.items[1].name is "Nut", not "nut"'),
+        (json.dumps({"items": ORDER["items"]}), "$.paid is missing"),
+        (json.dumps(ORDER | {"a b": None}), '$["a b"] is not expected'),
+        (json.dumps(ORDER | {"items": ORDER["items"][:1]}), "$.items has 1 items, not 2"),
+        (f"See [1] and {WRITTEN.replace('true', 'null')}", "$.paid is null, not true"),
+        (f"[{WRITTEN}]", "$ is a list, not an object"),
+        (WRITTEN[:-1], "not valid JSON"),
+        ("Twelve bolts.", "no JSON"),
+    ],
+)
+def test_expected_json_names_the_first_difference(text, difference):
+    assert failure(text, expected_json=ORDER) == difference
+
+
+@given(st.lists(VALUES, max_size=2), st.lists(VALUES, max_size=2))
+def test_expected_json_passes_just_what_has_the_same_canonical_text(found, expected):
+    is_same = json.dumps(found, sort_keys=True) == json.dumps(expected, sort_keys=True)
+    assert (failure(json.dumps(found), expected_json=expected) is None) == is_same
+    assert failure(json.dumps(found), expected_json=found) is None
+
+
+def test_expected_json_reads_tool_arguments_and_an_empty_list_is_a_check():
+    reply = Reply(tool_calls=(ToolCall("order", WRITTEN),))
+    assert failed_check(Prompt(prompt="Order", expected_json=ORDER), reply) is None
+    assert has_checks(Prompt(prompt="Any?", expected_json=[]))

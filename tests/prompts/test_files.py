@@ -53,7 +53,7 @@ def table(rows, delimiter=","):
 def read(tmp_path):
     def save_and_read(name, content):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_prompts(tmp_path / name)
+        return [row[:2] for row in read_prompts(tmp_path / name)]
 
     return save_and_read
 
@@ -82,7 +82,9 @@ def test_parquet(tmp_path):
     rows.append(dict.fromkeys(COLUMNS) | {"prompt": "Hi", "schema": {"minimum": 1}})
     parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "p.parquet")
     last = Prompt(prompt="Hi", schema={"minimum": 1})
-    assert read_prompts(tmp_path / "p.parquet") == list(enumerate([*PROMPTS, last], start=1))
+    assert [row[:2] for row in read_prompts(tmp_path / "p.parquet")] == list(
+        enumerate([*PROMPTS, last], start=1)
+    )
 
 
 def test_plain_text_has_a_prompt_a_line(read):
@@ -232,7 +234,7 @@ def test_any_row_is_refused_by_its_line_or_survives_json(read, row):
 )
 def test_a_column_of_right_answers_is_a_check(tmp_path, column, given, right, wrong):
     (path := tmp_path / "a.jsonl").write_text(json.dumps({"prompt": "Well?", column: given}))
-    ((_, prompt),) = read_prompts(path)
+    ((_, prompt, _),) = read_prompts(path)
     assert [failed_check(prompt, Reply(text)) is None for text in (right, wrong)] == [True, False]
 
 
@@ -263,3 +265,16 @@ def test_only_a_right_answer_becomes_a_check(read, row, expected):
 def test_a_list_as_the_answer_is_ambiguous(read):
     with pytest.raises(InputError, match="'answer' is a list"):
         read("p.jsonl", jsonl({"prompt": "Sort 3, 1, 2.", "answer": "[1, 2, 3]"}))
+
+
+def test_expected_json_and_ids_are_read_from_a_table_and_from_json(tmp_path):
+    (table := tmp_path / "p.csv").write_text('Case ID;Prompt;Expected JSON\n7;Hi;"{""a"": null}"\n')
+    (lines := tmp_path / "p.jsonl").write_text(
+        '\n{"id": 7, "prompt": "Hi", "expected_json": {"a": null}}'
+    )
+    row = (2, Prompt(prompt="Hi", expected_json={"a": None}), "7")
+    assert read_prompts(table) == read_prompts(lines) == [row]
+    assert Prompt.model_validate_json(row[1].to_json()) == row[1]
+    lines.write_text('{"prompt": "Hi", "answer": {"a": 1}}')
+    with pytest.raises(InputError, match="Name it 'expected_json'"):
+        read_prompts(lines)

@@ -281,7 +281,7 @@ def read(tmp_path):
     def save_and_read(*records, indent=None):
         path = tmp_path / "log.json"
         path.write_text("".join(json.dumps(record, indent=indent) + "\n" for record in records))
-        return [prompt for _, prompt in read_prompts(path)]
+        return [prompt for _, prompt, _ in read_prompts(path)]
 
     return save_and_read
 
@@ -303,7 +303,7 @@ def test_the_form_is_the_one_that_openais_client_declares(read):
 def test_an_inspect_archive(tmp_path):
     with zipfile.ZipFile(tmp_path / "run.eval", "w") as archive:
         archive.writestr("samples/1_epoch_1.json", json.dumps(INSPECT))
-    assert read_prompts(tmp_path / "run.eval") == [(1, Prompt(**INSPECTED))]
+    assert [row[:2] for row in read_prompts(tmp_path / "run.eval")] == [(1, Prompt(**INSPECTED))]
 
 
 def test_parts_and_openais_own_images_stay(read):

@@ -218,7 +218,7 @@ def test_a_settings_file_with_the_guard_opens_whole():
 
 def test_prompts_files_of_0_2_keep_their_prompts_and_checks():
     def read(name):
-        prompts = [prompt for _, prompt in read_prompts(FILES_0_2 / name)]
+        prompts = [prompt for _, prompt, _ in read_prompts(FILES_0_2 / name)]
         return [p.model_dump(mode="json", by_alias=True, exclude_defaults=True) for p in prompts]
 
     (samples,) = FILES_0_2.glob("suite/baseline/loops_custom/samples_*")

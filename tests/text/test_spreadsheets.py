@@ -40,7 +40,7 @@ def workbook(tmp_path):
 
 
 def prompts(path):
-    return [prompt for _, prompt in read_prompts(path)]
+    return [prompt for _, prompt, _ in read_prompts(path)]
 
 
 def test_prompts_are_those_of_the_csv_file_and_are_named_by_their_rows(workbook, tmp_path):
@@ -49,7 +49,7 @@ def test_prompts_are_those_of_the_csv_file_and_are_named_by_their_rows(workbook,
     notes = [["Notes"], ["See the other sheet."]]
     path = workbook(notes, [["Our tests"], [], *PROMPTS, [], ["Total", 51, 20]], notes)
     assert prompts(path) == prompts(plain) and len(prompts(plain)) == 4
-    assert [row for row, _ in read_prompts(path)] == [4, 5, 6, 7]
+    assert [row for row, *_ in read_prompts(path)] == [4, 5, 6, 7]
 
 
 def test_a_log_is_scanned(workbook, ihtox):

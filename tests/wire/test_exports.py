@@ -47,7 +47,7 @@ def replies_in(path):
 
 
 def chats_in(path):
-    return [prompt.chat for _, prompt in read_prompts(path)]
+    return [prompt.chat for _, prompt, _ in read_prompts(path)]
 
 
 @pytest.mark.parametrize("name", RECORDED)

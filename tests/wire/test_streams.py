@@ -159,7 +159,7 @@ def test_a_stream_that_breaks_off_is_a_failure(name, tmp_path):
 
 @every_case
 def test_the_request_is_replayed(name):
-    ((_, prompt),) = read_prompts(HERE / f"{name}.json")
+    ((_, prompt, _),) = read_prompts(HERE / f"{name}.json")
     assert prompt.chat == [{"role": "user", "content": question_of(CASES[name]["request"])}]
     assert list(prompt.functions) == ["weather"] * ("tools" in CASES[name]["request"])
 
