@@ -1,5 +1,9 @@
 """ihtox suite"""
 
+import contextlib
+import functools
+import signal
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +17,16 @@ from ihtox_eval.harness.registration import MODEL_NAME, SERVED_NAME
 from ihtox_eval.messages import say
 
 _FOR_OWN_CASE = "baseline,repetition_penalty,frequency_penalty,dry,guard"
+
+
+@contextlib.contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    """A CI job's time limit sends SIGTERM, and should get a report as Ctrl-C does."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def command(
@@ -62,9 +76,10 @@ def command(
     arguments = parse_model_args(model_args)
 
     from ihtox_eval.harness.processes import is_helper
-    from ihtox_eval.suite.run import run_suite
+    from ihtox_eval.suite.run import SuiteStopped, run_suite
 
-    result = run_suite(
+    run = functools.partial(
+        run_suite,
         model,
         output,
         named,
@@ -85,6 +100,12 @@ def command(
         max_tokens=max_tokens,
         stop_stuck=stop_stuck,
     )
+    is_stopped = False
+    try:
+        with _stopping_on_sigterm():
+            result = run()
+    except SuiteStopped as stopped:
+        is_stopped, result = True, stopped.result
     if is_helper():
         return
     board = result.leaderboard
@@ -103,4 +124,7 @@ def command(
         say(f"the report leaves out a file: {problem} To repeat that step, delete its folder.")
     if board and board.verdict and not as_json:  # last, where a long run leaves the eye
         print(board.verdict_text())
+    if is_stopped:
+        say("stopped. Run the same command again to go on")
+        raise typer.Exit(130)
     raise typer.Exit(1 if result.failed or unread else 0)

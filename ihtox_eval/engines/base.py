@@ -21,7 +21,8 @@ NO_HOOKS = dict.fromkeys((Ability.HEAD_HOOKS, Ability.LOGIT_HOOKS), "only ihtox-
 NO_CONTINUING = {Ability.CONTINUING: "only hf, ihtox-descaled and ihtox-served can"}
 NO_SCORES = {Ability.LIKELIHOODS: "it takes chat messages"}
 
-OnReply = Callable[[Request, Reply], object]
+OnReply = Callable[[Request, Reply], str | None]
+"""Gets each reply as it arrives, and may return a few words to show beside the progress bar."""
 
 
 class Limits(NamedTuple):
@@ -59,14 +60,15 @@ class Engine(ABC):
     def generate(
         self, requests: Sequence[Request], on_reply: OnReply | None = None, quiet: bool = False
     ) -> list[Reply]:
-        """One reply for each request. `on_reply` gets each that did not fail, as it arrives."""
+        """One reply for each request."""
         replies = {}
         answers = self.answer(requests) if requests else ()
-        for index, reply in tqdm(answers, "Generating", len(requests), disable=quiet):
+        quiet = quiet or not requests
+        for index, reply in (bar := tqdm(answers, "Generating", len(requests), disable=quiet)):
             request, reply = requests[index], self._edited(reply)
             replies[index] = reply = request.check(reply) if request.check else reply
-            if on_reply and not reply.failed:
-                on_reply(request, reply)
+            if on_reply and (status := on_reply(request, reply)):
+                bar.set_postfix_str(status, refresh=False)
         return [replies[index] for index in range(len(requests))]
 
     def _edited(self, reply: Reply) -> Reply:

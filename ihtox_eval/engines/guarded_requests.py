@@ -1,5 +1,6 @@
 """The guard and the retry on a server: the same calls as the proxy makes, but blocking."""
 
+from collections.abc import Iterator
 from contextlib import closing
 
 from ihtox_eval.errors import is_loop_error
@@ -15,20 +16,31 @@ from ihtox_eval.wire.apis import api_of
 from ihtox_eval.wire.servers import Dialect
 from ihtox_eval.wire.values import Json
 
+_PIECE = 64  # characters: the watcher judges a stream no more often than this
+
 
 def supervised_reply(
-    server: Server, request: Json, variant: Variant, dialect: Dialect
+    server: Server, request: Json, variant: Variant, dialect: Dialect, first: Reply | None = None
 ) -> Reply | None:
-    """None if its stream cannot be read, so that the proxy would send it again unguarded."""
+    """None if its stream cannot be read, so that the proxy would send it again unguarded.
+
+    `first` is a reply that the server has given to this request. It then takes the place of the
+    first call, so that only repairs are sent.
+    """
     if why := why_unguarded(request):
         raise ServerError(f"a request with this `{why}` cannot be guarded", 400)
     supervisor = variant.supervise(request, budget_of(request))
     assert supervisor, "the variant has neither the guard nor the retry"
     exchange = Exchange(request, supervisor, dialect)
     for call in exchange.calls():
-        _make(server, call)
+        if first and call is exchange.first:
+            any(map(call.add, _chunks(first)))
+        else:
+            _make(server, call)
     if exchange.needs_resending:
         return None
+    if first and not (exchange.failed or exchange.reply.repairs):
+        return first
     if exchange.failed:
         raise ServerError(server.without_secrets(exchange.failed.cause), exchange.failed.status)
     return exchange.reply
@@ -56,6 +68,36 @@ def why_not_continuing(server: Server, model: str, dialect: Dialect) -> str | No
     except StopIteration as stop:
         why: str | None = stop.value.why_not
         return why
+
+
+def _chunks(reply: Reply) -> Iterator[Json]:
+    """The stream that would have given a finished reply. Its tokens are spread evenly over it."""
+    deltas: list[tuple[str, Json]] = []
+    for key, text in (("reasoning_content", reply.reasoning), ("content", reply.text)):
+        deltas += [(piece, {key: piece}) for piece in _pieces(text)]
+    for index, call in enumerate(reply.tool_calls):
+        head = {"index": index, "id": f"call_{index}", "function": {"name": call.name}}
+        deltas.append(("", {"tool_calls": [head]}))
+        for piece in _pieces(call.arguments):
+            part = {"index": index, "function": {"arguments": piece}}
+            deltas.append((piece, {"tool_calls": [part]}))
+    total, written = sum(len(piece) for piece, _ in deltas), 0
+    for piece, delta in deltas:
+        written += len(piece)
+        yield _chunk(reply, delta, None, written / max(total, 1))
+    yield _chunk(reply, {}, reply.ending.value, 1.0)
+
+
+def _pieces(text: str) -> list[str]:
+    return [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
+
+
+def _chunk(reply: Reply, delta: Json, finish_reason: str | None, share: float) -> Json:
+    chunk: Json = {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
+    if reply.tokens is not None:
+        written = round(reply.tokens * share)
+        chunk["usage"] = {"prompt_tokens": reply.prompt_tokens, "completion_tokens": written}
+    return chunk
 
 
 def _make(server: Server, call: Call) -> None:

@@ -35,6 +35,8 @@ class Request:
     """From a reply that ran out of budget to this request with a larger one, if that would help."""
     check: Callable[[Reply], Reply] | None = None
     """Turns a reply that its task would score wrongly into a failed one."""
+    untouched: Reply | None = None
+    """What the model replied to this under no remedy, if an earlier step has asked it."""
 
     @property
     def key(self) -> str:

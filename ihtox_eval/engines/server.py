@@ -154,8 +154,12 @@ class ServerEngine(HttpEngine):
 
     def send_under_variant(self, request: Request, body: Body) -> Reply:
         body, reply = {"model": self.model} | body | self._sampler_fields, None
+        # Without a sampler of its own, the variant's first attempt is the untouched model's reply.
+        first = None if self._sampler_fields else request.untouched
         if Ability.CONTINUING in self.variant.needs:
-            reply = supervised_reply(self.server, body, self.variant, self._dialect)
+            reply = supervised_reply(self.server, body, self.variant, self._dialect, first)
+        elif first:
+            return first
         elif stopping := self.supervisor(body, request):
             reply = stopped_reply(self.server, body, stopping, self._dialect)
         return reply or self.send(body)

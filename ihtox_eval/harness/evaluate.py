@@ -41,7 +41,8 @@ def generate_cached(
 
     def keep(request: Request, reply: Reply) -> None:
         arguments = request.context, request.settings
-        lm.cache_hook.add_partial("generate_until", arguments, Answer.of(reply))
+        if not reply.failed:
+            lm.cache_hook.add_partial("generate_until", arguments, Answer.of(reply))
 
     return engine.generate(list(map(request_of, instances)), keep, quiet or lm.rank > 0)
 
@@ -92,9 +93,11 @@ def evaluate_with(
         for task in tasks.values():
             stack.enter_context(replaced(task, "process_results", _counting_failures(task)))
         results = run()
-    for name in tasks:
+    for name, task in tasks.items():
         for row in (results or {}).get("samples", {}).get(name, ()):
-            row |= reply_of(row["resps"][0][0]).details
+            row |= (reply := reply_of(row["resps"][0][0])).details
+            if hasattr(task, "ihtox_engine"):  # one of ours
+                row |= task.own.notes(row["doc"], reply, row)
     return results
 
 

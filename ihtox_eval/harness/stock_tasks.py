@@ -61,6 +61,9 @@ class StockTasks:
             )
             yield from task.instances
 
+    def verdict(self, request: Request, reply: Reply) -> None:
+        """lm-eval scores all replies at the end."""
+
     def evaluate(self, generate: Callable[[Sequence[Request]], list[Reply]]) -> dict[str, Any]:
         def run() -> Any:
             # Not simple_evaluate: it spends seconds of every call on listing the environment.

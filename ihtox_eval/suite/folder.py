@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,12 @@ from ihtox_eval.engines.request import key_of
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.files import cannot_write, write_atomic
 from ihtox_eval.io.reading import read_text
+from ihtox_eval.logs.lm_eval_samples import arguments, read_rows, reply_of
+from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.runs import load_run
 from ihtox_eval.results.runs.suite_record import SuiteRecord
 from ihtox_eval.suite.journal import Journal
+from ihtox_eval.text.replies import Ending, Reply
 
 _DRAFT = ".unfinished"
 _RESULT_FILE = re.compile(r"(results|samples_.+)_\d{4}-\d\d-\d\dT[\d.-]+\.jsonl?(\.gz)?")
@@ -39,6 +42,12 @@ class SuiteFolder:
         """The local time of the first run into this folder."""
         return self._record.started
 
+    @property
+    def baseline(self) -> str | None:
+        """The name of a claimed variant that has no remedy."""
+        plain = Variant.baseline().model_dump(mode="json") | {"resolved_heads": []}
+        return next((name for name, own in self._record.variants.items() if own == plain), None)
+
     def is_done(self, variant: str, task: str) -> bool:
         """Whether it has results, and none of their requests failed."""
         if not self.has_results(f"{variant}/{task}"):
@@ -53,6 +62,17 @@ class SuiteFolder:
         record = self._record
         key = key_of(record.settings, record.variants[variant], record.tasks[task])
         return Journal(self._path / ".replies" / f"{variant}-{task}-{key[:16]}.jsonl")
+
+    def untouched_replies(self, variant: str, task: str) -> dict[str, Reply]:
+        """Those of a finished step that the model ended or that ran out, by their request's key."""
+        found = {}
+        for path in (self._path / variant / task).glob("samples_*.jsonl"):
+            with suppress(InputError):  # the report will say what is damaged
+                for _, row in read_rows(path):
+                    reply = reply_of(row)
+                    if reply.ending in (Ending.STOP, Ending.LENGTH) and not row.get("repairs"):
+                        found[key_of(*arguments(row)[0])] = reply
+        return found
 
     def check(self, settings: Mapping[str, Any], *, partial: bool = False) -> None:
         """Refuse if results were made under other settings. `partial`: these are not yet all."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from ihtox_eval.engines.base import Engine
+from ihtox_eval.engines.base import Engine, OnReply
 from ihtox_eval.engines.request import Request
 from ihtox_eval.text.replies import Reply
 
@@ -21,11 +21,22 @@ class Journal:
             with suppress(ValidationError):  # a killed run leaves half a line
                 self._known.update([_Line.validate_json(line)])
 
-    def generate(self, engine: Engine, requests: Sequence[Request]) -> list[Reply]:
+    def generate(
+        self, engine: Engine, requests: Sequence[Request], on_reply: OnReply
+    ) -> list[Reply]:
         """As `engine.generate`, which is asked only for the replies that are not here yet."""
         known = [self._known.get(request.key) for request in requests]
+        for request, reply in zip(requests, known, strict=True):
+            if reply:
+                on_reply(request, reply)
+
+        def keep(request: Request, reply: Reply) -> str | None:
+            if not reply.failed:
+                self._add(request, reply)
+            return on_reply(request, reply)
+
         missing = [request for request, reply in zip(requests, known, strict=True) if not reply]
-        new = iter(engine.generate(missing, self._add))
+        new = iter(engine.generate(missing, keep))
         return [reply or next(new) for reply in known]
 
     def _add(self, request: Request, reply: Reply) -> None:

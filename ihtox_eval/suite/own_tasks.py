@@ -11,6 +11,18 @@ from ihtox_eval.suite.results_file import Evaluation, evaluation_of, sample_row
 from ihtox_eval.suite.task import read_config, task_class
 from ihtox_eval.text.replies import Reply
 
+# The first of these metrics that a reply has decides its word in the running counts.
+_VERDICTS = {
+    "usable": "usable",
+    "stuck_rate": "stuck",
+    "exact": "exact",
+    "exact_match": "exact",
+    "runaway": "runaway",
+    "derailed": "derailed",
+    "cut_off_rate": "cut off",
+    "wrong_rate": "wrong",
+}
+
 
 class OwnTasks:
     """`changes` go into each task's config, where `metadata` and `generation_kwargs` are merged."""
@@ -52,7 +64,16 @@ class OwnTasks:
     def contexts(self) -> list[Any]:
         return [request.context for request in self.requests]
 
+    def verdict(self, request: Request, reply: Reply) -> str | None:
+        """One word for a reply that has just arrived, if its task can tell that quickly."""
+        task = self.tasks[request.task]
+        if not task.scores_quickly:
+            return None
+        metrics = self._early[id(request.doc)] = task.score(request.doc, reply)
+        return next((word for name, word in _VERDICTS.items() if metrics.get(name)), None)
+
     def evaluate(self, generate: Callable[[Sequence[Request]], list[Reply]]) -> Evaluation:
+        self._early: dict[int, dict[str, Any]] = {}  # what `verdict` scored, by document
         replies = generate(self.requests)
         rows: dict[str, list[dict[str, Any]]] = {}
         for name, task in self.tasks.items():
@@ -63,11 +84,13 @@ class OwnTasks:
             rows[name] = []
             for doc_id, request, reply in own:
                 # A failed request gets the metric `failed` and no other.
-                metrics = {} if reply.failed else task.score(request.doc, reply)
+                early = self._early.get(id(request.doc))
+                metrics = {} if reply.failed else early or task.score(request.doc, reply)
                 if len(answered) < len(own):
                     metrics["failed"] = float(reply.failed)
                 target = task.target(request.doc)
-                rows[name].append(sample_row(doc_id, request, target, reply, metrics))
+                row = sample_row(doc_id, request, target, reply, metrics)
+                rows[name].append(row | task.notes(request.doc, reply, metrics))
         configs = {name: task.config for name, task in self.tasks.items()}
         sizes = {name: len(documents) for name, documents in self.documents.items()}
         return evaluation_of(rows, configs, sizes, self._group)

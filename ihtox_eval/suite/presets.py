@@ -10,8 +10,7 @@ from typing import Any, Literal
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.data import WIKITEXT
-from ihtox_eval.logs.prompt_files import read_prompts
-from ihtox_eval.prompts.prompt import Prompt
+from ihtox_eval.logs.prompt_files import PromptRow, read_prompts
 from ihtox_eval.results.runs.repetition import REPETITION_GROUPS
 from ihtox_eval.suite.decoding import Decoding
 
@@ -22,7 +21,7 @@ CUSTOM_TASK = "loops_custom"
 @dataclass(frozen=True)
 class PromptFile:
     path: Path
-    rows: Sequence[tuple[int, Prompt]] = field(compare=False)  # each with its line
+    rows: Sequence[PromptRow] = field(compare=False)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
-"""Progress lines with the time left."""
+"""Progress lines with the time left, and the running counts of a step's replies."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -51,6 +52,25 @@ class Progress:
         self._left.remove(task)
         yield
         self._seconds.setdefault(task, []).append(self._clock() - begun)  # unless it failed
+
+
+class RunningCounts:
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self.replies = 0
+        self._verdicts: Counter[str] = Counter()
+
+    def add(self, verdict: str | None) -> None:
+        self.replies += 1
+        self._verdicts.update(filter(None, [verdict]))
+
+    def __str__(self) -> str:
+        return ", ".join(f"{count} {verdict}" for verdict, count in self._verdicts.most_common())
+
+    def when_stopped(self) -> str:
+        told = f"stopped after {self.replies} of {self._total} replies, which are kept"
+        # Loops take longest, so they are the replies that are still missing.
+        return f"{told}: {self}. Short replies arrive first" if self._verdicts else told
 
 
 def _duration(seconds: float) -> timedelta:

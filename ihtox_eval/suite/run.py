@@ -1,16 +1,16 @@
 """`ihtox suite` as a function."""
 
 import contextlib
-import functools
 import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ihtox_eval.engines.base import NO_HOOKS
 from ihtox_eval.engines.http import HttpEngine
+from ihtox_eval.engines.request import Request
 from ihtox_eval.errors import (
     WHOLE_INSTALL,
     InputError,
@@ -31,10 +31,11 @@ from ihtox_eval.suite.backend import Backend, choose_backend, library_versions
 from ihtox_eval.suite.decoding import Decoding
 from ihtox_eval.suite.folder import SuiteFolder, open_folder
 from ihtox_eval.suite.presets import CODE_TASK, Unit, choose_units
-from ihtox_eval.suite.progress import Progress
+from ihtox_eval.suite.progress import Progress, RunningCounts
 from ihtox_eval.suite.task import read_config, task_class
 from ihtox_eval.suite.units import LoadedUnit
 from ihtox_eval.suite.variants import check_names
+from ihtox_eval.text.replies import Reply
 
 logger = logging.getLogger(__name__)
 _LONG_RUN = 1_000_000  # units of work: about 20,000 tokens
@@ -50,6 +51,13 @@ class SuiteResult:
     failed: dict[str, str] = field(default_factory=dict)  # step: cause
     left_out: dict[str, str] = field(default_factory=dict)  # task or variant: reason
     leaderboard: Leaderboard | None = None  # of the whole folder; None if it has no results
+
+
+class SuiteStopped(KeyboardInterrupt):
+    """Ctrl-C ended the run. The report of its finished steps has been written."""
+
+    def __init__(self, result: SuiteResult) -> None:
+        self.result = result
 
 
 def run_suite(
@@ -103,7 +111,12 @@ def run_suite(
         target.warn_of_other_weights(variants)
         result.left_out |= reasons
         suite.load(target, units, data_dir)
-        suite.evaluate({n: v for n, v in variants.items() if n not in reasons}, reasons)
+        try:
+            suite.evaluate({n: v for n, v in variants.items() if n not in reasons}, reasons)
+        except KeyboardInterrupt:
+            if folder.has_results():
+                result.leaderboard = write_report([output], output)
+            raise SuiteStopped(result) from None
         if folder.has_results():
             result.leaderboard = write_report([output], output)
     return result
@@ -150,7 +163,9 @@ class Suite:
         described = {name: self._backend.describe(variant) for name, variant in variants.items()}
         tasks = {name: unit.identity for name, unit in self._units.items()}
         self.folder.claim(self._settings, described, tasks, not_applicable or {})
-        # Task by task, so that an interrupted run already has pairs to compare.
+        # Task by task, so that an interrupted run already has pairs to compare. The baseline goes
+        # first, since other variants can start from its replies.
+        variants = dict(sorted(variants.items(), key=lambda pair: not pair[1].is_untouched))
         steps = [
             (name, task)
             for task, unit in self._units.items()
@@ -181,13 +196,33 @@ class Suite:
         label = {"variant": name, "preset": self._preset, "comparable": comparable}
         self._backend.engine.switch(variant)
         journal = self.folder.journal(name, task)
-        generate = functools.partial(journal.generate, self._backend.engine)
-        with self.folder.saving(name, task) as draft:
-            problem = unit.evaluate(draft, label, generate)
+        counts, untouched = RunningCounts(unit.size), self._untouched_replies(variant, task)
+
+        def count(request: Request, reply: Reply) -> str:
+            counts.add("failed" if reply.failed else unit.tasks.verdict(request, reply))
+            return str(counts)
+
+        def generate(requests: Sequence[Request]) -> list[Reply]:
+            shared = [replace(r, untouched=untouched.get(r.key)) for r in requests]
+            return journal.generate(self._backend.engine, shared, count)
+
+        try:
+            with self.folder.saving(name, task) as draft:
+                problem = unit.evaluate(draft, label, generate)
+        except KeyboardInterrupt:
+            if counts.replies:
+                say(f"{name}/{task}: {counts.when_stopped()}.")
+            raise
         if problem:
             raise InputError(f"{problem} Run the same command again to retry them.")
         journal.discard()
         self.result.ran.append(f"{name}/{task}")
+
+    def _untouched_replies(self, variant: Variant, task: str) -> dict[str, Reply]:
+        """A server's, from the folder. A loaded model shares its tokens, which samples lack."""
+        if variant.is_untouched or self._backend.loaded or not (name := self.folder.baseline):
+            return {}
+        return self.folder.untouched_replies(name, task)
 
     @contextlib.contextmanager
     def _noting_failure(self, step: str, causes: dict[str, str]) -> Iterator[None]:

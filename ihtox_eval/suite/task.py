@@ -30,6 +30,7 @@ class Task(ABC):
     """`config` is the task's YAML file, with the model's arguments added to its metadata."""
 
     counts_tokens = True  # false where the engine's word on why a reply ended is enough
+    scores_quickly = True  # so each reply can be scored as it arrives
     engine: Engine | None = None  # None only if lm-eval runs without our hook
     is_chat = False
 
@@ -59,6 +60,10 @@ class Task(ABC):
 
     def before_scoring(self, answered: Sequence[tuple[Request, Reply]]) -> None:  # noqa: B027
         """Called with all replies that did not fail, for work that is quicker in one batch."""
+
+    def notes(self, doc: Doc, reply: Reply, metrics: Mapping[str, Any]) -> dict[str, Any]:
+        """What a sample stores for its reader, beside the metrics."""
+        return {}
 
     def text(self, doc: Doc) -> str:
         return _filled(self.config["doc_to_text"], doc)

@@ -14,6 +14,8 @@ from ihtox_eval.text.replies import Reply
 
 
 class GeneratedText(Task):
+    scores_quickly = False
+
     def documents(self) -> list[dict[str, Any]]:
         # Model-written prompts. The kinds take turns, so that --limit stays balanced.
         lines = (resources.files(__package__) / "prompts.jsonl").read_text("utf-8").splitlines()

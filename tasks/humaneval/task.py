@@ -27,6 +27,8 @@ def _document(problem: Problem) -> dict[str, str]:
 
 
 class HumanEvalPlus(Task):
+    scores_quickly = False
+
     @classmethod
     def check_data(cls, data_dir: Path | None) -> None:
         problems_file(data_dir)

@@ -4,7 +4,7 @@ import contextlib
 import json
 import pkgutil
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from ihtox_eval.engines.base import Engine
 from ihtox_eval.engines.request import Request, key_of
 from ihtox_eval.errors import InputError
 from ihtox_eval.guard.supervisor import STOP_STUCK
-from ihtox_eval.logs.prompt_files import read_prompts
+from ihtox_eval.logs.prompt_files import PromptRow, read_prompts
+from ihtox_eval.prompts.checks import failed_check
 from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.remedies.base import Ability
 from ihtox_eval.suite.task import Doc, Task, Template
@@ -79,6 +80,10 @@ class LoopTask(Task):
         listed = {entry["metric"] for entry in self.config["metric_list"]}.difference(changed)
         return {k: v for k, v in score_reply(self.prompt(doc), reply).items() if k in listed}
 
+    def notes(self, doc: Doc, reply: Reply, metrics: Mapping[str, Any]) -> dict[str, Any]:
+        is_wrong = metrics.get("wrong_rate")
+        return {"failed_check": failed_check(self.prompt(doc), reply)} if is_wrong else {}
+
 
 class CustomTask(LoopTask):
     """The prompts of the user's file. All of each reaches the model, or its line is refused."""
@@ -89,15 +94,24 @@ class CustomTask(LoopTask):
                 'loops_custom needs a file of prompts. Add --metadata \'{"prompts": "FILE"}\'.'
             )
         self._file = Path(str(name)).expanduser()
-        self._prompts: dict[str, tuple[int, Prompt]] = {}  # with their lines, by a doc's `row`
+        self._rows: dict[str, list[PromptRow]] = {}  # a file can hold one prompt several times
         # The suite has read the file already, to refuse a bad row before the wait for the model.
-        for line, prompt in self.config.get("ihtox_prompts") or read_prompts(self._file):
-            self._prompts.setdefault(row := prompt.to_json(), (line, prompt))
-            said = prompt.chat[-1].get("content")
+        for found in self.config.get("ihtox_prompts") or read_prompts(self._file):
+            self._rows.setdefault(row := found.prompt.to_json(), []).append(found)
+            said = found.prompt.chat[-1].get("content")
             yield {"prompt": said if isinstance(said, str) else json.dumps(said), "row": row}
 
+    def _row(self, doc: Doc) -> PromptRow:
+        return self._rows[doc["row"]][int(doc["sample"] // self.metadata.get("samples", 1))]
+
     def prompt(self, doc: Doc) -> Prompt:
-        return self._prompts[doc["row"]][1]
+        return self._row(doc).prompt
+
+    def notes(self, doc: Doc, reply: Reply, metrics: Mapping[str, Any]) -> dict[str, Any]:
+        """Not in the document itself, whose hash must not change when the file is reordered."""
+        row = self._row(doc)
+        place = {"prompt_line": row.line} | ({"prompt_id": row.id} if row.id else {})
+        return place | super().notes(doc, reply, metrics)
 
     def context(self, doc: Doc, template: Template | None, system: str | None = None) -> Any:
         prompt = self.prompt(doc)
@@ -121,5 +135,5 @@ class CustomTask(LoopTask):
         try:
             yield self.engine
         except InputError as error:
-            line, cause = self._prompts[doc["row"]][0], str(error).rstrip(".")
+            line, cause = self._row(doc).line, str(error).rstrip(".")
             raise InputError(f"{self._file}, line {line}: {cause}.") from None

@@ -89,7 +89,7 @@ def verdict(ihtox, tmp_path, monkeypatch):
     rows = [{"prompt": f"{kind} {n}"} for kind, k in [("loop", 3), ("fine", 4)] for n in range(k)]
     (tmp_path / "mine.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
-    def of(drifting=0):
+    def of(drifting=0, commands=("baseline,guard",)):
         counter = itertools.count()
 
         def write(body):
@@ -100,23 +100,25 @@ def verdict(ihtox, tmp_path, monkeypatch):
 
         with streaming(write) as server:
             given = ["--prompts", tmp_path / "mine.jsonl", "--base-url", server.url]
-            given += ["--variants", "baseline,guard", "--max-tokens", 300]
-            status, output, _ = ihtox("suite", "tiny", "-o", tmp_path / "out", *given)
+            given += ["--max-tokens", 300, "-o", tmp_path / "out"]
+            for variants in commands:
+                status, output, _ = ihtox("suite", "tiny", *given, "--variants", variants)
         assert status == 0
         return " ".join(output.split())
 
     return of
 
 
-def test_the_verdict_gives_the_proxys_command(verdict):
-    output = verdict()
+@pytest.mark.parametrize("drifting", [0, 3])
+def test_the_verdict_gives_the_proxys_command(verdict, drifting):
+    output = verdict(drifting)
     assert "usable replies: 100%" in output and "it changes 0 and spoils 0." in output
     assert "by itself" not in output and "do not repeat" not in output
     assert output.endswith(": ihtox guard --upstream URL --port 8001")
 
 
 def test_the_guard_is_not_blamed_for_what_the_server_changes_by_itself(verdict):
-    output = verdict(drifting=3)
+    output = verdict(drifting=3, commands=["guard", "baseline"])  # so it has no replies to share
     assert "Of the 4 replies that were usable, 3 changed and 0 became unusable." in output
     assert "3 of the 4 that the variant guard left alone changed too" in output
     assert "it changes" not in output

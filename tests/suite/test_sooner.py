@@ -1,0 +1,142 @@
+"""On a server, variants start from the baseline's replies, and a stopped run still reports."""
+
+import itertools
+import json
+import os
+import signal
+
+import pytest
+from streaming_server import HEALTHY, LOOP, MENDED, called, said, streaming
+
+from ihtox_eval.logs.lm_eval_samples import read_rows
+
+ROWS = [{"prompt": f"{kind} {n}"} for kind, k in [("loop", 3), ("fine", 4)] for n in range(k)]
+
+
+def drifting():
+    """A server that never repeats a healthy reply, and loops unless it continues or samples."""
+    counter = itertools.count()
+
+    def write(body):
+        asked = body["messages"][0]["content"]
+        if len(body["messages"]) > 1 or body["temperature"]:
+            return said(" Here it is.")
+        if "thinks" in asked:
+            return said(LOOP * 2, "reasoning_content")
+        if "calls" in asked:
+            return called('{"query": "' + LOOP * 2)
+        return said(LOOP * 2 if "loop" in asked else f"{next(counter)} {HEALTHY[:60]}")
+
+    return write
+
+
+@pytest.fixture
+def suite(ihtox, tmp_path):
+    def run(server, variants, rows=ROWS, folder="out"):
+        (tmp_path / "mine.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        given = ["--prompts", tmp_path / "mine.jsonl", "--base-url", server.url]
+        given += ["--variants", variants, "--max-tokens", 2000]
+        given += ["--model-args", "probe=false,num_concurrent=1"]
+        server.bodies.clear()
+        return ihtox("suite", "tiny", "-o", tmp_path / folder, *given)
+
+    return run
+
+
+def rows_of(folder):
+    (path,) = folder.rglob("samples_*")
+    return [row for _, row in read_rows(path)]
+
+
+def own(server):
+    """The requests for the user's prompts, without those that time the server."""
+    return [b for b in server.bodies if "story" not in b["messages"][0]["content"]]
+
+
+def test_the_guard_and_the_retry_send_only_their_repairs(suite, tmp_path):
+    with streaming(drifting()) as server:
+        assert suite(server, "guard,retry,cut,baseline")[0] == 0
+    assert len(own(server)) == 7 + 3 + 3
+    baseline, *others = (rows_of(tmp_path / "out" / v) for v in ("baseline", "guard", "retry"))
+    for rows, mended in zip(others, (MENDED, " Here it is."), strict=True):
+        assert rows[3:] == baseline[3:]
+        assert [(row["resps"][0][0], row["usable"]) for row in rows[:3]] == [(mended, 1)] * 3
+
+
+def test_a_variant_that_is_added_later_shares_them_too_unless_it_has_a_penalty(suite):
+    with streaming(drifting()) as server:
+        suite(server, "baseline")
+        assert (suite(server, "guard")[0], len(own(server))) == (0, 3)
+        assert (suite(server, "frequency_penalty")[0], len(own(server))) == (0, 7)
+
+
+@pytest.mark.parametrize("kind", ["loop", "thinks", "calls"])
+def test_a_shared_first_attempt_is_repaired_as_a_streamed_one(suite, tmp_path, kind, monkeypatch):
+    def whole(handler, body, script):
+        """The stand-in's own whole responses hold only text."""
+        deltas = script[: body["max_tokens"]]
+        message = {
+            k: "".join(d.get(k, "") for d in deltas) for k in ("content", "reasoning_content")
+        }
+        pieces = [d["tool_calls"][0]["function"] for d in deltas if "tool_calls" in d]
+        if pieces:
+            arguments = "".join(piece.get("arguments", "") for piece in pieces)
+            message["tool_calls"] = [{"function": {"name": "search", "arguments": arguments}}]
+        usage = {"prompt_tokens": 11, "completion_tokens": len(deltas)}
+        choice = {"message": message, "finish_reason": "length"}
+        handler.answer(200, {"choices": [choice], "usage": usage})
+
+    monkeypatch.setattr("streaming_server.Handler.whole", whole)
+    with streaming(drifting()) as server:
+        suite(server, "guard", [{"prompt": kind}], "alone")
+        suite(server, "baseline,guard", [{"prompt": kind}], "shared")
+    (streamed,), (shared,) = (rows_of(tmp_path / name / "guard") for name in ("alone", "shared"))
+    sent = [repair for repair in streamed["repairs"] if repair != "ended"]
+    assert sent and len(own(server)) == 1 + len(sent)
+    assert shared.pop("tokens") == pytest.approx(streamed.pop("tokens"), abs=16)
+    assert shared == streamed
+
+
+def test_a_baselines_failed_request_is_asked_afresh(suite, tmp_path):
+    fails = iter([True])
+    with streaming(
+        lambda body: (400, {}) if "fine 0" in str(body) and next(fails, 0) else said("Ok")
+    ) as server:
+        assert suite(server, "baseline,guard")[0] == 1
+    assert [row["usable"] for row in rows_of(tmp_path / "out/guard")] == [1] * 7
+    assert len(own(server)) == 7 + 1
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_run_reports_on_what_it_has(suite, tmp_path, monkeypatch, stop):
+    from ihtox_eval.suite.progress import RunningCounts
+
+    add, calls = RunningCounts.add, itertools.count(1)
+
+    def stopping(counts, verdict):
+        add(counts, verdict)
+        if next(calls) == 7 + 4:
+            os.kill(os.getpid(), stop)
+
+    monkeypatch.setattr(RunningCounts, "add", stopping)
+    with streaming(drifting()) as server:
+        status, output, errors = suite(server, "baseline,frequency_penalty")
+        assert status == 130
+        assert "4 usable, 3 stuck]" in errors  # beside the baseline's progress bar
+        assert "stopped after 4 of 7 replies, which are kept: 3 stuck, 1 usable" in errors
+        assert "gets stuck in 43% of 7 replies" in " ".join(output.split())
+        assert (tmp_path / "out/index.html").exists()
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_samples_name_the_prompt_and_say_why_its_check_failed(suite, tmp_path):
+    twice = {"prompt": "Hi", "min_items": 20}
+    rows = [twice | {"ID": "a-1"}, {"prompt": "Other", "question_id": 0}, twice]
+    with streaming(lambda _: said("- a\n- b\n- a")) as server:
+        suite(server, "baseline", rows)
+    names = ("prompt_line", "prompt_id", "failed_check")
+    assert [tuple(map(row.get, names)) for row in rows_of(tmp_path / "out")] == [
+        (1, "a-1", "2 distinct items of 20"),
+        (2, "0", None),
+        (3, None, "2 distinct items of 20"),
+    ]
