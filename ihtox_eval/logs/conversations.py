@@ -36,6 +36,10 @@ class Record:
     """The request behind `replies`, where the log holds it."""
     lacks_history: bool = False
     """The log does not hold the turns before `replies`, so a cycle of calls would not be seen."""
+    id: str | int | None = None
+    """The log's own name for it."""
+    number: int | None = None
+    """Its place among the file's records, from 1. A JSON array may have them all on one line."""
 
 
 @dataclass
@@ -142,6 +146,7 @@ class Conversations:
                 yield replace(
                     conversation.last,
                     conversation=whole,
+                    asked=Asked(conversation.prompt) if conversation.prompt else None,
                     counted=min(conversation.counted, len(whole)),
                 )
 

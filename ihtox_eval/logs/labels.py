@@ -23,6 +23,7 @@ _USUAL = {
     ),
     "prompt": ("request.prompt", "arguments.gen_args_0.arg_0", "question", "instruction"),
 }
+_IDS = ("custom_id", "prompt_id", "request_id", "id", "task_id", "doc_id", "uuid", "response.id")
 _MAX_CHARACTERS = 200
 _TIME_OF_DAY = re.compile(r"[\sT,]+\d?\d:\d\d")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -44,6 +45,14 @@ def label(name: str, records: Sequence[Json]) -> str | None:
         if value is not None and value != "":
             return _shortened(str(value) if isinstance(value, date) else as_text(value))
     return None
+
+
+def id_of(record: Json) -> str | int | None:
+    """What the log itself calls a record."""
+    value = first_of(record, _IDS)
+    if isinstance(value, str):
+        return _shortened(value)
+    return value if isinstance(value, int) else None
 
 
 def _own(record: Json, name: str) -> object:

@@ -15,7 +15,7 @@ from ihtox_eval.logs.conversations import Conversations, Record, has_calls
 from ihtox_eval.logs.documents import Value, too_long
 from ihtox_eval.logs.exports import export_of
 from ihtox_eval.logs.fields import UnknownShapeError
-from ihtox_eval.logs.labels import label
+from ihtox_eval.logs.labels import id_of, label
 from ihtox_eval.logs.lists import RecordLists, known_list
 from ihtox_eval.logs.lm_eval_samples import Filters
 from ihtox_eval.logs.logged_requests import history_of, lacks_earlier_calls, request_of
@@ -121,11 +121,13 @@ class _Reader:
         self._field, self._labels = field, labels
         self._streams, self._agents = LoggedStreams(), Agents()
         self._conversations = Conversations()
+        self._number = 0
 
     def records(self, values: Iterator[Value]) -> Iterator[Record]:
         self._filters = Filters()
         with closing(self._filters):
             for value in values:
+                self._number += 1
                 yield from self._read_or_report(value, _MAX_WRAPPERS)
         yield from self._streamed(at_end=True)
         yield from self._conversations.close()
@@ -209,7 +211,14 @@ class _Reader:
                     at = self._at(value.line, outputs.field, *outputs.holders[index], *around)
                 replies = [turn.reply()]
                 yield Record(
-                    at.line, replies, at.field, at.labels, asked=asked, lacks_history=is_alone
+                    at.line,
+                    replies,
+                    at.field,
+                    at.labels,
+                    asked=asked,
+                    lacks_history=is_alone,
+                    id=at.id,
+                    number=at.number,
                 )
             if len(turns) == 1 and has_calls(history):
                 yield from self._conversations.add_request(history, turns[0], at)
@@ -217,8 +226,9 @@ class _Reader:
     def _streamed(self, at_end: bool = False) -> Iterator[Record]:
         for start, turn in self._streams.finished(at_end):
             at = self._at(start.line, "stream", start.record)
-            yield replace(at, replies=[turn.reply()], lacks_history=True)
+            yield replace(at, replies=[turn.reply()], lacks_history=True, number=None)
 
     def _at(self, line: int, field: str, *records: Json) -> Record:
         present = [record for record in records if record]
-        return Record(line, (), field, tuple(label(name, present) for name in self._labels))
+        labels = tuple(label(name, present) for name in self._labels)
+        return Record(line, (), field, labels, id=id_of(records[0]), number=self._number)

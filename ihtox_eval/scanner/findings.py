@@ -23,6 +23,17 @@ class Passage:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What finds a case in its log, beside the file and the line. Each where the log has it."""
+
+    id: str | int | None = None
+    number: int | None = None
+    """The record's place in its file, from 1."""
+    prompt: str = ""
+    """Shortened to its start and its end."""
+
+
+@dataclass(frozen=True)
 class Case:
     """One output with a loop or a near-repeat. `excerpt` is the text at its onset."""
 
@@ -33,6 +44,7 @@ class Case:
     file: str = ""
     stuck: bool = False
     passage: Passage = field(default_factory=Passage)
+    origin: Origin = Origin()
 
 
 @dataclass(frozen=True)
@@ -44,6 +56,7 @@ class StuckCase:
     model: str | None
     verdict: Stuck
     passage: Passage
+    origin: Origin = Origin()
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,7 @@ class DerailedCase:
     kind: Kind
     reason: str
     excerpt: str
+    origin: Origin = Origin()
 
 
 @dataclass(frozen=True)
@@ -68,6 +82,7 @@ class Group:
     stuck_rate_interval: Interval | None
     looping: int
     failed: int
+    stuck_cases: tuple[StuckCase, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -122,3 +137,5 @@ class Scan:
     """The files in folders that are no logs."""
     group_by: tuple[str, ...] = ()
     groups: tuple[Group, ...] = ()
+    models: tuple[Group, ...] = ()
+    """A group for each model, whatever `group_by` is."""

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
-from ihtox_eval.scanner.findings import Passage
+from ihtox_eval.logs.conversations import Record
+from ihtox_eval.scanner.findings import Origin, Passage
 from ihtox_eval.text.replies import Reply
 from ihtox_eval.text.watching import Stuck
 
 _AROUND = 300
 _LOOP = 700
 _RESULT = 200
+_PROMPT = 800
 
 
 def passage(text: str, start: int, first_copy_end: int, end: int) -> Passage:
@@ -44,9 +46,15 @@ def cycle_passage(turns: Sequence[Reply], stuck: Stuck) -> Passage:
     return passage("".join(lines), *edges)
 
 
-def shortened(text: str, most: int) -> str:
+def origin(record: Record) -> Origin:
+    """A request keeps more of its end, since the question follows any system prompt."""
+    prompt = shortened(record.asked.text, _PROMPT, end_share=0.7) if record.asked else ""
+    return Origin(record.id, record.number, prompt)
+
+
+def shortened(text: str, most: int, end_share: float = 0.2) -> str:
     """Its start and its end, about `most` characters in all."""
     if len(text) <= most + 50:
         return text
-    kept = most // 5
+    kept = round(most * end_share)
     return f"{text[: most - kept]} [… {len(text) - most:,} characters …] {text[-kept:]}"

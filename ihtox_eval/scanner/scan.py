@@ -82,7 +82,7 @@ def _check(name: str, counts: Counts, reading: Reading, group_by: tuple[str, ...
             f"{name} holds no outputs ({found}). Check the file, --format and --field."
         )
     for index, key in enumerate(group_by):
-        if all(group.values[index] is None for group in counts.groups()):
+        if all(group.values[index] is None for group in counts.groups.found()):
             raise InputError(f"No record has {key!r}. Give --group-by a field, such as user.name.")
 
 
@@ -125,5 +125,6 @@ def _findings(
         files=len(reading.formats),
         passed_over=tuple(reading.passed_over),
         group_by=group_by,
-        groups=counts.groups(),
+        groups=counts.groups.found(),
+        models=counts.models.found(),
     )
