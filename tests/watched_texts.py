@@ -49,6 +49,7 @@ def number(below=1000):
 
 
 INTRO = prose(3)
+TONES = ["positive", "negative", "neutral"]
 DOUBTS = [
     "Wait, the answer could be twelve.",
     "But the question says each crate.",
@@ -147,6 +148,12 @@ STUCK = {
         lines(90, lambda n: f"So the chain is {' -> '.join(WORDS[n::-1])}."),
     ),
     "growing keys": ("near-repeat", "{" + lines(45, lambda n: f'"age{"_of_father" * n}": "Jo",')),
+    "growing keys in camelCase": (
+        "near-repeat",
+        "{" + lines(45, lambda n: f'"{"".join(map(str.title, WORDS[:n]))}": null,'),
+    ),
+    "ever deeper arrays": ("enumeration", "".join(f'["{word}", ' for word in WORDS[:200])),
+    "ever deeper bullets": ("enumeration", lines(100, lambda n: f"{'  ' * n}- {WORDS[n]}")),
     "growing sum": ("near-repeat", lines(60, lambda n: "x = " + " + ".join(map(str, range(n))))),
     "nesting under new keys": ("enumeration", lines(70, lambda n: f'{" " * n}"{WORDS[n]}": {{')),
     "frame with new nouns": (
@@ -215,5 +222,10 @@ HEALTHY = {
     "deep JSON": json.dumps(
         [reduce(lambda inner, key: {key: inner}, WORDS[n : n + 8], n) for n in range(0, 200, 8)]
     ),
+    "a verdict on each review": lines(
+        90, lambda n: f"Review {n}: The tone of this review is {shuffled(TONES, 1)}."
+    ),
+    "triangle": lines(30, lambda n: " " * n + "*" * (61 - 2 * n)),
+    "intervals": lines(60, lambda n: f"The {WORDS[n]} lies in [{number()}, {number()})."),
     "draft, then the same answer": f"<think>{prose(30)}</think>{prose(30)}",
 }

@@ -101,8 +101,10 @@ def test_a_few_calls_in_no_fixed_order(letters, is_stuck):
         lambda n: f'{{"requestId": {n}, "created_at": "2026-06-10T09:00:{n:02}Z", "rows": []}}',
         lambda n: f"[10:{n:02}:07] 3 passed in {n}.2s ({uuid.uuid5(uuid.NAMESPACE_DNS, str(n))})",
         lambda n: f"# Notes\n<environment_details>\nCost: ${n}\n</environment_details>",
+        lambda n: f'{{"hits": [], "took": {n}, "ts": {1_780_000_000 + n}}}',
+        lambda n: f"Bad request (req_011CSHoEeqs5C35K2UUq{n}), see /tmp/tmpk3x_9ab{n}/log",
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_a_new_id_or_time_is_no_new_result(result):
     assert watch_conversation([turn("make", result(n)) for n in range(6)]).period == 1
@@ -118,6 +120,13 @@ def test_a_new_id_or_time_is_no_new_result(result):
         ('{"errors": [], "failed": 0}', False),
         ("Saved with 0 errors.", False),
         ("[]", False),
+        ('{"sent": 1, "failed": [], "invalid": 0}', False),
+        ('{"status": "ok", "region": "unknown"}', False),
+        ("Deleted. This cannot be undone.", False),
+        ("Cache invalidated", False),
+        ("Wrote src/errors.py", False),
+        ('{"ok": false, "error": "no such plan"}', True),
+        ("Not updated: invalid plan", True),
     ],
 )
 def test_variants_of_a_call_are_a_cycle_only_if_they_get_one_error(result, is_stuck):
@@ -133,10 +142,20 @@ def test_variants_of_a_call_are_a_cycle_only_if_they_get_one_error(result, is_st
         ([turn("sleep 60; tail build.log", "linking")] * 30, False),
         ([turn("sleep 60", ""), turn("tail build.log", "linking")] * 15, False),
         ([turn("status 81", f"Still running after {n}s") for n in range(30)], False),
+        ([turn("get pods", f"web-1 0/1 ContainerCreating {n}s") for n in range(30)], False),
+        ([turn("describe stack", '"CREATE_IN_PROGRESS"')] * 30, False),
+        ([turn("operation 7", '{"done": false}')] * 30, False),
+        ([turn("inbox", "No new messages")] * 30, False),
+        ([Reply(tool_calls=(ToolCall("waitForEvent", "{}", "none"),))] * 30, False),
+        ([Reply(tool_calls=(ToolCall("get_job", "{}", "running " + "x" * 900),))] * 30, False),
+        ([turn("scroll down", "ok"), turn("screenshot", "")] * 15, False),
+        ([turn("scroll down", "The same page, as the text of a browser shows it.")] * 10, True),
+        ([turn("order 81", "status: pending, " + "item " * 90)] * 10, True),
+        ([turn("grep -r sleep src", "no match"), turn("cat wait.py", "pass")] * 5, True),
         ([turn("sleep 5; curl app", "Connection refused")] * 10, True),
         ([turn("status 81", "state: running")] * 60, True),
     ],
-    ids=range(7),
+    ids=range(17),
 )
 def test_polling_is_left_alone_unless_it_fails_or_never_ends(polls, is_stuck):
     assert bool(last_cycle(START + polls)) == is_stuck
@@ -160,6 +179,37 @@ def test_calls_that_are_written_as_text_count(written):
 
     assert watch_conversation(agent("abccccc")).start == 2
     assert watch_conversation(agent("abcdefg")) is None
+
+
+@pytest.mark.parametrize("result", ["{n}0e8400-e29b-41d4-a716", '{{"job_id": {n}}}', "12:0{n}:00"])
+def test_an_id_or_a_time_is_new_where_it_is_the_whole_result(result):
+    assert last_cycle([turn("next", result.format(n=n)) for n in range(10)]) is None
+
+
+@pytest.mark.parametrize("checks", range(1, 7))
+def test_the_same_checks_after_each_edit_are_no_cycle_until_the_edits_stop(checks):
+    routine = [turn(f"make {target}") for target in "abcdef"[:checks]]
+    work = [step for n in range(15) for step in (turn(f"edit line {n}"), *routine)]
+    assert last_cycle(work) is None
+    assert watch_conversation(work + routine * 6)
+
+
+def test_looking_up_different_things_in_vain_is_no_cycle():
+    calls = [ToolCall("find", f'{{"name": "{name}"}}', "Not found") for name in "abcdefghij"]
+    assert last_cycle([Reply(tool_calls=(call,)) for call in calls]) is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_stuck"),
+    [
+        ('{"command": "ls", "description": "%s"}', True),
+        ('{"path": "a.py", "explanation": "%s"}', True),
+        ('{"project": "web", "description": "%s"}', False),
+    ],
+)
+def test_a_new_comment_is_no_new_call(arguments, is_stuck):
+    turns = [Reply(tool_calls=(ToolCall("do", arguments % why, "ok"),)) for why in "abcdef"]
+    assert bool(watch_conversation(turns)) == is_stuck
 
 
 def test_a_chat_that_gives_one_answer_again_makes_no_calls():

@@ -251,6 +251,11 @@ def test_identical_calls_in_a_reply_that_stopped(count, request_, is_stuck):
     assert bool(watch(Reply(tool_calls=calls, ending=Ending.STOP), request_)) == is_stuck
 
 
+def test_a_very_long_passage_with_a_new_word_in_each_copy_is_stuck_at_its_end():
+    passage = prose(300, 5)
+    assert watch(cut_off("".join(f"{passage}Or {word}?\n" for word in WORDS[:6]) + passage[:900]))
+
+
 def test_the_verdict_names_a_call_by_the_index_that_it_was_fed_with():
     watcher = Watcher()
     watcher.feed("{}", "tool_arguments", 2, "ls")

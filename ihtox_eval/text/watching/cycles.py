@@ -6,18 +6,19 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import zip_longest
 from typing import NamedTuple
 
 from ihtox_eval.text.items import words_of
 from ihtox_eval.text.replies import Reply, ToolCall
+from ihtox_eval.text.watching.tool_results import are_same, has_failed, may_be_repeated
 from ihtox_eval.text.watching.verdict import Stuck
 from ihtox_eval.text.watching.written_calls import with_written_calls
 
 MEMORY = 20
 """A call is compared with those of so many earlier turns."""
 # What a turn adds to the score. A variant is a call much like an earlier one, with the same result.
-REPEAT, VARIANT, NEW = 1, -1, -2
+# A routine call is one that keeps following new work, as a build does each edit.
+REPEAT, ROUTINE, VARIANT, NEW = 1, 0, -1, -2
 MIN_SCORE = 5
 """An agent is stuck from this score on. One less will do if it has made each call three times."""
 MAX_SCORE = 8
@@ -28,27 +29,9 @@ MAX_POLLS = 50
 MIN_OVERLAP = 0.5
 """The share of their words that a variant and the earlier call have in common."""
 
-_HEAD = 300  # characters, in which a result says whether the call failed
-_ERROR = re.compile(
-    r"(?<!\b0 )(?<!no )(?<!without )"
-    r"(?:error|exception|traceback|fail(?:ed|ure)|错误|失败|エラー)s?+"
-    r"(?!\W{1,4}(?:null|none|false|0)\b|\W{1,3}(?:\[\]|\"\"))"
-    r"|invalid|denied|refused|unknown|no such|timed out|can(?:not|'t)|could not|unable to"
-    r"|(?:not|n't) (?:found|valid|exist|allowed)|(?:should|must) be"
-)
-_WAITS = re.compile(r"(?<![a-z])(?:sleep|wait|poll)(?![a-z])")
-_UNFINISHED = re.compile(
-    r"(?:^|status|state|phase|still|\bis)\W*"
-    r"(?:running|pending|queued|processing|waiting|in.progress|not (?:ready|finished|done))"
-)
-_ID_OR_TIME = re.compile(
-    r"(?:(?<![a-z])p?id|(?-i:I[dD])|uuid|timestamp|time|_at|elapsed|duration)(?:_m?s)?"
-    r"""\\?["']?[:= #]+\\?["']?[\w.:+-]+"""
-    r"|\b(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d[\d:.,]*"
-    r"|\b\d+(?:\.\d+)? ?(?:[mµn]?s|sec(?:ond)?s?)\b"
-    r"|\b(?:0x|[a-z]{2,5}_)?(?=[a-f-]{0,40}\d)(?=[\d-]{0,40}[a-f])[\da-f][\da-f-]{6,}\b",
-    re.IGNORECASE,
-)
+_COMPARED = 1200  # characters of a call's arguments
+_KEY = re.compile(r'"\w+": ')
+_COMMENTS = ("explanation", "justification")  # arguments in which an agent says why it calls
 
 
 @dataclass
@@ -59,29 +42,28 @@ class _Step:
     name: str | None
     arguments: str
     result: str | None = None
+    follows_news: bool = False
+    """It is a repeat, but a turn since the last time brought something new."""
 
     @cached_property
     def words(self) -> set[str]:
-        return set(words_of(self.arguments[: 4 * _HEAD]))
+        return set(words_of(_KEY.sub("", self.arguments[:_COMPARED])))
 
     @cached_property
     def has_failed(self) -> bool:
-        return bool(_ERROR.search((self.result or "")[:_HEAD].casefold()))
+        return has_failed(self.result or "")
 
     @property
     def is_polling(self) -> bool:
         if self.name is None or self.has_failed:
             return False
-        call, result = f"{self.name} {self.arguments[:_HEAD]}", self.result or ""
-        is_unfinished = len(result) <= _HEAD and _UNFINISHED.search(result.casefold())
-        return bool(is_unfinished or _WAITS.search(call.casefold()))
+        return may_be_repeated(self.name, self.arguments, self.result or "")
 
     def has_result_of(self, other: "_Step") -> bool:
-        """Ids and times aside. A log may lack results, or end before the last ones."""
-        if self.result is None or other.result is None or self.result == other.result:
-            return self.result in (None, other.result)
-        lines = zip_longest(self.result.split("\n"), other.result.split("\n"), fillvalue="")
-        return all(a == b or _ID_OR_TIME.sub("", a) == _ID_OR_TIME.sub("", b) for a, b in lines)
+        """A log may lack results, or end before the last ones."""
+        if self.result is None or other.result is None:
+            return self.result is None
+        return are_same(self.result, other.result)
 
     def is_variant_of(self, other: "_Step") -> bool:
         if self.result is not None and self.result != other.result:
@@ -143,7 +125,7 @@ def _turns_in_cycles(turns: Sequence[Reply]) -> Iterator[tuple[int, list[_Repeat
     """Each turn after which the agent is stuck, with the repeats since the score was last zero."""
     memory: deque[list[_Step]] = deque(maxlen=MEMORY)
     made: Counter[object] = Counter()
-    score, repeats = 0, list[_Repeat]()
+    score, repeats, last_news = 0, list[_Repeat](), -1
     for index, turn in enumerate(turns):
         steps = [
             _Step(index, call.name, _arguments(call), _result(call)) for call in turn.tool_calls
@@ -154,8 +136,9 @@ def _turns_in_cycles(turns: Sequence[Reply]) -> Iterator[tuple[int, list[_Repeat
         calls = tuple((step.name, step.arguments) for step in steps)
         made[calls] += 1
         earlier = [step for before in reversed(memory) for step in before]
-        change, repeated = min(_compare(step, earlier, made[calls]) for step in steps)
+        change, repeated = min(_compare(step, earlier, made[calls], last_news) for step in steps)
         memory.append(steps)
+        last_news = index if change < ROUTINE else last_news
         score = min(max(score + change, 0), MAX_SCORE)
         if not score:
             repeats = []
@@ -165,14 +148,16 @@ def _turns_in_cycles(turns: Sequence[Reply]) -> Iterator[tuple[int, list[_Repeat
             yield index, repeats
 
 
-def _compare(step: _Step, earlier: list[_Step], times: int) -> tuple[int, int]:
+def _compare(step: _Step, earlier: list[_Step], times: int, last_news: int) -> tuple[int, int]:
     """What `step` adds to the score, and the latest turn that it repeats."""
     same_tool = [other for other in earlier if other.name == step.name]
     for other in same_tool:
         if other.arguments == step.arguments and step.has_result_of(other):
             # A poll that is still unanswered is known by the answer that it got last time.
-            is_polling = times <= MAX_POLLS and other.is_polling
-            return VARIANT if is_polling else REPEAT, other.turn
+            if times <= MAX_POLLS and other.is_polling:
+                return VARIANT, other.turn
+            step.follows_news = last_news > other.turn
+            return ROUTINE if step.follows_news and other.follows_news else REPEAT, other.turn
     for other in same_tool:
         if step.name is not None and step.is_variant_of(other):
             return REPEAT if other.has_failed else VARIANT, other.turn
@@ -194,8 +179,12 @@ def _result(call: ToolCall) -> str | None:
 
 
 def _arguments(call: ToolCall) -> str:
-    """The same arguments give the same text, whatever their order and spacing."""
+    """The same arguments give the same text, whatever their order, spacing and comments."""
     try:
-        return json.dumps(json.loads(call.arguments), sort_keys=True, ensure_ascii=False)
+        given = json.loads(call.arguments)
+        if isinstance(given, dict) and len(given) > 1:
+            comments = (*_COMMENTS, "description") if "command" in given else _COMMENTS
+            given = {key: value for key, value in given.items() if key not in comments}
+        return json.dumps(given, sort_keys=True, ensure_ascii=False)
     except (ValueError, RecursionError):
         return call.arguments

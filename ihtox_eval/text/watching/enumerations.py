@@ -31,8 +31,11 @@ MIN_NEW_FILLERS = 0.6
 LONGEST_SLOT = 4  # words
 LIST_NEED = 6
 """A frame needs this many times the width if it is a list, or only a small part of the reply."""
-LONGEST_LEVEL = 400  # characters from one opening brace to the next
+LONGEST_LEVEL = 400  # characters from one level to the next
 
+_BRACES = re.compile(r"(?<!\\)[{}]")
+_ARRAYS = re.compile(r'\[(?=\s*["\[{])|\]')  # not an interval, such as [0, 1)
+_INDENTED = re.compile(r"^(?P<indent>[ \t]*+)(?=\S)[^\w\n]*+(?P<word>\d*[^\w\n]*[^\W\d])?", re.M)
 _NUMBER = re.compile(NUMBER)
 # A sum or product of plain numbers is one value, however long it grows.
 _SUM = re.compile(rf"{NUMBER}(?: ?(?:[-+*/×]|\\cdot|\\times) ?{NUMBER})*")
@@ -115,17 +118,39 @@ def sentence_frame(text: str, evidence: Evidence) -> Finding | None:
 
 
 def endless_nesting(text: str, evidence: Evidence) -> Finding | None:
-    """The end of `text`, if it opens brace after brace, whatever stands between them."""
+    """The end of `text`, if it opens level after level, whatever stands between them."""
+    for levels, needed, what in (
+        (_unclosed(text, _BRACES), evidence.nesting.copies, "braces"),
+        (_unclosed(text, _ARRAYS), evidence.nesting.copies, "arrays"),
+        (_ever_deeper_lines(text), 2 * evidence.nesting.copies, "levels of indentation"),
+    ):
+        start, period, depth = len(text), 0, 0
+        while levels and start - levels[-1] <= LONGEST_LEVEL:
+            period = start - levels.pop()
+            start, depth = start - period, depth + 1
+        if depth >= needed and len(text) - start >= evidence.nesting.width:
+            reason = f"It opens {depth} {what} and closes none."
+            return Finding("enumeration", start, period, reason)
+    return None
+
+
+def _unclosed(text: str, brackets: re.Pattern[str]) -> list[int]:
     unclosed: list[int] = []
-    for brace in re.finditer(r"(?<!\\)[{}]", text):
-        if brace[0] == "{":
-            unclosed.append(brace.start())
+    for bracket in brackets.finditer(text):
+        if bracket[0] in "{[":
+            unclosed.append(bracket.start())
         elif unclosed:
             unclosed.pop()
-    start, period, depth = len(text), 0, 0
-    while unclosed and start - unclosed[-1] <= LONGEST_LEVEL:
-        period = start - unclosed.pop()
-        start, depth = start - period, depth + 1
-    if depth < evidence.nesting.copies or len(text) - start < evidence.nesting.width:
-        return None
-    return Finding("enumeration", start, period, f"It opens {depth} braces and closes none.")
+    return unclosed
+
+
+def _ever_deeper_lines(text: str) -> list[int]:
+    """The starts of the last lines, as far back as each is indented more than the one before."""
+    starts, deeper = [], len(text)
+    for line in reversed(list(_INDENTED.finditer(text))):
+        # A drawing, such as a triangle of stars, has no words.
+        if len(line["indent"]) >= deeper or not (line["word"] or not starts):
+            break
+        starts.append(line.start())
+        deeper = len(line["indent"])
+    return starts[::-1]

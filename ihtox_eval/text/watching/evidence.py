@@ -39,7 +39,7 @@ class Evidence(NamedTuple):
     enumeration: Need
     frame: Need
     nesting: Need
-    """Its copies are open braces."""
+    """Its copies are open brackets."""
     may_have_recovered: bool = True
     """Whether a few new words at the very end clear the reply."""
 

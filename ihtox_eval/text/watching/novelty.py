@@ -31,6 +31,7 @@ _LIST_NUMBER = re.compile(
 )
 # camelCase and snake_case are several words. So is each character of a script without spaces.
 _WORD = re.compile(rf"([A-Z]{{2,}}|[{WIDE}]|[^\W\d_][^\W\d_A-Z{WIDE}]{{0,24}}|{NUMBER})")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _EMPHASIS = str.maketrans("", "", "*_`#")
 FINISHED = re.compile(r"(?:[.!?。！？>}\]*$]|```)\s*\Z")
 """How a finished text ends."""
@@ -91,7 +92,7 @@ class Stretch:
     def new_words(self) -> set[str]:
         """Those that only the second half has. The very last may be unfinished."""
         first_half = self.text[: -len(self.second_half)]
-        return set(words_of(self.second_half)[:-1]) - set(words_of(first_half))
+        return set(plain_words(self.second_half)[:-1]) - set(plain_words(first_half))
 
     def is_advancing(self, new_words: int) -> bool:
         return new_words > len(self.second_half) // NEW_WORD_GAP
@@ -153,6 +154,11 @@ class Words:
         tokens = [""] * (NGRAM - 1) + [f" {words[at]}" for at in kept]
         keys = list(map("".join, zip(*(tokens[n:] for n in range(NGRAM)), strict=False)))
         return Units(self.text, [self.starts[at] for at in kept], keys, max_novelty)
+
+
+def plain_words(text: str) -> list[str]:
+    """A name in camelCase is several."""
+    return words_of(_HUMP.sub(" ", text))
 
 
 def without_list_numbers(text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ihtox_eval.text.items import words_of
 from ihtox_eval.text.watching.evidence import CELL, Evidence, Finding, content, is_prose, is_table
-from ihtox_eval.text.watching.novelty import Stretch, Words, by_clause
+from ihtox_eval.text.watching.novelty import Stretch, Words, by_clause, plain_words
 
 ROWS_NEED = 3
 """Rows of data share their form by design, so they need this many times the width of sentences."""
@@ -15,6 +15,7 @@ LONGEST_ROW = 40  # characters
 CIRCLING_WIDTH = 12_000
 """Reasoning that has been stale for so long may bring four times as many new words."""
 
+_NUMBERED = re.compile(r"^\W{0,8}(?:[^\W\d]+ #?){0,2}\d+")
 _VALUE = re.compile(r"\d+|\b[a-z]\b")
 
 
@@ -31,6 +32,7 @@ def near_repeat(text: str, evidence: Evidence) -> Finding | None:
             stale.is_advancing(len(new_words) + len(new_cells))
             or (evidence.may_have_recovered and _ends_in_a_new_clause(stale))
             or _is_record_of_moves(looping)
+            or _is_labelling(stale.text)
         ):
             continue
         phrases = sum(bool(content(key)) for key in looping)
@@ -46,18 +48,19 @@ def near_repeat(text: str, evidence: Evidence) -> Finding | None:
 def growing_loop(text: str, evidence: Evidence) -> Finding | None:
     """The end of `text`, if it says the same again with a little added or changed."""
     # The first and last words of the sample may be parts of a tag or a key.
-    if not any(map(str.isalpha, words_of(content(text[-2000:]))[4:-4])):
+    if not any(map(str.isalpha, plain_words(content(text[-2000:]))[4:-4])):
         return None
     words = Words(text)
     for stale in words.by_ngram(words.with_signs()).stale(evidence.growing):
         later = stale.second_half
         # A loop that grows keeps its new words. A record has its name, and the next has another.
-        passing = len(stale.new_words() - set(words_of(later[-len(later) // 3 :])))
+        passing = len(stale.new_words() - set(plain_words(later[-len(later) // 3 :])))
         is_circling = len(stale.text) >= CIRCLING_WIDTH and not is_table(later)
         if not (
             stale.is_advancing(passing // 4 if is_circling else passing)
             or stale.has_moved_on(evidence)
             or _is_data(later)
+            or _is_labelling(later)
         ):
             return stale.finding("near-repeat", "say next to nothing new")
     return None
@@ -72,6 +75,19 @@ def _is_data(stretch: str) -> bool:
 def _is_record_of_moves(clauses: set[str]) -> bool:
     """Whether they are one sentence with various values in it, as in the Tower of Hanoi."""
     return len({_VALUE.sub("", clause) for clause in clauses}) * VARIETY <= len(clauses)
+
+
+def _is_labelling(stretch: str) -> bool:
+    """Whether numbered lines give one of a few verdicts each, in one sentence and in no order."""
+    lines = [line for line in stretch.split("\n")[1:-1] if line.strip()]
+    if not all(_NUMBERED.match(line) for line in lines):
+        return False
+    said = [_NUMBERED.sub("", line) for line in lines]
+    verdicts = [set(words_of(line)) for line in set(said)]
+    if not 1 < len(verdicts) <= VARIETY or _is_periodic(said):
+        return False
+    frame = set.intersection(*verdicts)
+    return len(frame) > 2 and all(len(words - frame) <= 2 for words in verdicts)
 
 
 def _ends_in_a_new_clause(stale: Stretch) -> bool:

@@ -4,9 +4,15 @@ import re
 import string
 from collections.abc import Callable, Iterator
 from enum import IntEnum
+from math import inf
 from typing import NamedTuple
 
-from ihtox_eval.text.watching.enumerations import endless_nesting, enumeration, sentence_frame
+from ihtox_eval.text.watching.enumerations import (
+    LONGEST_LEVEL,
+    endless_nesting,
+    enumeration,
+    sentence_frame,
+)
 from ihtox_eval.text.watching.evidence import Evidence, Finding
 from ihtox_eval.text.watching.exact import MAX_PERIOD, exact_loop
 from ihtox_eval.text.watching.novelty import FINISHED
@@ -15,11 +21,13 @@ from ihtox_eval.text.watching.repeats import growing_loop, near_repeat
 
 # The last characters, in which the rules look for a loop.
 WINDOW = 12_000
-GROWING_WINDOWS = (48_000, 12_000, 3000, 750)
+GROWING_WINDOWS = (192_000, 48_000, 12_000, 3000, 750)
+"""The first is too slow for a stream, so only a final verdict tries it."""
 LONG_WINDOW = 5 * MAX_PERIOD
 
 _Rule = Callable[[str, Evidence], Finding | None]
 _ROUND_END = re.compile(r"\s[1-9]\d?00\.?\s*$")
+_FAR_INDENTED = "\n" + " " * 20
 _IGNORED = (string.digits + string.whitespace + "-.!?*").encode()
 _LOWER_CASE = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 
@@ -108,17 +116,24 @@ def _worth_trying(text: str, evidence: Evidence, depth: Depth) -> Iterator[tuple
         is_possible = may_be_cut and not is_repeated and len(text) >= evidence.enumeration.width
         if is_possible and _PATTERN.passes(letters[-2000:], 700):
             yield enumeration, window
-        if size := _growing_window(text, evidence):
+        if size := _growing_window(text, evidence, depth):
             yield growing_loop, size
     if len(text) >= evidence.frame.width and _FRAME.passes(letters[-1000:], 104):
         yield sentence_frame, window
-    if may_be_cut and letters.count(b"{") - letters.count(b"}") >= evidence.nesting.copies:
+    if may_be_cut and _is_deep(text, letters, evidence.nesting.copies):
         yield endless_nesting, window
 
 
-def _growing_window(text: str, evidence: Evidence) -> int:
+def _is_deep(text: str, letters: bytes, levels: float) -> bool:
+    """Whether it has many brackets open, or ends far indented."""
+    count = letters.count
+    is_open = max(count(b"{") - count(b"}"), count(b"[") - count(b"]")) >= levels
+    return is_open or (levels < inf and _FAR_INDENTED in text[-LONGEST_LEVEL:])
+
+
+def _growing_window(text: str, evidence: Evidence, depth: Depth) -> int:
     """The largest window that seems stale, or 0."""
-    for window in GROWING_WINDOWS:
+    for window in GROWING_WINDOWS[depth < Depth.WHOLE :]:
         if min(window, len(text)) >= evidence.growing.width and 4 * len(text) > window:
             letters = _letters(text[-window:])
             if _GROWING.passes(letters, len(letters) // 4):
