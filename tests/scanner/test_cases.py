@@ -22,6 +22,9 @@ LOGS = {
     "qmarks.jsonl": (1, 1, 0, 0, {"prose": 1}),
     "turns_same.jsonl": (1, 30, 0, 0, {"conversation": 1}),
     "turns_legit.jsonl": (0, 24, 0, 0, {}),
+    "nine_same_calls.jsonl": (1, 1, 0, 0, {"tool_arguments": 1}),
+    "results_with_times.jsonl": (1, 25, 0, 0, {"conversation": 1}),
+    "calls_as_text.json": (1, 9, 0, 0, {"conversation": 1}),
 }
 TEXTS = {"timestamps": 1, "numbered": 1, "shared_prefix": 0, "blank_form": 0, "board": 0}
 
@@ -49,6 +52,11 @@ def test_an_ambiguous_log_is_refused(ihtox, name, cause, options):
     status, out, err = ihtox("scan", CASES / "logs" / name, *options)
     assert (status, out) == (2, "")
     assert cause in err
+
+
+def test_a_cycle_that_the_user_had_to_break(report):
+    fields = "stuck conversations stuck_conversations repeating_conversations"
+    assert report(CASES / "logs/cycle_then_user.jsonl", fields) == (0, 1, 0, 1)
 
 
 def test_the_field_settles_it(report):
