@@ -1,4 +1,4 @@
-// Runs gemini-cli's own loop detector on the cases that compare.py wrote, and writes its alarms.
+// Runs gemini-cli's own loop detector on the cases that compare_detectors.py wrote, and writes its alarms.
 import { readFileSync, writeFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 

@@ -1,6 +1,6 @@
-"""Runs the Python rivals' own code, in their environment. See README.md for how to make that.
+"""Runs the Python baselines' own code, in the environment that README.md describes.
 
-Reads the cases that compare.py wrote, and writes each rival's alarms as JSON.
+Reads the cases that compare_detectors.py wrote, and writes each detector's alarms as JSON.
 """
 
 import importlib.util
@@ -30,7 +30,7 @@ WHISPER_TOKENS, WHISPER_RATIO = 224, 2.4  # the most that it decodes at once, an
 def one_file(package, path):
     """A module without its package's `__init__`, which would need torch."""
     folder = importlib.util.find_spec(package).submodule_search_locations[0]
-    spec = importlib.util.spec_from_file_location("rival", Path(folder, path))
+    spec = importlib.util.spec_from_file_location("baseline", Path(folder, path))
     module = importlib.util.module_from_spec(spec)
     for name in ("vllm.sampling_params", "vllm.v1.request"):
         sys.modules[name] = MagicMock()

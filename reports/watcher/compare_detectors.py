@@ -6,6 +6,7 @@ import re
 import subprocess
 import tempfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -102,7 +103,7 @@ def packages_alarms(replies: list[Row], conversations: list[Row], folder: Path) 
         "conversations": [row["messages"] for row in conversations],
     }
     commands = [
-        [folder / "py/bin/python", HERE / "rivals.py"],
+        [folder / "py/bin/python", HERE / "baselines.py"],
         ["node", HERE / "gemini.mjs", folder / "node/node_modules"],
     ]
     found = []
@@ -146,6 +147,19 @@ def print_table(rows: list[Row], detectors: dict[str, list[Alarms]], key: str, u
     print()
 
 
+def print_cases(rows: list[Row], name: str, alarms: list[Alarms], key: str) -> None:
+    """Who wrote the stuck cases, and whether the watcher's false alarms did loop for a while."""
+    pairs = [(row, bool(alarm[key])) for row, alarm in zip(rows, alarms, strict=True)]
+    stuck = Counter(row["model"] for row in rows if row["label"] != "healthy")
+    found = Counter(row["model"] for row, flag in pairs if flag and row["label"] != "healthy")
+    recovers = [flag for row, flag in pairs if row["recovers"]]
+    print(f"{len(rows)} {name} of {len({row['model'] for row in rows})} models.")
+    print(
+        f"{len(recovers)} healthy ones loop and recover. The watcher flags {sum(recovers)} of those."
+    )
+    print("It finds:", ", ".join(f"{found[m]} of {n} by {m}" for m, n in stuck.most_common()), "\n")
+
+
 def read_cases(traces: Path, half: str) -> tuple[list[Row], list[Row]]:
     """The labelled replies, and the conversations that cycle or were solved."""
     tokenizer = Tokenizer.from_pretrained(TOKENIZER)
@@ -166,7 +180,7 @@ def main() -> None:
         "traces", type=Path, help="holds replies.jsonl.gz and conversations.jsonl.gz"
     )
     parser.add_argument("--half", choices=HALVES, default="tuning")
-    parser.add_argument("--rivals", type=Path, help="the folder of the rivals' environments")
+    parser.add_argument("--baselines", type=Path, help="the folder of the baselines' environments")
     options = parser.parse_args()
     replies, conversations = read_cases(options.traces, options.half)
     on_replies = {
@@ -176,10 +190,12 @@ def main() -> None:
         "Four copies of 60 characters": [rule_alarms(row, has_four_copies) for row in replies],
     }
     on_conversations = {"Watcher": list(map(conversation_alarms, conversations))}
-    if options.rivals:
-        for alarms in packages_alarms(replies, conversations, options.rivals.resolve()):
+    if options.baselines:
+        for alarms in packages_alarms(replies, conversations, options.baselines.resolve()):
             on_replies |= alarms["replies"]
             on_conversations |= alarms["conversations"]
+    print_cases(replies, "replies", on_replies["Watcher, text alone"], "at_end")
+    print_cases(conversations, "conversations", on_conversations["Watcher"], "first")
     for title, *table in (
         ("Finished replies", replies, on_replies, "at_end", "tokens"),
         ("Streaming replies", replies, on_replies, "first", "tokens"),
