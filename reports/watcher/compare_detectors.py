@@ -154,9 +154,7 @@ def print_cases(rows: list[Row], name: str, alarms: list[Alarms], key: str) -> N
     found = Counter(row["model"] for row, flag in pairs if flag and row["label"] != "healthy")
     recovers = [flag for row, flag in pairs if row["recovers"]]
     print(f"{len(rows)} {name} of {len({row['model'] for row in rows})} models.")
-    print(
-        f"{len(recovers)} healthy ones loop and recover. The watcher flags {sum(recovers)} of those."
-    )
+    print(f"{len(recovers)} healthy ones loop and recover. The watcher flags {sum(recovers)}.")
     print("It finds:", ", ".join(f"{found[m]} of {n} by {m}" for m, n in stuck.most_common()), "\n")
 
 
