@@ -193,10 +193,11 @@ def proxying(upstream, *settings, file=None, **options):
     """The address of a proxy in this process."""
     from aiohttp import web
 
-    from ihtox_eval.proxy.app import application, listen
+    from ihtox_eval.proxy.app import Proxy
     from ihtox_eval.proxy.options import Options, variant_of
+    from ihtox_eval.proxy.serving import listen
 
-    runner = web.AppRunner(application(Options(upstream, variant_of(file, settings), **options)))
+    runner = web.AppRunner(Proxy(Options(upstream, variant_of(file, settings), **options)).app)
     listener, is_over = listen("127.0.0.1", 0), threading.Event()
 
     async def serve():

@@ -18,6 +18,7 @@ from transformers import AutoTokenizer
 
 from ihtox_eval import Variant
 from ihtox_eval.cli import main
+from ihtox_eval.proxy.app import Proxy
 from ihtox_eval.remedies.settings_file import write_settings
 
 ROOT = Path(__file__).parents[1]
@@ -108,6 +109,8 @@ def write_users_files(model):
         write_rows(Path(f"{name}.jsonl"), log)
     for name in ("more", "batch-1"):
         write_rows(Path(f"{name}.jsonl.gz"), log)
+    asked = {"ihtox_transcript": 1, "request": {"prompt": "Name two birds."}}
+    write_rows(Path("out/transcript.jsonl"), [asked | {"response": HEALTHY, "before": LOOP}])
     write_rows(Path("export.json"), [{"runs": [{"said": LOOP}]}])
     write_rows(Path("corpus/a.jsonl.gz"), [{"text": "The river passes the river mill."}])
     write_settings(Path("out/tuned/settings.json"), Variant(guard=True), "tiny", "abc")
@@ -140,13 +143,14 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) 
     ids=lambda page: page.name,
 )
 def test_a_pages_examples_run(page, model, tmp_path, monkeypatch):
-    def serve_nobody(app, sock, **_):
-        assert app.router.routes() and sock.getsockname()[1]
+    def serve_nobody(options, listener):
+        assert Proxy(options).app.router.routes() and listener.getsockname()[1]
+        return 0
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("IHTOX_DATA_DIR", str(write_tiny_data(tmp_path / "data")))
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
-    monkeypatch.setattr("aiohttp.web.run_app", serve_nobody)
+    monkeypatch.setattr("ihtox_eval.proxy.serving.serve", serve_nobody)
     write_users_files(model)
     pages = [*map(page.with_name, GOES_ON_FROM.get(page.name, ())), page]
     with streaming(answer, "llamacpp") as server, (errors := tmp_path / "errors").open("w") as log:

@@ -1,10 +1,9 @@
 """`ihtox guard`: the guard as a proxy in front of a server."""
 
-import logging
 from importlib.util import find_spec
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,44 +13,75 @@ from ihtox_eval.messages import say
 _EXTRA = ("aiohttp", "prometheus_client")
 
 
+def _option(flag: str, text: str, **more: Any) -> Any:
+    """Each option can also come from the environment: --max-body from IHTOX_MAX_BODY."""
+    variable = "IHTOX_" + flag.partition("/")[0][2:].upper().replace("-", "_")
+    return typer.Option(flag, help=text, envvar=variable, **more)
+
+
 def command(
-    upstream: Annotated[str, typer.Option(help="The server, such as http://localhost:8000/v1.")],
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8001,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    settings: Annotated[Path | None, typer.Option(help="A file from `ihtox tune`.")] = None,
+    upstream: Annotated[
+        str, _option("--upstream", "The server, such as http://localhost:8000/v1.")
+    ],
+    port: Annotated[int, _option("--port", "0 takes a free one.", min=0, max=65535)] = 8001,
+    host: Annotated[str, _option("--host", "The address to listen on.")] = "127.0.0.1",
+    settings: Annotated[Path | None, _option("--settings", "A file from `ihtox tune`.")] = None,
     assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="One setting.")
+        list[str] | None, _option("--set", "One setting.", metavar="NAME=VALUE")
     ] = None,
     observe: Annotated[
-        bool, typer.Option("--observe", help="Count stuck replies, and change nothing.")
+        bool, _option("--observe", "Count stuck replies, and change nothing.")
     ] = False,
     hold_calls: Annotated[
-        bool,
-        typer.Option("--hold-calls", help="Stream tool calls only when whole, to allow a retry."),
+        bool, _option("--hold-calls", "Stream tool calls only when whole, to allow a retry.")
     ] = False,
     probe: Annotated[
-        bool, typer.Option(help="Test that the server continues a reply before relying on it.")
+        bool,
+        _option(
+            "--probe/--no-probe", "Test that the server continues a reply before relying on it."
+        ),
     ] = True,
     timeout: Annotated[
-        float, typer.Option(min=0.01, help="Seconds for which the server may send nothing.")
+        float, _option("--timeout", "Seconds for which the server may send nothing.", min=0.01)
     ] = 600,
-    max_body: Annotated[float, typer.Option(min=0.001, help="The largest request, in MiB.")] = 32,
+    max_body: Annotated[
+        float, _option("--max-body", "The largest request, in MiB.", min=0.001)
+    ] = 32,
+    transcript: Annotated[
+        Path | None, _option("--transcript", "Keep requests and replies in this file.")
+    ] = None,
+    workers: Annotated[int, _option("--workers", "Processes to serve with.", min=1, max=256)] = 1,
+    drain: Annotated[
+        float, _option("--drain", "Seconds that requests get to finish after SIGTERM.", min=0)
+    ] = 25,
 ) -> None:
     """Serve an OpenAI-compatible proxy that repairs stuck replies, and leaves the others alone."""
     if missing := [name for name in _EXTRA if not find_spec(name)]:
         raise InputError(f'The proxy needs {missing[0]}. Run: pip install "ihtox-eval[proxy]"')
-    from ihtox_eval.proxy.app import listen, serve
     from ihtox_eval.proxy.options import Options, upstream_of, variant_of
+    from ihtox_eval.proxy.serving import listen, serve
+    from ihtox_eval.proxy.transcript import check_transcript
 
-    root, variant = upstream_of(upstream), variant_of(settings, assignments or ())
-    options = Options(root, variant, observe, hold_calls, probe, timeout, int(max_body * 2**20))
+    options = Options(
+        upstream=(root := upstream_of(upstream)),
+        variant=variant_of(settings, assignments or ()),
+        observe=observe,
+        hold_calls=hold_calls,
+        probe=probe,
+        timeout=timeout,
+        max_body=int(max_body * 2**20),
+        transcript=transcript,
+        workers=workers,
+        drain=drain,
+    )
     with listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         if root.split("/")[2] in (f"{name}:{port}" for name in (host, "localhost", "127.0.0.1")):
             raise InputError("--upstream is the proxy itself. Choose another --port.")
+        if transcript:
+            check_transcript(transcript)
         name = f"[{address}]" if ":" in address else address
         say(f"{'Observing' if observe else 'Guarding'} {root} at http://{name}:{port}/v1")
         if not ip_address(address).is_loopback:
             say("Other machines can reach it, and it has no TLS and checks no key of its own.")
-        logging.basicConfig(format="%(asctime)s %(message)s", level=logging.INFO)
-        serve(options, listener)
+        raise typer.Exit(serve(options, listener))

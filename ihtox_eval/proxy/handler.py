@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -18,6 +17,7 @@ from ihtox_eval.guard.exchange import STUCK_STATUS, Exchange, Observer
 from ihtox_eval.guard.requests import budget_of, why_unguarded
 from ihtox_eval.guard.supervisor import Supervisor
 from ihtox_eval.proxy.options import Options
+from ihtox_eval.proxy.report import ID_HEADER, Report
 from ihtox_eval.proxy.upstream import (
     FAULTS,
     Headers,
@@ -29,8 +29,6 @@ from ihtox_eval.proxy.upstream import (
 )
 from ihtox_eval.wire.servers import Dialect
 from ihtox_eval.wire.values import Json
-
-logger = logging.getLogger(__name__)
 
 HEADER = "x-ihtox-guard"
 _FIELD_BY_PATH = {
@@ -69,8 +67,11 @@ class ClientLeft(Exception):
 class RequestHandler:
     """Each way of answering returns its outcome, for the metrics."""
 
-    def __init__(self, request: web.Request, options: Options, upstream: Upstream) -> None:
+    def __init__(
+        self, request: web.Request, options: Options, upstream: Upstream, report: Report
+    ) -> None:
         self._request, self._options, self._upstream = request, options, upstream
+        self._report = report
         target = request.rel_url.raw_path_qs.encode(errors="surrogateescape")
         self._target = quote(target, safe="%/?&=:@!$'()*+,;[]")
         self._headers = forwarded(request.raw_headers, "content-length", HEADER)
@@ -78,8 +79,6 @@ class RequestHandler:
         self._stream_headers: Headers = []  # of the server's first stream, once that has begun
         self.response = web.StreamResponse()
         """Its end is left for aiohttp to send, so that the metrics are up to date by then."""
-        self.why_unguarded: str | None = None
-        self.repairs: list[str] = []
 
     async def handle(self) -> str:
         if ".." in unquote(self._request.path).split("/"):  # it would leave the upstream's path
@@ -105,14 +104,15 @@ class RequestHandler:
         if (parsed := self._completion_in(body)) is None:
             is_ours = self._request.path in _FIELD_BY_PATH
             return await self._pass_unguarded(body, "body" if is_ours else "route")
+        self._report.request = dict(parsed)
+        # We read the answer, so it must not be compressed.
+        self._headers = [pair for pair in self._headers if pair[0] != "accept-encoding"]
         is_off = self._request.headers.get(HEADER, "").lower() == "off"
         if "ihtox" in parsed:
             is_off |= parsed.pop("ihtox") is False
             body = json.dumps(parsed).encode()
         if is_off:
             return await self._pass_unguarded(body, "opted out")
-        # We read the answer, so it must not be compressed.
-        self._headers = [pair for pair in self._headers if pair[0] != "accept-encoding"]
         why = why_unguarded(parsed)
         if self._options.observe and not why:
             self._own_headers = [(HEADER, "observing")]
@@ -128,6 +128,7 @@ class RequestHandler:
     def _supervisor_for(self, parsed: Json) -> Supervisor:
         supervisor = self._options.variant.supervise(parsed, budget_of(parsed))
         assert supervisor, "the options always have the guard or the retry"
+        self._report.supervisor = supervisor
         return supervisor
 
     def _penalties(self, dialect: Dialect) -> Json:
@@ -152,7 +153,7 @@ class RequestHandler:
 
     def _mark_unguarded(self, why: str) -> None:
         self._own_headers = [(HEADER, f"off ({why})")]
-        self.why_unguarded = why
+        self._report.why_unguarded = why
 
     async def _pass(self, body: bytes, observer: Observer | None = None) -> str:
         try:
@@ -170,10 +171,9 @@ class RequestHandler:
         await self._start(response.status, forwarded(response.raw_headers))
         last = b""
         try:
-            while data := begun or await response.content.readany():
-                begun = b""
+            async for data in self._upstream.pieces(response, begun):
                 if observer and response.content.at_eof():
-                    last = data  # with that the client may leave, before the reply is judged
+                    last += data  # with that the client may leave, before the reply is judged
                 else:
                     await self._write(data)
                 if observer and _is_long(data):
@@ -181,24 +181,20 @@ class RequestHandler:
                 elif observer:
                     observer.read(data)
         except FAULTS as fault:
-            if is_event_stream(response):
-                await self._write(b"\n\n" + encode_event(_error(*describe_fault(fault))))
-            elif self._request.transport:  # an unfinished body is how HTTP says that it broke off
-                self._request.transport.close()
+            await self.break_off(*describe_fault(fault))
             return "failed"
         is_stuck = response.ok and observer and await _in_thread(observer.is_stuck)
         await self._write(last)
         if not response.ok:
             return "failed"
         if is_stuck:
-            logger.info("A reply was stuck, and passed as it was.")
             return "stuck"
         return "healthy" if observer else "passed"
 
     async def _guard(self, parsed: Json, body: bytes, dialect: Dialect) -> str:
         self._own_headers = [(HEADER, "on")]
         exchange = Exchange(parsed, self._supervisor_for(parsed), dialect, self._options.hold_calls)
-        calls = exchange.calls()
+        self._report.exchange, calls = exchange, exchange.calls()
         call: Call | None = next(calls)
         try:
             while call:
@@ -274,8 +270,8 @@ class RequestHandler:
     async def _follow(
         self, response: ClientResponse, begun: bytes, call: Call, exchange: Exchange
     ) -> None:
-        while data := begun or await response.content.readany():
-            begun, is_long = b"", _is_long(data, call.unread)
+        async for data in self._upstream.pieces(response, begun):
+            is_long = _is_long(data, call.unread)
             is_over = await _in_thread(call.read, data) if is_long else call.read(data)
             if exchange.to_client and (ready := exchange.to_client.take()):
                 await self._write(ready)
@@ -296,9 +292,16 @@ class RequestHandler:
             return "passed"
         if not (record := exchange.record):
             return "failed" if exchange.failed else "healthy"
-        self.repairs = record["repairs"]
-        logger.info("A reply was stuck: %s", json.dumps(record))
         return str(record["outcome"])
+
+    async def break_off(self, message: str, status: int) -> None:
+        """End the response with an error, however much of it has been sent."""
+        if not self.response.prepared:
+            self._refuse(message, status)
+        elif is_event_stream(self.response):
+            await self._write(b"\n\n" + encode_event(_error(message, status)))
+        elif self._request.transport:  # an unfinished body is how HTTP says that it broke off
+            self._request.transport.close()
 
     def _refuse(self, message: str, status: int) -> None:
         self._respond_with(status, _error(message, status), [])
@@ -308,15 +311,20 @@ class RequestHandler:
         headers = [*(pair for pair in head if pair[0] != "content-type"), _JSON, *self._own_headers]
         body = json.dumps(document).encode()
         self.response = web.Response(status=status, body=body, headers=headers)
+        if self._report.sent is not None:
+            self._report.sent = [body]
 
     async def _start(self, status: int, head: Headers) -> None:
-        self.response = web.StreamResponse(status=status, headers=head + self._own_headers)
+        headers = [*head, *self._own_headers, (ID_HEADER, self._report.id)]
+        self.response = web.StreamResponse(status=status, headers=headers)
         try:
             await self.response.prepare(self._request)
         except ConnectionError:
             raise ClientLeft from None
 
     async def _write(self, data: bytes) -> None:
+        if self._report.sent is not None:
+            self._report.sent.append(data)
         try:
             await self.response.write(data)
         except ConnectionError:

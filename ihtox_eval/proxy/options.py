@@ -22,6 +22,10 @@ class Options:
     probe: bool = True
     timeout: float = 600
     max_body: int = 32 * 2**20
+    transcript: Path | None = None
+    workers: int = 1
+    drain: float = 25
+    """Seconds that requests get to finish after a signal to stop."""
 
 
 def upstream_of(url: str) -> str:

@@ -6,9 +6,11 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, suppress
 
 import aiohttp
+from aiohttp import web
 from yarl import URL
 
 from ihtox_eval.proxy.options import Options
+from ihtox_eval.proxy.pacing import Pacer
 from ihtox_eval.wire.servers import Dialect
 
 Headers = list[tuple[str, str]]
@@ -18,7 +20,8 @@ _HOP_BY_HOP = {
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te", "trailer"),
     *("transfer-encoding", "upgrade", "host", "expect"),
 }
-_GET_SECONDS = 5
+_GET_SECONDS, _BUSY_GET_SECONDS = 5, 0.25
+_PIECE_BYTES = 16 * 1024  # a few milliseconds of events
 _DIALECT_SECONDS = 300  # another server may come up at the same address
 
 
@@ -39,7 +42,7 @@ def describe_fault(fault: Exception) -> tuple[str, int]:
     return "The connection to the server broke off.", 502
 
 
-def is_event_stream(response: aiohttp.ClientResponse) -> bool:
+def is_event_stream(response: aiohttp.ClientResponse | web.StreamResponse) -> bool:
     is_compressed = response.headers.get("content-encoding", "identity") != "identity"
     is_events = response.content_type == "text/event-stream"
     return response.status == 200 and is_events and not is_compressed
@@ -59,8 +62,9 @@ async def read_start(response: aiohttp.ClientResponse) -> bytes:
 
 
 class Upstream:
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    def __init__(self, options: Options, pacer: Pacer) -> None:
+        self._options, self._pacer = options, pacer
+        self._heard_at = float("-inf")
         self._dialect, self._stale_at = Dialect(probe=options.probe), 0.0
         self._asking = asyncio.Lock()
 
@@ -87,6 +91,17 @@ class Upstream:
             method, url, headers=headers, data=body or None, allow_redirects=False
         )
 
+    async def pieces(
+        self, response: aiohttp.ClientResponse, begun: bytes = b""
+    ) -> AsyncIterator[bytes]:
+        """Its body, taking turns with other requests. `begun` has been read of it already."""
+        while data := begun or await response.content.readany():
+            begun = b""
+            for start in range(0, len(data), _PIECE_BYTES):
+                await self._pacer.wait()
+                self._heard_at = time.monotonic()
+                yield data[start : start + _PIECE_BYTES]
+
     async def dialect(self, headers: Headers) -> Dialect:
         """Asked with a client's headers, since the proxy has no key of its own."""
         if self._asking.locked() and self._stale_at:
@@ -110,8 +125,19 @@ class Upstream:
             self._stale_at = time.monotonic() + _DIALECT_SECONDS
 
     async def is_up(self) -> bool:
-        """Whether it answers at all: without a key it may well refuse."""
-        with suppress(*FAULTS):
-            async with asyncio.timeout(_GET_SECONDS), self.send("GET", "/v1/models", []) as got:
+        """Whether it answers at all: without a key it may well refuse.
+
+        One that is sending replies is up, even if it is too busy to take another request.
+        """
+        seconds = _BUSY_GET_SECONDS if self._is_sending else _GET_SECONDS
+        try:
+            async with asyncio.timeout(seconds), self.send("GET", "/v1/models", []) as got:
                 return got.status < 500
-        return False
+        except TimeoutError:
+            return self._is_sending
+        except aiohttp.ClientError:
+            return False
+
+    @property
+    def _is_sending(self) -> bool:
+        return time.monotonic() < self._heard_at + _GET_SECONDS

@@ -4,9 +4,11 @@ import socket
 import sys
 
 import pytest
+import typer
 from streaming_server import MENDED
 
 from ihtox_eval import Variant
+from ihtox_eval.cli import _build_app
 from ihtox_eval.remedies.settings_file import write_settings
 
 UPSTREAM = ("--upstream", "http://127.0.0.1:8000/v1")
@@ -64,3 +66,26 @@ def test_a_port_in_use_and_a_missing_extra_are_named(ihtox, monkeypatch):
     assert "the proxy itself" in ihtox("guard", *itself)[2]
     monkeypatch.setitem(sys.modules, "prometheus_client", None)
     assert 'pip install "ihtox-eval[proxy]"' in ihtox("guard", *UPSTREAM)[2]
+
+
+def test_every_option_can_come_from_the_environment_and_a_flag_wins(ihtox, monkeypatch):
+    for option in typer.main.get_command(_build_app()).commands["guard"].params:
+        assert option.envvar == "IHTOX_" + option.opts[0][2:].upper().replace("-", "_")
+    served = []
+    monkeypatch.setattr("ihtox_eval.proxy.serving.serve", lambda o, _: served.append(o) or 0)
+    given = {"UPSTREAM": UPSTREAM[1], "PORT": "0", "PROBE": "false", "HOLD_CALLS": "1"}
+    given |= {"DRAIN": "7", "WORKERS": "3", "SET": "guard_rewinds=2 guard_fails=true"}
+    for name, value in given.items():
+        monkeypatch.setenv(f"IHTOX_{name}", value)
+    assert ihtox("guard", "--workers", 2)[0] == 0
+    (options,) = served
+    assert (options.probe, options.hold_calls, options.drain, options.workers) == (
+        False,
+        True,
+        7,
+        2,
+    )
+    assert options.variant == Variant(guard=True, guard_rewinds=2, guard_fails=True)
+    monkeypatch.setenv("IHTOX_DRAIN", "soon")
+    status, _, errors = ihtox("guard")
+    assert status == 2 and "IHTOX_DRAIN" in errors

@@ -1,0 +1,189 @@
+"""The command as a process: its workers, its signals, and its health under load."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import openai
+import pytest
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+from streaming_server import HEALTHY, PATIENCE, STALL, Handler, said, streaming
+
+from ihtox_eval.proxy.pacing import Pacer
+
+MAIN = "from ihtox_eval.cli import main; main()"
+CHAT = {"model": "tiny", "messages": [{"role": "user", "content": "Hi"}]}
+
+
+@contextlib.contextmanager
+def running(upstream, **variables):
+    """`ihtox guard`, with all its options in the environment."""
+    given = {"upstream": upstream, "port": 0} | variables
+    environment = os.environ | {f"IHTOX_{name.upper()}": str(v) for name, v in given.items()}
+    command = [sys.executable, "-c", MAIN, "guard"]
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, process.stderr.readline().split()[-1]
+        finally:
+            process.kill()
+
+
+def until(condition):
+    end = time.monotonic() + 3 * PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < end
+        time.sleep(0.02)
+    return value
+
+
+def samples(url, name):
+    text = requests.get(url.replace("/v1", "/ihtox/metrics")).text
+    found = (s for family in text_string_to_metric_families(text) for s in family.samples)
+    return {next(iter(s.labels.values()), ""): s.value for s in found if s.name == name}
+
+
+def is_listening(url):
+    with socket.socket() as client:
+        return not client.connect_ex(("127.0.0.1", int(url.split(":")[2].split("/")[0])))
+
+
+def workers_of(process):
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    return [
+        int(pid) for pid in children if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text()
+    ]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_sigterm_lets_replies_finish_and_ends_the_rest_with_an_error(workers, tmp_path):
+    is_signalled = threading.Event()
+
+    def write(body):
+        finishes = body["messages"][0]["content"] == "short"
+        return [*said("Well. "), *([is_signalled.wait, *said("Done.")] if finishes else [STALL])]
+
+    def ask(content, stream, **fields):
+        messages, text = [{"role": "user", "content": content}], ""
+        try:
+            reply = client.chat.completions.create(
+                model="tiny", messages=messages, stream=stream, **fields
+            )
+            for chunk in reply:
+                text += chunk.choices[0].delta.content or ""
+        except openai.APIError as error:
+            assert "shutting down" in error.message
+            return text, error.body["code"]
+        return text, None
+
+    options = {"drain": 3, "workers": workers, "transcript": tmp_path / "kept.jsonl"}
+    with (
+        streaming(write) as server,
+        running(server.url, **options) as (process, url),
+        openai.OpenAI(base_url=url, api_key="none", max_retries=0) as client,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        answers = [pool.submit(ask, *how) for how in [("short", True), ("long", True)]]
+        answers += [pool.submit(ask, "long", False), pool.submit(ask, "long", True, n=2)]
+        until(lambda: len(server.bodies) == 4)
+        process.terminate()
+        until(lambda: not is_listening(url))
+        process.terminate()  # systemd and a shell's wrapper may each send one
+        is_signalled.set()
+        assert [answer.result() for answer in answers] == [
+            *[("Well. Done.", None), ("Well. ", 503)],
+            *[("", 503), ("Well. ", 503)],
+        ]
+        log = [json.loads(line) for line in process.stderr]
+        assert process.wait() == 0
+    assert sum(line["running"] for line in log if line["event"] == "draining") >= 4
+    assert [line["outcome"] for line in log if line["event"] != "draining"] == ["interrupted"] * 3
+    kept = map(json.loads, options["transcript"].read_text().splitlines())
+    assert sorted(line["outcome"] for line in kept) == ["healthy", *["interrupted"] * 3]
+
+
+def test_a_drain_refuses_new_requests_and_a_second_interrupt_ends_it():
+    with (
+        streaming(lambda _: [*said("Well. "), STALL]) as server,
+        running(server.url, drain=600) as (process, url),
+        requests.post(f"{url}/chat/completions", json=CHAT | {"stream": True}, stream=True) as open,
+        requests.Session() as kept_alive,
+    ):
+        assert kept_alive.get(health := url.replace("/v1", "/ihtox/health")).ok
+        process.send_signal(signal.SIGINT)
+        assert json.loads(process.stderr.readline())["event"] == "draining"
+        assert kept_alive.get(health).status_code == 503
+        assert kept_alive.post(f"{url}/chat/completions", json=CHAT).status_code == 503
+        process.send_signal(signal.SIGINT)
+        assert "shutting down" in open.text and process.wait(PATIENCE) == 0
+    assert len(server.bodies) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it finds the workers in /proc")
+def test_workers_share_a_port_and_their_counts_outlive_them():
+    with streaming() as server, running(server.url, workers=2) as (process, url):
+        pids = until(lambda: len(found := workers_of(process)) == 2 and found)
+        for count, paused in enumerate(pids, 1):  # so each answers one
+            os.kill(paused, signal.SIGSTOP)
+            try:
+                reply = requests.post(f"{url}/chat/completions", json=CHAT).json()
+                assert reply["ihtox"]["outcome"] == "repaired"
+                assert samples(url, "ihtox_requests_total")["repaired"] == count
+            finally:
+                os.kill(paused, signal.SIGCONT)
+        assert samples(url, "process_cpu_seconds_total").keys() == {"0", "1"}
+
+        server.write = lambda _: [*said("Well. "), STALL]
+        with requests.post(f"{url}/chat/completions", json=CHAT | {"stream": True}, stream=True):
+            assert samples(url, "ihtox_requests_running") == {"": 1}
+            for pid in pids:
+                os.kill(pid, signal.SIGKILL)
+            until(lambda: len(set(workers_of(process)).difference(pids)) == 2)
+        assert samples(url, "ihtox_requests_total")["repaired"] == 2
+        assert samples(url, "ihtox_requests_running") == {"": 0}
+        process.kill()
+        until(lambda: not is_listening(url))
+
+
+def test_a_busy_loop_still_looks_at_its_sockets_and_serves_all_in_turn(monkeypatch):
+    """Each piece of work takes a millisecond on a clock of the test's own."""
+    done, passes = [], [0]
+    monkeypatch.setattr("ihtox_eval.proxy.pacing.monotonic", lambda: 1 + len(done) / 1000)
+
+    async def work(pacer, name):
+        for _ in range(50):
+            await pacer.wait()
+            done.append(name)
+
+    async def main():
+        pacer = Pacer()
+        busy = asyncio.gather(*(work(pacer, name) for name in range(20)))
+        while not busy.done():
+            await asyncio.sleep(0)
+            passes.append(len(done))
+
+    asyncio.run(main())
+    assert len(done) == 1000 and len(set(done[: 20 * 7])) == 20
+    assert max(b - a for a, b in itertools.pairwise(passes)) <= 7
+
+
+def test_a_server_too_busy_for_the_health_check_is_up_while_it_sends(start, monkeypatch):
+    pair, is_over = start(lambda _: said(HEALTHY)), threading.Event()
+    pair.ask(True)
+    monkeypatch.setattr(Handler, "do_GET", lambda _: is_over.wait(PATIENCE))
+    try:
+        assert requests.get(f"{pair.url}/ihtox/health").status_code == 200
+        monkeypatch.setattr("ihtox_eval.proxy.upstream._GET_SECONDS", 0.05)
+        assert requests.get(f"{pair.url}/ihtox/health").status_code == 503
+    finally:
+        is_over.set()
