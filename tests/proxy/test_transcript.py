@@ -131,7 +131,7 @@ def test_scan_reads_both_sides_and_the_suite_replays_the_requests(start, ihtox, 
 
     pair.server.write, pair.server.bodies[:] = lambda _: said(HEALTHY), []
     options = "--base-url", pair.server.url, "--prompts", path, "--variants", "baseline"
-    status, _, errors = ihtox("suite", "tiny", *options, "--out", tmp_path / "out")
+    status, _, errors = ihtox("suite", "tiny", *options, "-o", tmp_path / "out")
     assert status == 0, errors
     asked = {body["messages"][-1]["content"] for body in pair.server.bodies}
     assert asked >= {f"Case {letter}" for letter in "abcde"}
