@@ -20,6 +20,7 @@ from pathlib import Path
 
 SHORT_CHARACTERS = 300
 PIECE_CHARACTERS = 4
+RESULT_CHARACTERS = 900
 COMMAND = (
     "import atexit, time; atexit.register(lambda: print(time.process_time()));"
     "from ihtox_eval.cli import main; main()"
@@ -45,12 +46,26 @@ def stream(text: str) -> Iterator[str]:
     yield "data: [DONE]\n\n"
 
 
+def agent(text: str) -> Iterator[str]:
+    """One conversation, in which each turn says a little, makes a call and gets a longer result."""
+    messages: list[object] = [{"role": "user", "content": "Read it."}]
+    for at in range(0, len(text), SHORT_CHARACTERS + RESULT_CHARACTERS):
+        said, result = text[at : at + SHORT_CHARACTERS], text[at + SHORT_CHARACTERS :]
+        call = {"id": f"c{at}", "function": {"name": "read", "arguments": f'{{"at": {at}}}'}}
+        messages += [
+            {"role": "assistant", "content": said, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": f"c{at}", "content": result[:RESULT_CHARACTERS]},
+        ]
+    yield json.dumps({"messages": messages}) + "\n"
+
+
 # What a log of each layout has for one text.
 LAYOUTS = {
     "long": lambda text: [json.dumps({"response": text}) + "\n"],
     "short": short,
     "array": lambda text: [json.dumps({"response": text}) + ","],
     "stream": stream,
+    "agent": agent,
 }
 
 
@@ -84,6 +99,8 @@ def texts_in(lines: Iterator[str], layout: str) -> Iterator[str]:
             yield from (record["response"] for record in json.loads(line))
         elif layout == "short":
             yield json.loads(line)["choices"][0]["message"]["content"]
+        elif layout == "agent":
+            yield "".join(message["content"] for message in json.loads(line)["messages"])
         elif line.startswith("data: {"):
             pieces.append(json.loads(line[6:])["choices"][0]["delta"]["content"])
         else:
@@ -109,6 +126,7 @@ def run(log: Path, *options: str) -> dict[str, float]:
         "cpu_seconds": round(cpu, 1),
         "main_process_cpu_seconds": round(float(own_cpu), 1),
         "seconds": round(seconds, 1),
+        "load": round(os.getloadavg()[0], 1),
         "mb_per_cpu_second": round(megabytes / cpu, 2),
         "peak_mb": round(usage.ru_maxrss / 1024),
         "outputs": report["total"],

@@ -3,8 +3,9 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
-from ihtox_eval.text.replies import Ending, Reply
+from ihtox_eval.text.replies import Ending, Reply, ToolCall
 from ihtox_eval.text.watching.asked import Asked
 from ihtox_eval.text.watching.written_calls import with_written_calls, writes_calls
 from ihtox_eval.wire.turns import Turn
@@ -15,7 +16,7 @@ MAX_HELD_CHARACTERS = 20_000_000
 MAX_TURNS = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # a frozen one takes five times as long to make
 class Record:
     """The outputs that start on one line of a log, or what is wrong with that line."""
 
@@ -56,12 +57,12 @@ class _Conversation:
     """What the user said last."""
 
     def add(self, turn: Turn) -> None:
-        if turn.by_model:
+        if by_model := turn.by_model:
             self.turns.append(turn)
             self.answers.append(None)
         elif turn.texts:
             self.prompt = "\n".join(turn.texts)
-        if not turn.by_model and self.answers and not self.turns[-1].calls:
+        if not by_model and self.answers and not self.turns[-1].calls:
             said = [self.answers[-1] or "", *turn.texts, *(result.text for result in turn.results)]
             self.answers[-1] = "".join(said)
         for result in turn.results:
@@ -76,7 +77,7 @@ class _Conversation:
 
     def _answer(self, name: object, result: str) -> None:
         """A result belongs to the call of its id, or else to the first without one."""
-        recent = [self.turns[-n] for n in range(1, min(len(self.turns), 8) + 1)]
+        recent = islice(reversed(self.turns), 8)
         waiting = [
             (turn, index, called)
             for turn in recent
@@ -85,7 +86,8 @@ class _Conversation:
         ]
         if waiting:
             turn, index, called = next((w for w in waiting if name and w[2] == name), waiting[0])
-            turn.calls[index] = called, replace(turn.calls[index][1], result=result)
+            call = turn.calls[index][1]
+            turn.calls[index] = called, ToolCall(call.name, call.arguments, result)
 
 
 class Conversations:
@@ -212,8 +214,12 @@ def _merge(turn: Turn, more: Turn) -> None:
 
 
 def _size(turn: Turn) -> int:
-    results = [call.result or "" for _, call in turn.calls] + [r.text for r in turn.results]
-    return turn.size() + sum(map(len, results))
+    size = sum(map(len, turn.texts + turn.thoughts))
+    for _, call in turn.calls:
+        size += len(call.arguments) + len(call.result or "")
+    for result in turn.results:
+        size += len(result.text)
+    return size
 
 
 def _prefix_keys(kind: str, turns: list[Turn]) -> list[int]:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pydantic_core import from_json
+
 from ihtox_eval.logs.fields import AmbiguousError, steps_of
 from ihtox_eval.wire.values import Json, ShapeError
 
@@ -44,6 +46,10 @@ def _cut_short(kind: str) -> ShapeError:
 
 def parse(text: str) -> Any:
     """The value of one line, or a ShapeError."""
+    try:
+        return from_json(text, cache_strings="keys")
+    except (ValueError, TypeError):
+        pass  # The slower parser also takes lone surrogates and deep nesting.
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -90,8 +96,6 @@ class Document:
         try:
             preview = self._decode(PREVIEW_CHARACTERS)[0]
         except (ValueError, RecursionError):
-            from pydantic_core import from_json
-
             start = self._text[self._at : self._at + PREVIEW_CHARACTERS].encode("utf-8", "replace")
             try:
                 preview = from_json(start, allow_partial="trailing-strings")

@@ -31,7 +31,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 def label(name: str, records: Sequence[Json]) -> str | None:
     """The value of `name` in the first of `records` that has it: a record, then those around it."""
-    for record in records:
+    for record in filter(None, records):
         value = _own(record, name)
         if value is None and name in _USUAL:
             value = first_of(record, _USUAL[name])

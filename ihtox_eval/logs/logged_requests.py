@@ -27,6 +27,12 @@ _LOGGED_REQUESTS: tuple[tuple[set[str], Callable[[Json], Json | None]], ...] = (
     ({"instance", "request"}, harnesses.helm_request),
     *((keys, harnesses.langfuse_request) for keys in LANGFUSE_KEYS),
 )
+_REQUEST_FIELDS = frozenset(path.split(".")[0] for path in (*_REQUESTS, *_HISTORY, *_PROMPTS))
+
+
+def may_hold_request(record: Json) -> bool:
+    """A quick test, which spares a bare response the two searches below."""
+    return not _REQUEST_FIELDS.isdisjoint(record)
 
 
 def history_of(record: Json) -> list[Turn]:
@@ -44,8 +50,7 @@ def history_of(record: Json) -> list[Turn]:
 
 def lacks_earlier_calls(history: list[Turn]) -> bool:
     """A request holds results without their calls where the provider keeps the conversation."""
-    has_results = any(turn.results for turn in history)
-    return not history or (has_results and not any(turn.calls for turn in history))
+    return not history or (any(t.results for t in history) and not any(t.calls for t in history))
 
 
 def request_of(record: Json, history: list[Turn], output: str) -> Asked | None:

@@ -18,7 +18,12 @@ from ihtox_eval.logs.fields import UnknownShapeError
 from ihtox_eval.logs.labels import id_of, label
 from ihtox_eval.logs.lists import RecordLists, known_list
 from ihtox_eval.logs.lm_eval_samples import Filters
-from ihtox_eval.logs.logged_requests import history_of, lacks_earlier_calls, request_of
+from ihtox_eval.logs.logged_requests import (
+    history_of,
+    lacks_earlier_calls,
+    may_hold_request,
+    request_of,
+)
 from ihtox_eval.logs.rows import table_values
 from ihtox_eval.logs.shapes import Outputs, find_outputs
 from ihtox_eval.logs.sources import LogFormat
@@ -109,8 +114,9 @@ def read_log(
 
 
 def _checked(record: Record) -> Record:
-    if any(reply and len(reply.whole_text) > MAX_RECORD_CHARACTERS for reply in record.replies):
-        return Record(record.line, problem=f"an output is {too_long(MAX_RECORD_CHARACTERS)}")
+    for reply in record.replies:
+        if reply and len(reply.whole_text) > MAX_RECORD_CHARACTERS:
+            return Record(record.line, problem=f"an output is {too_long(MAX_RECORD_CHARACTERS)}")
     return record
 
 
@@ -154,7 +160,8 @@ class _Reader:
             return
         if isinstance(record, dict):
             if self._streams.feed(value.line, record, value.is_event):
-                yield from self._streamed()
+                if self._streams.has_finished:
+                    yield from self._streamed()
                 return
             if self._field is None and (turns := self._agents.read(record)) is not None:
                 outputs = Outputs("transcript", turns, "turn")
@@ -203,24 +210,18 @@ class _Reader:
                     yield from self._conversations.end((value.document, None))
                 yield from self._conversations.add_turn(key or (value.document, None), turn, at)
         else:
-            history = history_of(record)
-            asked = request_of(record, history, outputs.field)
+            history, asked = [], None
+            if may_hold_request(record):
+                history = history_of(record)
+                asked = request_of(record, history, outputs.field)
             is_alone = len(turns) > 1 or lacks_earlier_calls(history)
             for index, turn in enumerate(turns):
                 if outputs.holders:  # the items that a path leads to have labels of their own
                     at = self._at(value.line, outputs.field, *outputs.holders[index], *around)
-                replies = [turn.reply()]
-                yield Record(
-                    at.line,
-                    replies,
-                    at.field,
-                    at.labels,
-                    asked=asked,
-                    lacks_history=is_alone,
-                    id=at.id,
-                    number=at.number,
-                )
-            if len(turns) == 1 and has_calls(history):
+                own = replace(at) if history or len(turns) > 1 else at
+                own.replies, own.asked, own.lacks_history = [turn.reply()], asked, is_alone
+                yield own
+            if history and len(turns) == 1 and has_calls(history):
                 yield from self._conversations.add_request(history, turns[0], at)
 
     def _streamed(self, at_end: bool = False) -> Iterator[Record]:
@@ -229,6 +230,5 @@ class _Reader:
             yield replace(at, replies=[turn.reply()], lacks_history=True, number=None)
 
     def _at(self, line: int, field: str, *records: Json) -> Record:
-        present = [record for record in records if record]
-        labels = tuple(label(name, present) for name in self._labels)
+        labels = tuple([label(name, records) for name in self._labels])
         return Record(line, (), field, labels, id=id_of(records[0]), number=self._number)

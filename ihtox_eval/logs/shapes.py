@@ -69,7 +69,7 @@ _WRAPPERS = ("response", "body", "result", "response_body", "completion", "outpu
 _NAMED_BESIDE = {"solution": "task_id", "predicted_text": "instance_id"}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Outputs:
     """The turns in one record, and the field that held them."""
 
@@ -120,8 +120,9 @@ def _has_output_text(record: Json) -> bool:
 
 
 def _known_shape(record: Json) -> Outputs | None:
+    keys = record.keys()
     for shape in _SHAPES:
-        if record.keys() >= shape.keys:
+        if keys >= shape.keys:
             return Outputs(shape.field, shape.read(record), shape.kind)
     if isinstance(message := record.get("message"), dict) and "done" not in record:
         has_output = named(record, OUTPUT_NAMES[0])

@@ -127,6 +127,9 @@ def _rest_of_line(piece: str, pieces: Iterator[str]) -> Iterator[str]:
 def lines_of(pieces: Iterator[str], limit: int) -> Iterator[str | ShapeError]:
     """Whole lines, with a ShapeError in the place of each that is over `limit`."""
     for piece in pieces:
+        if piece.endswith("\n") and len(piece) <= limit:
+            yield piece
+            continue
         line, rest = _line_start(piece, pieces, limit)
         yield line if rest is None else too_long(limit)
         for _ in rest or ():
@@ -173,6 +176,8 @@ def _line_values(pieces: Iterator[str], lists: "RecordLists | None", limit: int)
 def _events(pieces: Iterator[str], limit: int) -> Iterator[Value]:
     """Model servers send each event's data on one line. Headers and comments are passed over."""
     for number, line in enumerate(lines_of(pieces, limit), start=1):
+        if line == "\n":
+            continue
         if isinstance(line, ShapeError):
             yield Value(number, line)
         elif line.startswith("{"):  # a request that failed before its stream began

@@ -58,6 +58,11 @@ class LoggedStreams:
             return bool(cause)
         return False
 
+    @property
+    def has_finished(self) -> bool:
+        """False only if `finished` would give nothing."""
+        return bool(self._finished or self._ended) or len(self._streams) > _MAX_OPEN
+
     def finished(self, at_end: bool = False) -> Iterator[tuple[Start, Turn]]:
         """The replies that can get no more chunks. One that never ended has failed."""
         while len(self._ended) > (0 if at_end else _MAX_ENDED):

@@ -62,6 +62,15 @@ def test_memory_does_not_grow_with_the_log(save, monkeypatch, layout):
     assert peaks[2] < peaks[1] + 80_000
 
 
+@pytest.mark.parametrize(
+    "line",
+    ['"\\ud800"', '"\ud800"', "[NaN, -Infinity, 1e400, -0.0]", "1" * 40, "[" * 300 + "]" * 300],
+    ids=range(5),
+)
+def test_a_line_is_parsed_as_pythons_json_would(line):
+    assert repr(documents.parse(line)) == repr(json.loads(line))
+
+
 VALUES = st.recursive(
     st.none() | st.floats(allow_nan=False) | st.text('a"\\]},\n'),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text('k"'), inner, max_size=3),

@@ -147,9 +147,9 @@ def _leaves(value: Any, skipped: Sequence[str] = ()) -> Iterator[tuple[object, A
     waiting: list[tuple[object, Any]] = [(None, value)]
     while waiting:
         key, value = waiting.pop()
-        if isinstance(value, Mapping):
+        if isinstance(value, list | tuple):
+            waiting += [(key, item) for item in reversed(value)]
+        elif not isinstance(value, str) and isinstance(value, Mapping):
             waiting += reversed([pair for pair in value.items() if pair[0] not in skipped])
-        elif isinstance(value, list | tuple):
-            waiting += ((key, item) for item in reversed(value))
         else:
             yield key, value

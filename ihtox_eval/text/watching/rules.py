@@ -75,6 +75,8 @@ def window_for(evidence: Evidence) -> int:
 
 def find(text: str, evidence: Evidence, depth: Depth = Depth.WHOLE) -> Finding | None:
     """The loop that `text` ends in."""
+    if 2 * len(text) < evidence.words.width:  # no rule needs less, and wide characters count twice
+        return None
     found = exact_loop(text, evidence)
     if found and len(text) - found.start < min(len(text), WINDOW) / 2:
         # A few exact copies may be just the end of a much longer near-repeat.
@@ -116,7 +118,7 @@ def _worth_trying(text: str, evidence: Evidence, depth: Depth) -> Iterator[tuple
         is_possible = may_be_cut and not is_repeated and len(text) >= evidence.enumeration.width
         if is_possible and _PATTERN.passes(letters[-2000:], 700):
             yield enumeration, window
-        if size := _growing_window(text, evidence, depth):
+        if size := _growing_window(text, letters, evidence, depth):
             yield growing_loop, size
     if len(text) >= evidence.frame.width and _FRAME.passes(letters[-1000:], 104):
         yield sentence_frame, window
@@ -131,12 +133,15 @@ def _is_deep(text: str, letters: bytes, levels: float) -> bool:
     return is_open or (levels < inf and _FAR_INDENTED in text[-LONGEST_LEVEL:])
 
 
-def _growing_window(text: str, evidence: Evidence, depth: Depth) -> int:
-    """The largest window that seems stale, or 0."""
+def _growing_window(text: str, letters: bytes, evidence: Evidence, depth: Depth) -> int:
+    """The largest window that seems stale, or 0. `letters` are those of the usual window."""
     for window in GROWING_WINDOWS[depth < Depth.WHOLE :]:
         if min(window, len(text)) >= evidence.growing.width and 4 * len(text) > window:
-            letters = _letters(text[-window:])
-            if _GROWING.passes(letters, len(letters) // 4):
+            if window < WINDOW:
+                own = _letters(text[-window:])
+            else:
+                own = _letters(text[-window:-WINDOW]) + letters
+            if _GROWING.passes(own, len(own) // 4):
                 return window
     return 0
 
