@@ -5,10 +5,10 @@ from contextlib import closing
 
 from ihtox_eval.errors import is_loop_error
 from ihtox_eval.guard.calls import REFUSALS, Call
-from ihtox_eval.guard.continuation import probe_prefill
 from ihtox_eval.guard.exchange import Exchange
+from ihtox_eval.guard.probes import probe_prefill
 from ihtox_eval.guard.requests import budget_of, why_unguarded
-from ihtox_eval.guard.supervisor import Supervisor
+from ihtox_eval.guard.supervisor import Resume, Supervisor
 from ihtox_eval.io.server import Server, ServerError
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.text.replies import Reply
@@ -61,7 +61,7 @@ def stopped_reply(
 
 
 def why_not_continuing(server: Server, model: str, dialect: Dialect) -> str | None:
-    calls = probe_prefill(dialect, model)
+    calls = probe_prefill(dialect, {"model": model}, Resume("", "Any text.", None))
     try:
         while True:
             _make(server, next(calls))

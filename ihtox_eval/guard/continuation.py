@@ -1,11 +1,9 @@
-"""Asking a server to continue a reply, and checking that it does."""
+"""Asking a server to continue a reply, and telling what is new in its answer."""
 
-import re
 import zlib
-from collections.abc import Generator
 from os.path import commonprefix
 
-from ihtox_eval.guard.calls import REFUSALS, Call
+from ihtox_eval.guard.calls import Event
 from ihtox_eval.guard.requests import BUDGETS
 from ihtox_eval.guard.supervisor import Resume
 from ihtox_eval.wire.apis import api_of
@@ -13,66 +11,73 @@ from ihtox_eval.wire.servers import Dialect, PrefillSupport
 from ihtox_eval.wire.values import Json
 
 _RESTART_CHARACTERS = 40  # so many in common with the reply's own start show that it began anew
-# Any model goes on with a space and a small letter, and none starts an answer so.
-_PROBE_PROMPT, _PROBE_PREFILL = "Say something.", "Line 47: the quick brown fox jumps over the"
-_CONTINUES = re.compile(r" [a-z]")
+_IN_PLACE_OF_A_PENALTY = 0.7  # a temperature: without either, a greedy model would loop as before
 
 
-def continuation_request(request: Json, resume: Resume, dialect: Dialect, extras: bool) -> Json:
-    """`extras`: whether the server takes fields that OpenAI's API does not have."""
+class Continuation:
+    """One later attempt: send `body`, and pass each event of the answer through `sift`."""
+
+    def __init__(
+        self, request: Json, resume: Resume, dialect: Dialect, support: PrefillSupport
+    ) -> None:
+        self.body = _request_for(request, resume, dialect, support)
+        self.why: str | None = None
+        """Why its answer cannot be used."""
+        is_prefilled = "messages" in request and bool(resume.text or resume.reasoning)
+        self._may_reason = support.is_thinking or not is_prefilled
+        self._text_as_reasoning = support.text_as_reasoning
+        self._text = Prefill(resume.text if is_prefilled else "", support.echoes, support.trims)
+        self._reasoning = Prefill(resume.reasoning)
+
+    def sift(self, event: Event, is_last: bool = False) -> bool:
+        """Leave in `event` only what the model has added. False if it has started afresh."""
+        if self._text_as_reasoning:
+            event.text, event.reasoning = event.reasoning + event.text, ""
+        is_text_over = is_last or bool(event.calls)
+        event.reasoning = self._reasoning.strip(event.reasoning, is_text_over or bool(event.text))
+        event.text = self._text.strip(event.text, is_text_over)
+        reasons_again = not self._may_reason and event.reasoning.strip()
+        if not self._may_reason:
+            event.reasoning = ""
+        if reasons_again or self._text.is_ignored or self._reasoning.is_ignored:
+            self.why = "the server started afresh when asked to continue the reply"
+        return not self.why
+
+
+def _request_for(request: Json, resume: Resume, dialect: Dialect, support: PrefillSupport) -> Json:
     body = {k: v for k, v in dialect.streamed(request).items() if k != "min_tokens"}
     prompt = api_of(request).prompt_text(request)
     if "messages" not in body:
         body["prompt"] = prompt + resume.text
     elif resume.text or resume.reasoning:
-        body = dialect.prefilled(body, resume.reasoning, resume.text, extras)
+        body = dialect.prefilled(body, resume.reasoning, resume.text, support)
     if resume.text and not dialect.keeps_format(request):
         body.pop("response_format", None)
     if resume.budget is not None:
         body |= {name: resume.budget for name in BUDGETS if body.get(name)}
-    if resume.penalty != 1 and extras:
+    temperature = resume.temperature
+    # A penalty that was meant for more reasoning would keep the answer from quoting its result.
+    is_penalized = resume.penalty != 1 and (support.is_thinking or not resume.is_thinking)
+    if is_penalized and support.takes_extras:
         body = dialect.penalized(body, resume.penalty)
-    if resume.temperature and body.get("temperature") == 0:
+    if is_penalized and not (support.takes_extras and dialect.can_penalize(request)):
+        temperature = temperature or _IN_PLACE_OF_A_PENALTY
+    if temperature and body.get("temperature") == 0:
         # Seeded by the prompt, so that a greedy request still gives the same reply each time.
         seed = zlib.crc32(prompt.encode(errors="replace")) // 4
-        body |= {"temperature": resume.temperature, "seed": seed}
+        body |= {"temperature": temperature, "seed": seed}
     if body.get("seed") is not None and body["seed"] >= 0:  # -1 asks for a random one
         body["seed"] += resume.number
     return body
 
 
-def probe_prefill(dialect: Dialect, model: object) -> Generator[Call, None, PrefillSupport]:
-    """Found by trying, since a server that ignores a prefill gives no error."""
-    if support := dialect.prefill_support(model):
-        return support
-    request = {"messages": [{"role": "user", "content": _PROBE_PROMPT}], "max_tokens": 4}
-    request |= {"temperature": 0, "stream": True} | ({"model": model} if model else {})
-    for extras in (True, False):
-        yield (
-            call := Call(dialect.prefilled(request, "", _PROBE_PREFILL, extras), lambda _: False)
-        )
-        if call.status not in REFUSALS:
-            break
-    if call.error and call.status not in REFUSALS:  # this may be temporary, so it is not noted
-        return PrefillSupport("the server failed a test of continuing")
-    prefill = Prefill(_PROBE_PREFILL)
-    if call.error:
-        support = PrefillSupport("the server refuses to stream or to continue a reply")
-    elif _CONTINUES.match(prefill.strip(call.reply().text, is_last=True)):
-        support = PrefillSupport(None, extras, prefill.was_echoed)
-    else:
-        support = PrefillSupport("the server starts afresh when asked to continue a reply")
-    dialect.note_prefill_support(model, support)
-    return support
-
-
 class Prefill:
-    """Strips the prefilled text from a continuation, where the server echoes it."""
+    """Strips the prefilled text from a continuation, where the server or the model repeats it."""
 
-    def __init__(self, text: str, must_echo: bool = False) -> None:
+    def __init__(self, text: str, must_echo: bool = False, is_trimmed: bool = False) -> None:
         # Chat templates trim a message, so the echo may lack the white space around it.
         self._core, self._after = text.strip(), text[len(text.rstrip()) :]
-        self._must_echo = must_echo
+        self._must_echo, self._is_trimmed = must_echo, is_trimmed
         self._held: str | None = "" if self._core else None
         self.was_echoed = self.is_ignored = False
 
@@ -86,10 +91,15 @@ class Prefill:
             return ""
         self._held = None
         if start.startswith(self._core):
-            self.was_echoed, rest = True, start[len(self._core) :]
-            return rest[len(commonprefix([rest, self._after])) :]  # noqa: RUF071
+            self.was_echoed = True
+            return self._without_kept_space(start[len(self._core) :])
         self.is_ignored = self._must_echo or (
             len(start) >= _RESTART_CHARACTERS
             and start[:_RESTART_CHARACTERS] == self._core[:_RESTART_CHARACTERS]
         )
-        return "" if self.is_ignored else held
+        if self.is_ignored:
+            return ""
+        return self._without_kept_space(held) if self._is_trimmed else held
+
+    def _without_kept_space(self, new: str) -> str:
+        return new[len(commonprefix([new, self._after])) :]  # noqa: RUF071

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from ihtox_eval.guard.calls import Call, Event
 from ihtox_eval.guard.client_stream import ClientStream
-from ihtox_eval.guard.continuation import Prefill, continuation_request, probe_prefill
+from ihtox_eval.guard.continuation import Continuation
 from ihtox_eval.guard.holdback import MAX_HELD
+from ihtox_eval.guard.probes import probe_prefill
 from ihtox_eval.guard.requests import budget_of
 from ihtox_eval.guard.response_format import has_grammar, json_in, wants_json
 from ihtox_eval.guard.supervisor import Resume, Supervisor
@@ -22,7 +23,6 @@ logger = logging.getLogger(__name__)
 
 STUCK_STATUS = 422
 """For a stuck reply under `guard_fails`. Clients would retry a 5xx, and most likely loop again."""
-_AFRESH = "the server started afresh when asked to continue the reply"
 
 
 def log_own_fault(error: Exception) -> None:
@@ -146,7 +146,8 @@ class Exchange:
         if enforced and wants_json(self._request) and self.reply.text and not self._has_released:
             self._check_format(enforced)
         spent = [reply for _, reply in self._attempts]
-        self.reply = replace(self.reply, tokens=sum(reply.tokens or 0 for reply in spent))
+        tokens = sum(reply.tokens or 0 for reply in spent)
+        self.reply = replace(self.reply, tokens=tokens, why_ended=self._why)
         outcome = "ended" if self.reply.is_unrepaired else "repaired"
         self.record = {
             "outcome": "rejected" if FAILED in self.reply.repairs else outcome,
@@ -164,38 +165,34 @@ class Exchange:
 
     def _attempt(self, resume: Resume) -> Generator[Call, None, Reply | None]:
         """What the server adds. None if it adds nothing that can be used, and `_why` says why."""
-        request, support = self._request, PrefillSupport()
-        is_prefilled = "messages" in request and bool(resume.text or resume.reasoning)
+        request = self._request
         if resume.text and has_grammar(request):
             support = PrefillSupport("a grammar cannot be continued")
-        elif is_prefilled:
-            support = yield from probe_prefill(self._dialect, request.get("model"))
+        else:
+            support = yield from probe_prefill(self._dialect, request, resume)
         if support.why_not:
             self._why = support.why_not
             return None
         if resume.text and wants_json(request) and not self._dialect.keeps_format(request):
             self._is_unchecked = True
-        text = Prefill(resume.text if is_prefilled else "", support.echoes)
-        reasoning = Prefill(resume.reasoning)
-        new_text, sent_before = TextBuffer(), self.to_client and dict(self.to_client.sent)
+        continuation = Continuation(request, resume, self._dialect, support)
+        text, reasoning = TextBuffer(), TextBuffer()
+        sent_before = self.to_client and dict(self.to_client.sent)
 
         def on_event(event: Event, is_last: bool = False) -> bool:
-            event.text = text.strip(event.text, is_last or bool(event.calls))
-            new_text.add(event.text)
-            if is_prefilled:  # the reasoning has ended, so any more of it is a new reply's
-                self._why = _AFRESH if reasoning.strip(event.reasoning).strip() else None
-                event.reasoning = ""
-            if self._why or text.is_ignored or reasoning.is_ignored:
-                self._why = _AFRESH
+            if not continuation.sift(event, is_last):
+                self._why = continuation.why
                 return True
-            length = len(resume.text) + len(new_text)
+            text.add(event.text)
+            reasoning.add(event.reasoning)
+            length = len(resume.text) + len(text)
             return call.is_unreadable or event.feed(self._supervisor) or self._send(event, length)
 
-        body = continuation_request(request, resume, self._dialect, support.takes_extras)
-        yield (call := Call(body, on_event))
+        yield (call := Call(continuation.body, on_event))
         if not (call.is_cancelled or call.error or self._why):
             call.is_cancelled = on_event(Event(b""), is_last=True)
-        attempt = replace(self._note_attempt(call, resume.budget), text=str(new_text))
+        attempt = self._note_attempt(call, resume.budget)
+        attempt = replace(attempt, text=str(text), reasoning=str(reasoning))
         has_ended = call.is_cancelled or attempt.ending is not Ending.UNKNOWN
         if call.error:
             self._why = f"the server answered the continuation with status {call.status}"
@@ -203,7 +200,7 @@ class Exchange:
             self._why = self._why or "the server did not bring the continuation to an end"
         if not self._why:
             self._source = call
-            return replace(attempt, reasoning="") if is_prefilled else attempt
+            return attempt
         if self.to_client and self.to_client.sent != sent_before:  # too late to end it earlier
             self.failed = call
             if not call.error:

@@ -28,6 +28,12 @@ if TYPE_CHECKING:
 
 WENT_BACK, CLOSED = "went back", "closed a part of the JSON"
 ENDED_REASONING, RETRIED_CALLS = "ended the reasoning", "retried the tool calls"
+THOUGHT_ON = "went back in the reasoning"
+
+# A model that is told why its reasoning ends, or turns, follows better than one that is cut off.
+BRIDGE = "I am going in circles, so I will stop thinking and give my best answer now."
+TURN = "I am going in circles. Let me try a different approach."
+_OUR_TOKEN = re.compile(r" ?\w+|\W")  # what we add is common words, brackets and quotes
 
 # Tags that a reply merely mentions must not match: <think> has to open the reply, and <tool_call>
 # has to start a line or be followed by the call.
@@ -71,15 +77,20 @@ class _TokenBudget:
     def _freed_by(self, written: Reply, kept: Reply) -> int:
         counts = self._kept_pieces(written, kept)
         dropped = sum(len(self._starts[part]) - count for part, count in counts.items())
-        # What closes a structure may take a token for each character.
-        added = len(kept.text) - shared_length(written.text, kept.text)
-        return self._freed + dropped - added
+        ours = (getattr(kept, part)[end:] for part, end in _shared(written, kept).items())
+        return self._freed + dropped - len(_OUR_TOKEN.findall("".join(ours)))
 
     def _kept_pieces(self, written: Reply, kept: Reply) -> dict[str, int]:
-        ends = {"text": shared_length(written.text, kept.text), "reasoning": len(kept.reasoning)}
+        ends = _shared(written, kept)
         counts = {part: bisect.bisect_left(self._starts[part], end) for part, end in ends.items()}
         calls = len(self._starts["tool_arguments"]) if kept.tool_calls else 0
         return counts | {"tool_arguments": calls}
+
+
+def _shared(written: Reply, kept: Reply) -> dict[str, int]:
+    """How much of each part is still the model's own."""
+    parts = ("text", "reasoning")
+    return {part: shared_length(getattr(written, part), getattr(kept, part)) for part in parts}
 
 
 class Repairing(Supervisor):
@@ -90,9 +101,9 @@ class Repairing(Supervisor):
         self._guard, self._rewinds, self._penalties = guard, 0, 0
         self._tokens = _TokenBudget(budget, guard.guard_refund)
         self._json: OpenJson | None = None  # the latest that looped
-        self._lists: set[int | None] = (
-            set()
-        )  # where arrays to count start; None for the longest list
+        # Where the arrays to count start. None stands for the reply's longest list.
+        self._lists: set[int | None] = set()
+        self._has_reserve = False  # this attempt got fewer tokens, to leave some for the answer
         self._dropped = self._dropped_calls = 0  # the items and calls that a retry took back
 
     def feed(self, piece: str, part: Part = "text", call: int = 0, name: str = "") -> bool:
@@ -101,28 +112,44 @@ class Repairing(Supervisor):
         return super().feed(piece, part, call, name)
 
     def _treat(self, stuck: Stuck, can_resume: bool) -> Resume | None:
-        guard, written = self._guard, self.reply
+        guard = self._guard
         self._rewinds += 1
         loop = Loop(stuck, self._part(stuck)[: stuck.end])
         self.why = self._why_keep_all(loop)
         cut = self._cut(stuck)
         self.fallback = self._ended() if self.why else self._ended_at(stuck, cut)
         if guard.guard_fails:
-            self.reply = replace(self.fallback, repairs=(FAILED,))
+            self.reply = replace(
+                self.fallback, repairs=(FAILED,), repaired_at=self.fallback.repaired_at[-1:]
+            )
             return None
         is_possible = can_resume and not self.why and self._rewinds <= guard.guard_rewinds
         kept = self._rewound(loop, cut) if is_possible else None
-        left = self._tokens.go_back(written, kept) if kept else 0
+        return self._resumed(kept)
+
+    def _resumed(self, kept: Reply | None) -> Resume | None:
+        """The attempt that goes on from `kept`. Without one, or without tokens, the reply ends."""
+        guard = self._guard
+        left = self._tokens.go_back(self.reply, kept) if kept else 0
         if not kept or (left is not None and left <= 0):
             self.reply = self.fallback
             return None
+        repair = kept.repairs[-1]
         # What comes after a structure that was closed has not looped, so it starts untouched.
-        is_penalized = kept.repairs[-1] in (WENT_BACK, RETRIED_CALLS)
-        self._penalties += is_penalized
+        is_penalized = repair in (WENT_BACK, RETRIED_CALLS, THOUGHT_ON)
+        self._penalties = 0 if repair == ENDED_REASONING else self._penalties + is_penalized
         self.reply, self._patience = kept, replace(self._patience, after_repair=is_penalized)
         penalty = min(round(1 + (guard.guard_penalty - 1) * self._penalties, 6), 2.0)
-        temperature = guard.guard_temperature
-        return Resume(kept.reasoning, kept.text, left, penalty, temperature, self._rewinds)
+        self._has_reserve = bool(repair == THOUGHT_ON and self._reserve)
+        if left and self._has_reserve:
+            left = max(left - self._reserve, 1)
+        settings = (left, penalty, guard.guard_temperature, self._rewinds)
+        is_thinking = repair == THOUGHT_ON and not kept.text
+        return Resume(kept.reasoning, kept.text, *settings, is_thinking)
+
+    @property
+    def _reserve(self) -> int:
+        return int(self._guard.guard_answer_share * (self._budget or 0))
 
     def _part(self, stuck: Stuck) -> str:
         if stuck.call is not None:
@@ -162,11 +189,12 @@ class Repairing(Supervisor):
     def _rewound(self, loop: Loop, cut: int) -> Reply | None:
         """What the next attempt goes on from. None if that would still be stuck."""
         stuck, reply, sent = loop.stuck, self.reply, self._sent("text")
-        if stuck.part == "reasoning":
-            return self._changed(ENDED_REASONING, reasoning=reply.reasoning[:cut])
+        if self._is_reasoning(stuck):
+            has_turns_left = reply.repairs.count(THOUGHT_ON) < self._guard.guard_rethinks
+            # The last rewind is kept for ending the reasoning.
+            thinks_on = has_turns_left and self._rewinds < self._guard.guard_rewinds
+            return self._reasoning_changed(stuck.part, cut, thinks_on)
         text, tag = reply.text[: stuck.end], self._open_tag(cut)
-        if tag and tag[2] != "tool_call" and stuck.part == "text":
-            return self._changed(ENDED_REASONING, text=f"{text[:cut]}\n</{tag[2]}>\n\n")
         is_list = loop.is_list and not loop.is_blank and stuck.kind != "cycle of calls"
         if stuck.part == "tool_arguments" or (tag and tag.end() >= sent):
             self._lists |= {None} if is_list or "[" in self._part(stuck)[:cut] else set()
@@ -189,6 +217,21 @@ class Repairing(Supervisor):
         # A space at the end belongs to the next token.
         text = text[:sent] + text[sent:cut].rstrip(" ")
         return self._changed(WENT_BACK, text=text, tool_calls=())
+
+    def _reasoning_changed(self, part: str, cut: int, thinks_on: bool) -> Reply:
+        """Cut there, and turned or ended. A local model's reasoning is in its text, in tags."""
+        kept = getattr(self.reply, part)[:cut]
+        sentence = TURN if thinks_on else BRIDGE
+        if self._guard.guard_bridge:
+            line_breaks = len(kept) - len(kept.rstrip("\n"))
+            kept += "\n" * (2 - line_breaks) + sentence
+        if thinks_on:
+            return self._changed(THOUGHT_ON, **{part: kept})
+        # Models are trained with a line break before the end tag, and go astray without it.
+        kept += "\n" * (not kept.endswith("\n"))
+        if part == "text" and (tag := self._open_tag(cut)):
+            kept += f"</{tag[2]}>\n\n"
+        return self._changed(ENDED_REASONING, **{part: kept})
 
     def _json_repair(self, found: OpenJson, loop: Loop) -> tuple[str, str]:
         """Close what loops, unless the request asks for more of it."""
@@ -230,8 +273,11 @@ class Repairing(Supervisor):
     def _is_broken(self, text: str) -> bool:
         return self._json is not None and value_at(text, self._json.stack[0]) is None
 
-    def _finish(self, kept: Reply) -> None:
+    def _finish(self, kept: Reply, can_resume: bool) -> Resume | None:
         reply = self.reply
+        is_cut_by_us = self._has_reserve and reply.ending is Ending.LENGTH
+        if is_cut_by_us and can_resume and not reply.tool_calls:
+            return self._answer_from_reserve()
         self.why = self._why_unrepaired(kept)
         if self._has_less_than_before(kept) and self.fallback.text.startswith(self._sent_text):
             self.reply = replace(self.fallback, tokens=reply.tokens)
@@ -242,6 +288,18 @@ class Repairing(Supervisor):
                 else self._with_json_closed(reply.text, len(reply.text))
             )
             self.reply = self._ended(text=text)
+        return None
+
+    def _answer_from_reserve(self) -> Resume | None:
+        """The model has thought on until only the tokens for its answer are left."""
+        reply, self.fallback = self.reply, self._ended()
+        tag = self._open_tag(len(reply.text))
+        if not reply.text or (tag and tag[2] != "tool_call"):
+            part = "text" if reply.text else "reasoning"
+            return self._resumed(self._reasoning_changed(part, len(getattr(reply, part)), False))
+        self._has_reserve = False  # its answer has begun, and only has to go on
+        left = self._tokens.go_back(reply, reply)
+        return Resume(reply.reasoning, reply.text, left, number=self._rewinds)
 
     @property
     def _sent_text(self) -> str:
@@ -273,9 +331,10 @@ class Repairing(Supervisor):
             return f"its list has {items} items, and the request may ask for {self._asked.count}"
         new = reply.whole_text[len(kept.whole_text) :]
         is_padded = padding(reply.whole_text) and not padding(kept.whole_text)
-        if repair == ENDED_REASONING:  # the answer itself has not looped, and may be regular
+        was_reasoning = repair in (ENDED_REASONING, THOUGHT_ON)
+        if was_reasoning:  # the answer itself has not looped, and may be regular
             is_padded = padding(answer_text(reply)) and not self._asked.invites_copies
-        if is_padded or (repair != ENDED_REASONING and find_loop(new).kind == "exact"):
+        if is_padded or (not was_reasoning and find_loop(new).kind == "exact"):
             return "the model repeated itself again"
         return None
 

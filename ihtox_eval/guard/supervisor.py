@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
 from ihtox_eval.guard.holdback import Holdback
+from ihtox_eval.text.periods import shared_length
 from ihtox_eval.text.replies import ENDED, STOPPED, Ending, Reply
 from ihtox_eval.text.watching import Stuck, Watcher, watch
 from ihtox_eval.text.watching.asked import Asked, Request
@@ -21,7 +22,7 @@ _JUDGED = (Ending.STOP, Ending.LENGTH, Ending.REPETITION)
 
 @dataclass(frozen=True)
 class Resume:
-    """The next attempt: the model is to go on after `reasoning`, which has ended, and `text`."""
+    """The next attempt: the model is to go on after `reasoning` and `text`."""
 
     reasoning: str
     text: str
@@ -32,6 +33,8 @@ class Resume:
     """To sample at, where the request itself is greedy."""
     number: int = 1
     """Counts the attempts after the first. Add it to a seed, or the same draws come again."""
+    is_thinking: bool = False
+    """It goes on inside `reasoning`. Otherwise the reasoning has ended."""
 
 
 class Supervisor(ABC):
@@ -53,6 +56,7 @@ class Supervisor(ABC):
 
     def _begin(self) -> None:
         self._watcher = Watcher(self._asked, self._patience)
+        self._watcher.skip(self.reply.reasoning, "reasoning")
         self._watcher.skip(self.reply.text)
         self._sure: Stuck | None = None
         self._parts["text"].restart(self.reply.text)
@@ -80,13 +84,16 @@ class Supervisor(ABC):
             prompt_tokens=kept.prompt_tokens or attempt.prompt_tokens,
             tokens=tokens,
             repairs=kept.repairs,
+            repaired_at=kept.repaired_at,
         )
         resume = None
         if not attempt.failed and (stuck := self._verdict()):
             self.stuck = stuck
             resume = self._treat(stuck, can_resume)
         elif not attempt.failed and kept.repairs:
-            self._finish(kept)
+            resume = self._finish(kept, can_resume)
+        if self.reply.is_unrepaired:
+            self.reply = replace(self.reply, why_ended=self.why)
         self._begin()
         return resume
 
@@ -105,21 +112,30 @@ class Supervisor(ABC):
         return self._parts[part].sent if part in self._parts else 0
 
     def _changed(self, repair: str, **changes: object) -> Reply:
-        repairs = (*self.reply.repairs, repair)
-        return replace(self.reply, repairs=repairs, **changes)  # type: ignore[arg-type]
+        old, new = self.reply, replace(self.reply, **changes)  # type: ignore[arg-type]
+        part = "tool_arguments" if old.tool_calls else "text" if old.text else "reasoning"
+        place = part, shared_length(_written(old, part), _written(new, part))
+        return replace(new, repairs=(*old.repairs, repair), repaired_at=(*old.repaired_at, place))
 
     def _ended(self, **changes: object) -> Reply:
         """The reply, marked as one that may lack what was asked."""
         return self._changed(ENDED, ending=Ending.LENGTH, **changes)
 
-    def _finish(self, kept: Reply) -> None:
+    def _finish(self, kept: Reply, can_resume: bool) -> Resume | None:
         """An attempt that went on from `kept` has ended, and is not stuck."""
         if self.reply.ending is Ending.LENGTH:
             self.reply, self.why = self._ended(), "it ran out of tokens"
+        return None
 
     @abstractmethod
     def _treat(self, stuck: Stuck, can_resume: bool) -> Resume | None:
         """Leave in `reply` what is to be kept."""
+
+
+def _written(reply: Reply, part: str) -> str:
+    if part == "tool_arguments":
+        return "".join(call.arguments for call in reply.tool_calls)
+    return reply.text if part == "text" else reply.reasoning
 
 
 class Stopping(Supervisor):

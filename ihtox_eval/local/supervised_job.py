@@ -48,7 +48,8 @@ class SupervisedJob:
     def annotated(self, reply: Reply) -> Reply:
         """`reply`, with the ending, the count of tokens and the repairs of all attempts."""
         whole = self.supervisor.reply
-        return replace(reply, ending=whole.ending, tokens=whole.tokens, repairs=whole.repairs)
+        names = ("ending", "tokens", "repairs", "repaired_at", "why_ended")
+        return replace(reply, **{name: getattr(whole, name) for name in names})
 
     def _attempt(self) -> Job:
         def is_finished(new: list[int]) -> bool:

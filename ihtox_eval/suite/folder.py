@@ -45,7 +45,8 @@ class SuiteFolder:
     @property
     def baseline(self) -> str | None:
         """The name of a claimed variant that has no remedy."""
-        plain = Variant.baseline().model_dump(mode="json") | {"resolved_heads": []}
+        plain = Variant.baseline().model_dump(mode="json")
+        plain["resolved_heads"] = []
         return next((name for name, own in self._record.variants.items() if own == plain), None)
 
     def is_done(self, variant: str, task: str) -> bool:

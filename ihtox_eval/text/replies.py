@@ -44,6 +44,10 @@ class Reply:
     """Those that the model generated, reasoning included, and any that a remedy took back."""
     repairs: tuple[str, ...] = ()
     """What the guard or a retry did to it, in order."""
+    repaired_at: tuple[tuple[str, int], ...] = ()
+    """For each repair, the part that it changed, and how many of its characters were kept."""
+    why_ended: str | None = None
+    """Why the guard could not get it finished, where the repairs do not say."""
 
     @property
     def failed(self) -> bool:

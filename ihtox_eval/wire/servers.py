@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlencode
 
@@ -16,8 +17,10 @@ logger = logging.getLogger(__name__)
 class Quirks(NamedTuple):
     """The defaults are for a server that we do not know."""
 
-    repetition_penalty: str = "repetition_penalty"
-    """Its name for that sampler."""
+    repetition_penalty: tuple[str, ...] = ("repetition_penalty", "repeat_penalty")
+    """Its name for that sampler. LM Studio needs the second, as does llama.cpp behind a gateway."""
+    penalizes_prompt: bool = True
+    """False if no penalty of its reaches the copy that we keep, which is part of the prompt."""
     penalty_window: str | None = None
     """The field that widens the penalty, where it covers only recent tokens."""
     counts_in_usage: bool = False
@@ -27,28 +30,45 @@ class Quirks(NamedTuple):
     keeps_format: bool = False
     """It holds a prefilled message to `response_format`. Elsewhere the grammar starts anew."""
     continues_reasoning: bool = False
-    """Given reasoning and no text, it reasons on unless it is told to start the text."""
+    """It adds a prefill's reasoning itself, under any template, and closes it only if told to."""
+    continues_prompts: bool = False
+    """Its /completions is known to take the prompt as it is. Ollama's applies the chat template."""
 
 
+_VLLM = Quirks(("repetition_penalty",), counts_in_usage=True, continues_prompts=True)
 SERVERS = {
     "llamacpp": Quirks(
-        repetition_penalty="repeat_penalty",
+        repetition_penalty=("repeat_penalty",),
         penalty_window="repeat_last_n",
         counts_in_timings=True,
         keeps_format=True,
         continues_reasoning=True,
+        continues_prompts=True,
     ),
-    "vllm": Quirks(counts_in_usage=True),
-    "sglang": Quirks(counts_in_usage=True),
+    "vllm": _VLLM,
+    "sglang": _VLLM._replace(penalizes_prompt=False),
+    "library": Quirks(
+        ("repeat_penalty",), penalizes_prompt=False
+    ),  # Ollama; /v1 has no such penalty
 }
 """By what each says under `owned_by` in GET /v1/models."""
 
 _LONG_CONTEXT = 131072
-_MAX_MODELS, _MAX_NAME = 256, 500  # clients choose the names, so what we keep of them is bounded
+# Clients choose the models' names, so what we keep of them is bounded.
+_MAX_MODELS, _MAX_NAME, _MAX_PROBES = 256, 500, 4096
 # llama.cpp's samplers, with the values at which they do nothing.
 _NEUTRAL = {"top_k": 0, "top_p": 1, "min_p": 0, "repeat_penalty": 1, "dry_multiplier": 0}
 _NEUTRAL |= {"presence_penalty": 0, "frequency_penalty": 0, "xtc_probability": 0, "typical_p": 1}
 _STABLE = ("id", "owned_by", "root", "max_model_len", "meta")  # `created` may be the present time
+
+
+class Carrier(Enum):
+    """Where a prefill holds its reasoning. Which one works depends on the chat template."""
+
+    FIELD = auto()
+    FIELD_AND_NEWLINE = auto()  # Ollama takes what follows an empty text for more reasoning
+    TAGS = auto()  # in the text, between <think> and </think>
+    TEXT = auto()  # as the start of the answer, which any template keeps
 
 
 class PrefillSupport(NamedTuple):
@@ -59,13 +79,22 @@ class PrefillSupport(NamedTuple):
     takes_extras: bool = True
     """False if it refuses fields that OpenAI's API does not have."""
     echoes: bool = False
+    prompt_tokens: int | None = None
+    """Of the test request. Comparing these shows what a template has dropped."""
+    trims: bool = False
+    """Its template drops white space at the end of the text, which the model then writes again."""
+    text_as_reasoning: bool = False
+    """Its parser has seen no end tag, and so sends the rest of the text as reasoning."""
+    carrier: Carrier = Carrier.FIELD
+    is_thinking: bool = False
+    """The reasoning stays open, and the model goes on with it."""
 
 
 class Dialect:
     """How to word requests for one server: its quirks, and what we have found out by trying."""
 
     def __init__(self, owner: object = None, context: object = None, probe: bool = True) -> None:
-        self.quirks, self._probe = SERVERS.get(str(owner), Quirks()), probe
+        self.quirks, self.probes = SERVERS.get(str(owner), Quirks()), probe
         self._context = context if isinstance(context, int) else _LONG_CONTEXT
         self._prefill_support: dict[str, PrefillSupport] = {}
         self._unjoinable: set[str] = set()
@@ -87,17 +116,17 @@ class Dialect:
         if len(self._unjoinable) < _MAX_MODELS:
             self._unjoinable.add(str(model)[:_MAX_NAME])
 
-    def prefill_support(self, model: object) -> PrefillSupport | None:
-        """None if it has yet to be probed."""
-        return self._prefill_support.get(str(model)) if self._probe else PrefillSupport()
+    def prefill_support(self, probe: str) -> PrefillSupport | None:
+        """What the probe with this key has found, if it has been made."""
+        return self._prefill_support.get(probe)
 
-    def note_prefill_support(self, model: object, support: PrefillSupport) -> None:
-        if len(self._prefill_support) < _MAX_MODELS:
-            self._prefill_support[str(model)[:_MAX_NAME]] = support
+    def note_prefill_support(self, probe: str, support: PrefillSupport) -> None:
+        if len(self._prefill_support) < _MAX_PROBES:
+            self._prefill_support[probe] = support
 
     def sampler_name(self, names: Sequence[str]) -> str:
         """This server's among the names that servers have for one sampler."""
-        own = self.quirks.repetition_penalty
+        own = self.quirks.repetition_penalty[0]
         return own if own in names else names[0]
 
     def keeps_format(self, request: Json) -> bool:
@@ -113,24 +142,41 @@ class Dialect:
             extras["stream_options"] = (request.get("stream_options") or {}) | options
         return request | {"stream": True} | extras
 
-    def prefilled(self, request: Json, reasoning: str, text: str, with_extras: bool) -> Json:
-        """A chat request that goes on after `reasoning`, which has ended, and `text`."""
+    def prefilled(self, request: Json, reasoning: str, text: str, how: PrefillSupport) -> Json:
+        """A chat request that goes on after `reasoning` and `text`."""
         message = {"role": "assistant", "content": text}
         extras: Json = {}
-        if with_extras:
+        if how.takes_extras:
             extras = {"continue_final_message": True, "add_generation_prompt": False}
-        if reasoning:
+        if reasoning and how.carrier is Carrier.TAGS:
+            end = "" if how.is_thinking else f"</think>\n\n{text}"
+            message["content"] = "<think>\n" + reasoning.lstrip("\n") + end
+        elif reasoning and how.carrier is Carrier.TEXT:
+            message["content"] = f"{reasoning.strip()}\n\n{text}"
+        elif reasoning:
             message["reasoning_content"] = reasoning
-            if self.quirks.continues_reasoning and not text:
-                extras["continue_final_message"] = "content"
+            if not self.quirks.continues_reasoning:
+                message["reasoning"] = reasoning  # Ollama reads only this name
+            elif not text:
+                part = "reasoning_content" if how.is_thinking else "content"
+                extras["continue_final_message"] = part
+            if how.carrier is Carrier.FIELD_AND_NEWLINE:
+                message["content"] = text or "\n"
         return request | {"messages": [*request["messages"], message]} | extras
 
+    def can_penalize(self, request: Json) -> bool:
+        """Whether a repetition penalty would reach all of the reply that is kept."""
+        # llama.cpp has one window for all its penalties, so widening it would change the client's.
+        has_others = request.get("frequency_penalty") or request.get("presence_penalty")
+        return self.quirks.penalizes_prompt and not (self.quirks.penalty_window and has_others)
+
     def penalized(self, request: Json, factor: float) -> Json:
-        """With its repetition penalty multiplied by `factor`, up to 2, over the whole context."""
-        name, window = self.quirks.repetition_penalty, self.quirks.penalty_window
-        own = request[name] if isinstance(request.get(name), int | float) else 1
+        """With its repetition penalty multiplied by `factor`, up to 2."""
+        names, window = self.quirks.repetition_penalty, self.quirks.penalty_window
+        own = next((request[n] for n in names if isinstance(request.get(n), int | float)), 1)
         penalty = max(own, min(round(own * factor, 6), 2.0))
-        return request | {name: penalty} | ({window: self._context} if window else {})
+        widened = {window: self._context} if window and self.can_penalize(request) else {}
+        return request | dict.fromkeys(names, penalty) | widened
 
 
 class ServerInfo(NamedTuple):

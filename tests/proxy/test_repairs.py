@@ -18,6 +18,7 @@ from streaming_server import (
 )
 
 from ihtox_eval.guard.continuation import Prefill
+from ihtox_eval.guard.policy import BRIDGE
 
 both_ways = pytest.mark.parametrize("stream", [False, True])
 ROW = '{"name": "Ann", "city": "Lima"}, '
@@ -160,8 +161,9 @@ def test_stuck_reasoning_is_ended(start, stream, thinks_again):
     pair = start(write, "llamacpp")
     answer, second = pair.ask(stream), pair.server.bodies[1]
     assert (answer.text, answer.why) == (("", "length") if thinks_again else ("It is 4.", "stop"))
-    assert answer.reasoning == second["messages"][-1]["reasoning_content"]
-    assert copies(answer.reasoning) <= 3 and second["continue_final_message"] == "content"
+    kept, bridge, _ = second["messages"][-1]["reasoning_content"].partition(f"\n\n{BRIDGE}\n")
+    assert bridge and answer.reasoning == kept + bridge * (not thinks_again)
+    assert copies(kept) <= 3 and second["continue_final_message"] == "content"
 
 
 @pytest.mark.parametrize(("stream", "hold"), [(False, False), (True, True), (True, False)])

@@ -209,13 +209,13 @@ def test_what_is_not_json_is_not_closed():
 @pytest.mark.parametrize(
     ("prompt", "script", "kept"),
     [
-        ("", ("reasoning", LOOP), ("I am sorry about that. ", "")),
+        ("", ("reasoning", LOOP), ("I am sorry about that. \n", "")),
         ("", "<think>\n" + LOOP, ("", "<think>\nI am sorry about that. \n</think>\n\n")),
         ("Hi<think>\n", LOOP, ("", "I am sorry about that. \n</think>\n\n")),
     ],
 )
 def test_reasoning_is_ended_and_the_answer_asked_for(prompt, script, kept):
-    reply, (resume,) = drive([script, "It is 4."], prompt=prompt)
+    reply, (resume,) = drive([script, "It is 4."], prompt=prompt, guard=True, guard_bridge=False)
     assert (resume.reasoning, resume.text, resume.penalty) == (*kept, 1)
     assert reply.text.endswith("It is 4.")
 
