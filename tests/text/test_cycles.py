@@ -212,6 +212,15 @@ def test_a_new_comment_is_no_new_call(arguments, is_stuck):
     assert bool(watch_conversation(turns)) == is_stuck
 
 
+def test_a_long_result_on_one_line_is_compared_field_by_field():
+    def results(changes):
+        rows = ", ".join(f'"row{n}": {n}' for n in range(3000))
+        return [turn("get", f'{{"time": {n}, {rows}, "left": {n * changes}}}') for n in range(6)]
+
+    assert watch_conversation(results(changes=False))
+    assert watch_conversation(results(changes=True)) is None
+
+
 def test_a_chat_that_gives_one_answer_again_makes_no_calls():
     assert watch_conversation([Reply("<answer>yes</answer>")] * 9) is None
 

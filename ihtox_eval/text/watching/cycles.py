@@ -16,6 +16,8 @@ from ihtox_eval.text.watching.written_calls import with_written_calls
 
 MEMORY = 20
 """A call is compared with those of so many earlier turns."""
+MAX_PARALLEL = 30
+"""The calls of one turn that are compared. The time grows with the square of this."""
 # What a turn adds to the score. A variant is a call much like an earlier one, with the same result.
 # A routine call is one that keeps following new work, as a build does each edit.
 REPEAT, ROUTINE, VARIANT, NEW = 1, 0, -1, -2
@@ -127,9 +129,8 @@ def _turns_in_cycles(turns: Sequence[Reply]) -> Iterator[tuple[int, list[_Repeat
     made: Counter[object] = Counter()
     score, repeats, last_news = 0, list[_Repeat](), -1
     for index, turn in enumerate(turns):
-        steps = [
-            _Step(index, call.name, _arguments(call), _result(call)) for call in turn.tool_calls
-        ]
+        compared = turn.tool_calls[:MAX_PARALLEL]
+        steps = [_Step(index, call.name, _arguments(call), _result(call)) for call in compared]
         if not (steps or turn.whole_text):
             continue
         steps = steps or [_Step(index, None, turn.text.strip())]

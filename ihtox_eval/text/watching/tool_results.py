@@ -4,6 +4,7 @@ import re
 from itertools import zip_longest
 
 _HEAD = 300  # characters, in which a result says how the call went
+_LONGEST_FIELD = 5000  # characters: a longer one that differs at all is new
 _LONGEST_RECEIPT = 40  # characters: a result such as "ok" says nothing of what the call did
 
 _OUTCOME = re.compile(
@@ -24,6 +25,7 @@ _UNFINISHED = re.compile(
     r"|(?:ready|finished|done|completed?)\W{1,4}false"
 )
 _ON_SCREEN = re.compile(r"scroll|swipe|screenshot|page.?(?:down|up)|next.?page")
+_FIELD_END = re.compile(r"""\n|,(?= ?\\?["'])""")
 _ID_OR_TIME = re.compile(
     r"(?:\b(?:\w{1,20}_)?p?id|(?-i:I[dD])|uuid|timestamp|time|_at|elapsed|duration|took|latency)"
     r"""(?:_m?s)?\\?["']?[:= #]+\\?["']?[\w.:+-]+"""
@@ -59,7 +61,9 @@ def are_same(first: str, second: str) -> bool:
     """Ids and times aside, unless one of those is all that a result holds."""
     if first == second:
         return True
-    lines = zip_longest(first.split("\n"), second.split("\n"), fillvalue="")
-    if not all(a == b or _ID_OR_TIME.sub("", a) == _ID_OR_TIME.sub("", b) for a, b in lines):
-        return False
+    # Masking is slow, so it goes field by field, and stops at the first real difference.
+    for a, b in zip_longest(_FIELD_END.split(first), _FIELD_END.split(second), fillvalue=""):
+        is_long = max(len(a), len(b)) > _LONGEST_FIELD
+        if a != b and (is_long or _ID_OR_TIME.sub("", a) != _ID_OR_TIME.sub("", b)):
+            return False
     return len(first) > _HEAD or any(map(str.isalpha, _ID_OR_TIME.sub("", first)))
