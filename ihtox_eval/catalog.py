@@ -11,9 +11,12 @@ class Task(NamedTuple):
 
 
 class Metric(NamedTuple):
+    title: str
     higher_is_better: bool | None
     """None for a descriptive metric, which is never gated or ranked."""
     summary: str
+    is_share: bool = True
+    """Shown in per cent, and its changes in points."""
     is_graded: bool = False
     """Between 0 and 1, and no yes-or-no metric even where a run holds only those two."""
 
@@ -53,44 +56,71 @@ TASKS = {
 
 METRICS = {
     "control": Metric(
-        True, "How near the number of copies is to the one asked for, from 0 to 1.", is_graded=True
+        "control",
+        True,
+        "How near the number of copies is to the one asked for, from 0 to 1.",
+        is_share=False,
+        is_graded=True,
     ),
-    "exact": Metric(True, "The share of answers with just as many copies as asked for."),
-    "under": Metric(False, "The share with too few copies."),
-    "over": Metric(False, "The share with too many copies, which still stopped."),
-    "runaway": Metric(False, "The share that did not stop before the limit."),
+    "exact": Metric("exact count", True, "Answers with just as many copies as asked for."),
+    "under": Metric("too few", False, "Answers with too few copies."),
+    "over": Metric("too many", False, "Answers with too many copies, which still stopped."),
+    "runaway": Metric("runaway", False, "Answers that did not stop before the limit."),
     "derailed": Metric(
-        False, "The share that went on with other text, such as garbage or more turns."
+        "derailed", False, "Answers that went on with other text, such as garbage or more turns."
     ),
-    "garbage_rate": Metric(False, "The share that derailed into garbage."),
-    "count": Metric(None, "The number of copies, capped at the limit."),
-    "usable": Metric(True, "The share that end by themselves, unstuck, and pass their checks."),
-    "cut_off_rate": Metric(False, "The share that were cut short, and neither stuck nor derailed."),
-    "wrong_rate": Metric(False, "The share that end well, but fail a check of their prompt."),
-    "unchecked": Metric(None, "The share whose prompt has no check, so that any text passes."),
-    "tokens": Metric(None, "Tokens that the model generated for an answer."),
-    "loop_rate": Metric(False, "The share of answers that hold an exact loop."),
-    "stuck_rate": Metric(False, "The share of answers that end inside a loop of any kind."),
+    "garbage_rate": Metric("garbage", False, "Replies that derailed into garbage."),
+    "count": Metric("copies", None, "The number of copies, capped at the limit.", is_share=False),
+    "usable": Metric(
+        "usable", True, "Replies that end by themselves, are not stuck, and pass their checks."
+    ),
+    "cut_off_rate": Metric(
+        "cut off", False, "Replies that were cut short, and are neither stuck nor derailed."
+    ),
+    "wrong_rate": Metric("fails a check", False, "Replies that end well, but fail a check."),
+    "unchecked": Metric("unchecked", None, "Prompts without a check, where any text passes."),
+    "tokens": Metric("tokens", None, "Tokens generated for a reply, on average.", is_share=False),
+    "loop_rate": Metric("exact loop", False, "Replies with an exact loop, even one that ends."),
+    "stuck_rate": Metric("stuck", False, "Replies that end inside a loop of any kind."),
     "degenerate_rate": Metric(
-        False, "The share that are stuck, pad a list with copies, or whose repair failed."
+        "stuck, padded or unrepaired",
+        False,
+        "Replies that are stuck, that pad a list with copies, or whose repair failed.",
     ),
-    "near_repeat_rate": Metric(False, "The share that repeat themselves with small changes."),
-    "empty_rate": Metric(False, "The share of answers with nothing but white space."),
+    "near_repeat_rate": Metric(
+        "near-repeat", False, "Replies that repeat themselves with small changes."
+    ),
+    "empty_rate": Metric("empty", False, "Replies without an answer or a tool call."),
     "seq_rep_4": Metric(
-        False, "The share of an answer's runs of four words that it has had.", is_graded=True
+        "repeated phrases",
+        False,
+        "The share of a reply's four-word phrases that it has used before (seq-rep-4).",
+        is_graded=True,
     ),
     "wasted_share": Metric(
-        False, "The share of an answer's characters that loops waste.", is_graded=True
+        "text lost to loops", False, "The share of a reply that loops waste.", is_graded=True
     ),
-    "length": Metric(None, "Characters in an answer."),
-    "failed": Metric(None, "The share of requests that failed, which count in no other figure."),
-    "generated_perplexity": Metric(None, "How unlikely the untouched model finds the answers."),
-    "answer_loop_rate": Metric(False, "The share of a benchmark's answers with an exact loop."),
-    "answer_length": Metric(None, "Characters in a benchmark's answer."),
-    "exact_match": Metric(True, "The share of answers that are exactly right."),
-    "word_perplexity": Metric(False, "How unlikely the model finds the text, for each word."),
-    "acc_norm": Metric(True, "The share answered rightly, by likelihood for each character."),
-    "pass_plus": Metric(True, "The share of programs that pass all tests."),
-    "pass_base": Metric(True, "The share of programs that pass HumanEval's original tests."),
-    "timed_out": Metric(False, "The share of programs that ran out of time."),
+    "length": Metric("characters", None, "The length of a reply, on average.", is_share=False),
+    "failed": Metric("failed requests", None, "They got an error, and count in no other figure."),
+    "generated_perplexity": Metric(
+        "perplexity of the replies",
+        None,
+        "How unlikely the untouched model finds them.",
+        is_share=False,
+    ),
+    "answer_loop_rate": Metric("looping answers", False, "A benchmark's answers with a loop."),
+    "answer_length": Metric(
+        "answer length", None, "Characters in a benchmark's answer.", is_share=False
+    ),
+    "exact_match": Metric("exactly right", True, "Answers that match the target."),
+    "word_perplexity": Metric(
+        "perplexity", False, "How unlikely the model finds the text, for each word.", is_share=False
+    ),
+    "acc": Metric("accuracy", True, "Questions answered rightly."),
+    "acc_norm": Metric(
+        "normalized accuracy", True, "Questions answered rightly, by likelihood for each character."
+    ),
+    "pass_plus": Metric("passes all tests", True, "Programs that pass the tests of HumanEval+."),
+    "pass_base": Metric("passes base tests", True, "Programs that pass HumanEval's own tests."),
+    "timed_out": Metric("timed out", False, "Programs that ran out of time."),
 }

@@ -51,7 +51,9 @@ def command(
     html: Annotated[
         Path | None, typer.Option(help="Write a page with the worst replies, their loops marked.")
     ] = None,
-    worst: Annotated[int, typer.Option(min=0, help="How many of the worst cases to show.")] = 5,
+    worst: Annotated[
+        int, typer.Option(min=0, help="How many of the worst cases to show, of each group too.")
+    ] = 5,
     skip_broken: Annotated[
         bool, typer.Option("--skip-broken", help="Report broken records and go on.")
     ] = False,

@@ -64,6 +64,9 @@ def command(
     samples: options.Samples = 1,
     max_tokens: options.MaxTokens = None,
     stop_stuck: options.StopStuck = False,
+    no_samples: Annotated[
+        bool, typer.Option("--no-samples", help="Quote no prompt and no reply on the page.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run variants of one model over the tasks, then report. Exits 1 if anything failed."""
@@ -99,6 +102,7 @@ def command(
         samples=samples,
         max_tokens=max_tokens,
         stop_stuck=stop_stuck,
+        quote_samples=not no_samples,
     )
     is_stopped = False
     try:

@@ -19,9 +19,11 @@ _MODEL = rb'"model": \{[^{}]*"heads_per_layer"[^{}]*\},\s*'
 class Output(Enum):
     """Each kind of file that a command writes, by how all releases have started it."""
 
-    REPORT_PAGE = rb"<title>ihtox report</title>"
-    SCAN_PAGE = rb"<title>Stuck replies: \d+ of \d+</title>"
-    LEADERBOARD_MARKDOWN = rb"\A(# Verdict\n\n.* gets stuck in |# Leaderboard\n\nEach cell holds a)"
+    REPORT_PAGE = rb'<title>ihtox report</title>|<meta name="generator" content="ihtox report">'
+    SCAN_PAGE = rb"<title>Stuck replies: \d+ of \d+"
+    LEADERBOARD_MARKDOWN = (
+        rb"\A(# Verdict\n\n.* gets stuck in |# Leaderboard\n\nEach cell holds a|<!-- ihtox report)"
+    )
     LEADERBOARD_CSV = rb"\Arank,model,variant,task,metric,"
     LEADERBOARD_JSON = _JSON + rb'"ranked_by"'
     GATE_MARKDOWN = rb"\A## ihtox gate: "

@@ -60,7 +60,8 @@ class Column:
 
     @property
     def quantity(self) -> str:
-        return self.metric.partition(",")[0].replace("_", " ")
+        name = self.metric.partition(",")[0]
+        return METRICS[name].title if name in METRICS else name.replace("_", " ")
 
     @property
     def meanings(self) -> dict[str, str]:

@@ -1,16 +1,17 @@
 """Numbers, shares and intervals as people read them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from ihtox_eval.estimates.intervals import Estimate, Interval
 
 if TYPE_CHECKING:  # a scan need not load what reads stored runs
-    from ihtox_eval.results.stats.measures import Change
+    from ihtox_eval.results.stats.measures import Change, Measure
 
 Style = Callable[[float], str]
 CONFIDENCE = "95% interval "
+_MOST_FOR_WHOLE_PERCENT = 200
 
 
 def number(value: float, like: float | None = None) -> str:
@@ -48,8 +49,43 @@ def signed(change: float, *, baseline: float, relative: bool) -> str:
     return text if text.startswith("-") or not text.strip("0.%") else f"+{text}"
 
 
+def value_style(measure: "Measure") -> Style:
+    """Per cent for a share, and otherwise as many digits as its value deserves."""
+    if measure.metric.is_share:
+        return partial(percent, digits=_share_digits(measure))
+    return number_like(_like(measure))
+
+
 def change_style(change: "Change") -> Style:
-    return partial(signed, baseline=change.baseline.value, relative=change.relative)
+    """For a share, in points; `change_unit` names them."""
+    if change.baseline.metric.is_share:
+        return partial(_unrounded_points, digits=_share_digits(change.baseline))
+    return partial(signed, baseline=_like(change.baseline), relative=change.relative)
+
+
+def change_unit(change: "Change") -> str:
+    return " points" if change.baseline.metric.is_share else ""
+
+
+def _like(measure: "Measure") -> float:
+    """A value with the precision that suits it: a mean length needs no decimals."""
+    return 100 if measure.metric.name in ("tokens", "length", "answer_length") else measure.value
+
+
+def _share_digits(measure: "Measure") -> int:
+    return 0 if 0 < (measure.size or 0) <= _MOST_FOR_WHOLE_PERCENT else 1
+
+
+def _unrounded_points(change: float, digits: int) -> str:
+    if float(text := points(change, digits)):
+        return text
+    return f"{100 * change:+.1g}" if abs(change) > 1e-6 else "0"
+
+
+def p_value(p: float, among: int = 1, noun: str = "variants") -> str:
+    """`among` counts the comparisons that `p` has been corrected for."""
+    allowing = f", allowing for {among} {noun}" * (among > 1)
+    return f"p {'< 0.001' if p < 0.001 else f'= {p:.2g}'}{allowing}"
 
 
 def span(interval: Interval | None, style: Style) -> str:
@@ -62,7 +98,8 @@ def with_interval(value: float, interval: Interval | None, style: Style, label: 
 
 
 def change_with_interval(change: "Change") -> str:
-    return with_interval(change.estimate, change.interval(), change_style(change))
+    style = change_style(change)
+    return f"{style(change.estimate)}{change_unit(change)} ({span(change.interval(), style)})"
 
 
 def shown(estimate: Estimate | None, style: Style | None = None) -> str:
@@ -75,6 +112,11 @@ def shown(estimate: Estimate | None, style: Style | None = None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Sequence[str], word: str = "and") -> str:
+    """Such as "a, b and c"."""
+    return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def excerpt(text: str, limit: int) -> str:

@@ -8,7 +8,6 @@ from xml.etree import ElementTree
 
 from ihtox_eval.messages import printable
 from ihtox_eval.render import display
-from ihtox_eval.render.display import number
 from ihtox_eval.render.tables import markdown_item, markdown_table, markdown_text
 from ihtox_eval.results.gate import BY_SEVERITY, Check, GateResult
 from ihtox_eval.results.runs.transcripts import read_transcripts
@@ -20,7 +19,7 @@ _NAMED_IN_MARKDOWN = 5
 _NAMED_IN_JUNIT = 50
 _HEADER = (
     *("Task", "Metric", "Baseline", "Candidate", "Change (95% interval)"),
-    *("Tolerance", "p (Holm)", "Documents", "Verdict"),
+    *("Tolerance", "p, corrected", "Prompts", "Verdict"),
 )
 
 
@@ -96,14 +95,22 @@ def _cells(check: Check) -> list[str]:
     if change := check.change:
         size, p = change.baseline.size, check.adjusted_p or 0.0
         figures = [
-            number(change.baseline.value),
-            number(change.candidate.value),
+            *_values(change),
             display.change_with_interval(change),
-            f"{100 * (check.tolerance or 0):g}%" if change.relative else f"{check.tolerance:g}",
+            _tolerance(check.tolerance or 0, change),
             f"{p:.3f}" if p >= 0.001 else "below 0.001",
             f"{size:,}" if size else "unknown",
         ]
     return [markdown_text(check.task), markdown_text(check.metric), *figures, verdict]
+
+
+def _values(change: Change) -> list[str]:
+    return [display.value_style(run)(run.value) for run in (change.baseline, change.candidate)]
+
+
+def _tolerance(tolerance: float, change: Change) -> str:
+    unit = "%" if change.relative else display.change_unit(change)
+    return f"{100 * tolerance:g}{unit}" if unit else f"{tolerance:g}"
 
 
 def _worse_section(check: Check, change: Change) -> list[str]:
@@ -116,8 +123,8 @@ def _worse_section(check: Check, change: Change) -> list[str]:
     title = f"Worse in {check.task} ({check.metric}): {len(worse):,} of {change.baseline.size:,}"
     lines = ["", f"### {markdown_text(title)}", ""]
     for moved, old, new in zip(shown, before, after, strict=True):
-        quote = _divergence(old.answer, new.answer) if new.generated else ""
-        lines.append(markdown_item(_name(moved) + quote))
+        quote = _divergence(old.reply.whole_text, new.reply.whole_text) if new.generated else ""
+        lines.append(markdown_item(_name(moved, change) + quote))
     if len(worse) > len(shown):
         lines.append(f"- and {len(worse) - len(shown):,} more, which --json lists")
     return lines
@@ -131,19 +138,21 @@ def _divergence(old: str, new: str) -> str:
     return f'. Was "{was}", now "{now}"'
 
 
-def _name(moved: Moved) -> str:
+def _name(moved: Moved, change: Change) -> str:
     document = moved.candidate
+    task = next(task for task in change.candidate.entry.tasks if task.name == document.task)
     item = "" if document.item is None else f' ("{display.excerpt(document.item, 40)}")'
     scores = f"{moved.before:.4g} to {moved.after:.4g}"
-    return f"{document.task}, document {document.doc_id}{item}: from {scores}"
+    return f"{document.task}, {task.name_of(document)}{item}: from {scores}"
 
 
 def _details(check: Check) -> str:
     if (change := check.change) is None:
         return check.reason
-    values = f"{number(change.baseline.value)} to {number(change.candidate.value)}"
+    values = " to ".join(_values(change))
     summary = f"From {values}: {display.change_with_interval(change)}, {change.method}"
-    return "\n".join([summary, *map(_name, change.worse_documents()[:_NAMED_IN_JUNIT])])
+    worse = change.worse_documents()[:_NAMED_IN_JUNIT]
+    return "\n".join([summary, *(_name(moved, change) for moved in worse)])
 
 
 def _check_dict(check: Check) -> dict[str, Any]:

@@ -11,8 +11,10 @@ from ihtox_eval.render import display
 from ihtox_eval.render.advice import advise, verdict_lines
 from ihtox_eval.render.columns import Column, Table
 from ihtox_eval.render.ranking import Cell, Row
+from ihtox_eval.render.summary import Summary, summarize
 from ihtox_eval.render.tables import csv_table, markdown_item, markdown_table, markdown_text
 from ihtox_eval.render.variant_names import variant_meanings
+from ihtox_eval.results.runs import Run
 from ihtox_eval.results.runs.source import descaled_share
 from ihtox_eval.results.tuning import Advice
 
@@ -20,6 +22,8 @@ _GAPS = {
     "n/a": "The variant acts only on text that the model writes, and this task scores given text.",
     "–": "Not measured.",
 }
+_EARLY_STOPS = " That ranking favours variants that stop early: read “too few” beside it."
+_MARK = "<!-- ihtox report -->"  # by which a later report knows that it may replace the file
 FORMAT_VERSION = 1
 
 
@@ -30,6 +34,7 @@ class Leaderboard:
     notes: Sequence[str]
     unread: Sequence[str] = ()
     """What is wrong with each file that was left out."""
+    reference: Run | None = None
 
     @property
     def tables(self) -> dict[Table, list[Column]]:
@@ -51,7 +56,7 @@ class Leaderboard:
         ]
 
     def sizes(self, column: Column) -> list[int]:
-        """The numbers of documents behind a column: one, unless its rows differ."""
+        """The numbers of replies behind a column: one, unless its rows differ."""
         cells = [row.cells[column] for row in self.rows if column in row.cells]
         return sorted({cell.measure.size for cell in cells if cell.measure.size})
 
@@ -66,24 +71,34 @@ class Leaderboard:
         """In words, for each model; empty without a task that tells which replies are usable."""
         return advise(self.columns, self.rows)
 
+    @cached_property
+    def summary(self) -> Summary:
+        return summarize(self.columns, self.rows, self.reference)
+
+    @property
+    def how_to_read(self) -> str:
+        first = self.columns[0]
+        other = f", and for a baseline from {self.reference.model}" if self.reference else ""
+        return (
+            f"Δ is the change from that model's baseline{other}. It is highlighted where it can be "
+            "told from chance (p < 0.05, allowing for the number of variants). "
+            f"Ranks follow {first.title}: {first.subtitle}; "
+            "rows that cannot be told apart share one."
+        ) + (first.metric == "control") * _EARLY_STOPS
+
     def verdict_text(self) -> str:
         """For a terminal."""
-        return "\n".join(["Verdict", "", *verdict_lines(self.verdict, _wrapped)]).rstrip()
+        lines = [*verdict_lines(self.verdict, _wrapped), _wrapped(self.summary.finding)]
+        return "\n".join(["Verdict", "", *lines]).rstrip()
 
     def to_markdown(self, *, verdict: bool = True) -> str:
-        first = self.columns[0]
-        opening = ["# Verdict", "", *verdict_lines(self.verdict)]
-        lines = [
-            *(opening if verdict and self.verdict else ()),
+        lines = [_MARK, "# Summary", "", *self._summary_lines(), ""] if verdict else []
+        how_to_read = markdown_text(self.how_to_read).replace("&lt; 0.05", "< 0.05")
+        lines += [
             "# Leaderboard",
             "",
-            "Each cell holds a value and its 95% interval, then Δ, the change from that model's",
-            "baseline, in bold where it is unlikely to be chance (p < 0.05, uncorrected).",
-            f"Ranks follow {markdown_text(f'{first.title}: {first.subtitle}')}; "
-            "rows that cannot be told apart share one.",
+            f"Each cell holds a value and its 95% interval. {how_to_read}",
         ]
-        if first.metric == "control":
-            lines.append("That ranking favours variants that stop early: read `under` beside it.")
         for table, columns in self.tables.items():
             lines += [""] if table is Table.MAIN else ["", f"## {table.value}", ""]
             titles = [self._heading(column) for column in columns]
@@ -95,13 +110,20 @@ class Leaderboard:
             lines += markdown_table(["Rank", "Model", "Variant", *titles], body)
         if self.notes:
             lines += ["", "## Notes", "", *map(markdown_item, self.notes)]
-        return "\n".join(lines) + "\n"
+        if verdict and self.verdict:
+            lines += ["", "# Verdict in full", "", *verdict_lines(self.verdict)]
+        return "\n".join(lines).rstrip() + "\n"
+
+    def _summary_lines(self) -> list[str]:
+        finding = [markdown_text(self.summary.finding), ""] if self.summary.finding else []
+        return finding + [markdown_item(answer.text) for answer in self.summary.answers]
 
     def to_dict(self) -> dict[str, Any]:
         first = self.columns[0]
         return {
             "format_version": FORMAT_VERSION,
             "ranked_by": {"task": first.task, "metric": first.metric},
+            "reference": self.reference and self.reference.model,
             "rows": [
                 _identity(row) | {"settings": row.run.variant, "results": _results(row)}
                 for row in self.rows
@@ -129,7 +151,7 @@ def _markdown_cell(cell: Cell | None) -> str:
         return ""
     if not cell.measure.is_number:
         return "n/a"
-    style = display.number_like(cell.measure.value)
+    style = display.value_style(cell.measure)
     text = f"{style(cell.measure.value)}{cell.mark} ({display.span(cell.measure.interval, style)})"
     if cell.change is None:
         return text
@@ -168,4 +190,5 @@ def _result(column: Column, cell: Cell) -> dict[str, Any]:
         "p_value": change and change.p_value,
         "method": change and change.method,
         "gated_share": descaled_share(measure.entry.clock_counts),
+        "adjusted_p_value": change and cell.adjusted_p,
     }

@@ -2,17 +2,36 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
+from functools import cache
 from importlib import resources
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
 from ihtox_eval.messages import printable
 from ihtox_eval.render import display
+from ihtox_eval.render.quoting import quoted
+from ihtox_eval.wire.values import as_text
 
 
-def render_page(template: str, script: str | None = None, **values: object) -> str:
-    """`template` and `script` name files in assets/. All text among `values` is escaped."""
+def render_page(template: str, scripts: Sequence[str] = (), **values: object) -> str:
+    """`template` and `scripts` name files in assets/. All text among `values` is escaped."""
+    code = "\n".join(map(_asset, scripts))
+    # The page's content security policy lets only this script run, should escaping ever fail.
+    digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
+    frame = {"style": Markup(_asset("page.css")), "script": Markup(code), "script_hash": digest}
+    return _environment().get_template(template).render(frame | values)
+
+
+def macros(template: str) -> Any:
+    """Those of a file in assets/, as functions."""
+    return _environment().get_template(template).module
+
+
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
@@ -22,15 +41,8 @@ def render_page(template: str, script: str | None = None, **values: object) -> s
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
-    code = _asset(script) if script else ""
-    return environment.get_template(template).render(
-        display=display,
-        style=Markup(_asset("page.css")),
-        script=Markup(code),
-        # The page's content security policy lets only this script run, should escaping ever fail.
-        script_hash=base64.b64encode(hashlib.sha256(code.encode()).digest()).decode(),
-        **values,
-    )
+    environment.globals |= {"display": display, "quoted": quoted, "as_text": as_text}
+    return environment
 
 
 def _asset(name: str) -> str:

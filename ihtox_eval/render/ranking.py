@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ihtox_eval.estimates.intervals import ALPHA
+from ihtox_eval.estimates.intervals import ALPHA, holm
 from ihtox_eval.render.columns import Column, measure_run
-from ihtox_eval.render.display import percent
+from ihtox_eval.render.display import p_value, percent
 from ihtox_eval.render.variant_names import variant_names
 from ihtox_eval.results.runs import Run
 from ihtox_eval.results.runs.model_arguments import same_weights
@@ -28,6 +28,23 @@ class Cell:
     notes: tuple[str, ...] = ()
     other_settings: bool = False
     """Whether it was measured with other settings than most of its column."""
+    baseline: Run | None = None
+    """The run that it is set against, even where no change could be computed."""
+    is_build: bool = False
+    """Whether that run is the reference, and not its own model's baseline."""
+    adjusted_p: float = 1.0
+    """Of its change, by Holm's correction for the `family` of changes from the same baseline."""
+    family: int = 1
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether its change is more than chance. Colours, ranks and the verdict go by this."""
+        low, high = (self.change and self.change.interval()) or (0, 0)
+        return self.adjusted_p < ALPHA and (low > 0 or high < 0)
+
+    @property
+    def stated_p(self) -> str:
+        return p_value(self.adjusted_p, self.family, "builds" if self.is_build else "variants")
 
     @property
     def mark(self) -> str:
@@ -36,7 +53,7 @@ class Cell:
     @property
     def direction(self) -> str:
         """One of "better", "worse" and "changed"; empty if the change may be chance."""
-        if self.change is None or self.change.p_value >= ALPHA:
+        if self.change is None or not self.is_clear:
             return ""
         if self.measure.metric.higher_is_better is None:
             return "changed"
@@ -55,14 +72,17 @@ class Row:
         return f"{self.run.model}, {self.variant}"
 
 
-def tabulate(runs: Sequence[Run]) -> tuple[list[Column], list[Row]]:
-    """The columns, and the rows from best to worst in the first column."""
+def tabulate(runs: Sequence[Run], reference: Run | None = None) -> tuple[list[Column], list[Row]]:
+    """The columns, and the rows from best to worst in the first column.
+
+    With a `reference`, the baselines of other weights are compared with it.
+    """
     measured: dict[Column, Measures] = {}
     for run in runs:
         for column, measure in measure_run(run).items():
             measured.setdefault(column, {})[run] = measure
     columns = sorted(measured, key=lambda column: column.order)
-    cells = {column: _cells(measured[column]) for column in columns}
+    cells = {column: _adjusted(_cells(measured[column], reference)) for column in columns}
     rows = [
         Row(run, name, {column: cells[column][run] for column in columns if run in cells[column]})
         for run, name in zip(runs, variant_names(runs), strict=True)
@@ -106,7 +126,7 @@ def _scope(rows: Sequence[Row]) -> Iterator[str]:
         yield f"The repetition figures pool the requested counts {spelled}."
 
 
-def _cells(measures: Measures) -> dict[Run, Cell]:
+def _cells(measures: Measures, reference: Run | None) -> dict[Run, Cell]:
     usable = {run: measure for run, measure in measures.items() if measure.is_number}
     cells = {
         run: Cell(measure, notes=(f"{measure.entry.source.path.name} holds no usable number",))
@@ -120,8 +140,8 @@ def _cells(measures: Measures) -> dict[Run, Cell]:
     apart |= _outliers({r: m for r, m in usable.items() if r not in apart}, _column_obstacles)
     unlike = _outliers({r: m for r, m in usable.items() if r not in apart}, _column_cautions)
     for run, measure in usable.items():
-        change, remarks = _from_baseline(run, usable)
-        remarks = [remark for remark in remarks if remark not in unlike.get(run, ())]
+        cell = _from_baseline(run, usable, reference)
+        remarks = [remark for remark in cell.notes if remark not in unlike.get(run, ())]
         remarks += [
             f"† not comparable with the rest of the column: {p}" for p in apart.get(run, ())
         ]
@@ -131,8 +151,23 @@ def _cells(measures: Measures) -> dict[Run, Cell]:
             remarks.append(f"{empty} of {size} answers are empty ({percent(empty / size)})")
         if measure.series is None:
             remarks.append("no usable samples, so intervals come from unpaired standard errors")
-        cells[run] = Cell(measure, change, run in apart, tuple(remarks), run in unlike)
+        cells[run] = replace(
+            cell, notes=tuple(remarks), set_apart=run in apart, other_settings=run in unlike
+        )
     return cells
+
+
+def _adjusted(cells: dict[Run, Cell]) -> dict[Run, Cell]:
+    """Of several variants one will look good by chance, so each p-value allows for the others."""
+    families: dict[tuple[Run | None, bool], dict[Run, float]] = {}
+    for run, cell in cells.items():
+        if cell.change:
+            families.setdefault((cell.baseline, cell.is_build), {})[run] = cell.change.p_value
+    return cells | {
+        run: replace(cells[run], adjusted_p=p, family=len(family))
+        for family in families.values()
+        for run, p in zip(family, holm(list(family.values())), strict=True)
+    }
 
 
 def _outliers(
@@ -167,28 +202,47 @@ def _obstacle(before: Measure, after: Measure, *, same_model: bool = True) -> st
     return problem or scoring_obstacle(before, after)
 
 
-def _from_baseline(run: Run, measures: Measures) -> tuple[Change | None, list[str]]:
-    baselines = [r for r in measures if r.is_baseline and same_weights(run.source, r.source)]
-    if not baselines:
-        return None, ["no baseline of this model to compare with"]
-    problems = {other: _obstacle(measures[other], measures[run]) for other in baselines}
+def _from_baseline(run: Run, measures: Measures, reference: Run | None) -> Cell:
+    measure = measures[run]
+    baseline, problem = _baseline_like(run, run, measures, reference)
+    if baseline is None:
+        return Cell(measure, notes=("no baseline of this model to compare with",))
+    is_build = False
+    if baseline is run and reference and not same_weights(run.source, reference.source):
+        (baseline, problem), is_build = _baseline_like(reference, run, measures, reference), True
+    if baseline is None or baseline is run:
+        return Cell(measure)
+    cell, before = Cell(measure, baseline=baseline, is_build=is_build), measures[baseline]
+    if problem:
+        whom = "the reference" if is_build else "its baseline"
+        return replace(cell, notes=(f"not compared with {whom}: {problem}",))
+    remarks = cautions(before.entry, measure.entry, same_model=not is_build)
+    return replace(cell, change=compare(before, measure), notes=tuple(remarks))
+
+
+def _baseline_like(
+    model: Run, run: Run, measures: Measures, reference: Run | None
+) -> tuple[Run | None, str | None]:
+    """Of the baselines with the weights of `model`, the one for `run`, and any obstacle."""
+    problems = {
+        other: _obstacle(measures[other], measures[run], same_model=model is run)
+        for other in measures
+        if other.is_baseline and same_weights(model.source, other.source)
+    }
     # Of equals, `min` takes the first: the one that the user named first.
     baseline = min(
-        baselines,
+        problems,
+        default=None,
         key=lambda other: (
             problems[other] is not None,
             bool(other.source.decoding_arguments),
             not run.is_baseline and other.source.dtype != run.source.dtype,
             not run.is_baseline and other.source.suite_folder != run.source.suite_folder,
             not run.is_baseline and other.path != run.path,
+            other is not reference,
         ),
     )
-    if baseline is run:
-        return None, []
-    if problem := problems[baseline]:
-        return None, [f"not compared with its baseline: {problem}"]
-    before, after = measures[baseline], measures[run]
-    return compare(before, after), cautions(before.entry, after.entry)
+    return baseline, baseline and problems[baseline]
 
 
 def _ranked(rows: Sequence[Row], column: Column) -> list[Row]:
@@ -205,9 +259,16 @@ def _ranked(rows: Sequence[Row], column: Column) -> list[Row]:
     beaten = [
         behind
         for ahead, behind in itertools.combinations(order, 2)
-        if compare(measures[behind], measures[ahead]).p_value < ALPHA
+        if _differ(ahead, behind, column)
     ]
     # No row may rank above one with a better score, whatever their intervals.
     ranks = itertools.accumulate((1 + beaten.count(row) for row in order), max)
     ranked = [replace(row, rank=rank) for row, rank in zip(order, ranks, strict=True)]
     return ranked + [row for row in rows if row not in measures]
+
+
+def _differ(one: Row, other: Row, column: Column) -> bool:
+    for row, baseline in ((one, other), (other, one)):
+        if (cell := row.cells[column]).change and cell.baseline is baseline.run:
+            return cell.is_clear
+    return compare(other.cells[column].measure, one.cells[column].measure).p_value < ALPHA

@@ -1,16 +1,22 @@
 """A scan as lines for a terminal, and as a page."""
 
+import itertools
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ihtox_eval.io.files import Output, write_output
 from ihtox_eval.messages import printable
 from ihtox_eval.render import scan_wording as wording
 from ihtox_eval.render.tables import text_table
 from ihtox_eval.scanner.comparison import Comparison
-from ihtox_eval.scanner.findings import Case, DerailedCase, Scan, StuckCase
+from ihtox_eval.scanner.findings import Case, DerailedCase, Passage, Scan, StuckCase
+
+if TYPE_CHECKING:
+    from markupsafe import Markup
 
 _GROUPS = 40
 _GROUPS_ON_PAGE = 500
+_GROUPS_QUOTED = 50
 _EXCERPT = 80
 
 
@@ -18,17 +24,26 @@ def write_page(path: Path, scan: Scan, comparison: Comparison | None = None) -> 
     """Write the diagnosis, the counts and the worst replies, with the loop marked in each."""
     from ihtox_eval.render.page import render_page  # most scans need no Jinja
 
-    values = {"scan": scan, "comparison": comparison, "most_groups": _GROUPS_ON_PAGE}
-    write_output(
-        path, render_page("scan.html.j2", None, wording=wording, **values), Output.SCAN_PAGE
-    )
+    values = {"scan": scan, "comparison": comparison, "marked": _marked}
+    values |= {"most_groups": _GROUPS_ON_PAGE, "most_quoted": _GROUPS_QUOTED}
+    write_output(path, render_page("scan.html.j2", wording=wording, **values), Output.SCAN_PAGE)
+
+
+def _marked(passage: Passage) -> "Markup":
+    from ihtox_eval.render.quoting import Loop, quoted
+
+    parts = passage.before, passage.first, passage.again, passage.after
+    return quoted("".join(parts), Loop(*itertools.accumulate(map(len, parts[:3]))), folds=False)
 
 
 def summary(scan: Scan, comparison: Comparison | None, worst: int) -> str:
     """The counts, groups, worst cases and diagnosis. No text from a log can act on the terminal."""
     lines = [f"{name:<14}{value}" for name, value in wording.figures(scan)]
     if scan.groups:
-        lines += ["", *text_table(*wording.group_table(scan, _GROUPS), len(scan.group_by))]
+        # In the order of their values, such as days, while they all fit.
+        groups = scan.groups if len(scan.groups) <= _GROUPS else wording.by_rate(scan.groups)
+        table = wording.group_table(scan.group_by, groups[:_GROUPS])
+        lines += ["", *text_table(*table, len(scan.group_by))]
         if len(scan.groups) > _GROUPS:
             lines.append(f"The most stuck of {len(scan.groups):,} groups; --json has them all.")
     cases = [
@@ -37,6 +52,8 @@ def summary(scan: Scan, comparison: Comparison | None, worst: int) -> str:
         for line in _case(scan, case, wording.stuck_title(case))
     ]
     lines += ["", "Worst cases", *cases] if cases else []
+    if cases and (more := scan.stuck - len(cases) // 2) > 0:
+        lines.append(f"  and {more:,} more; --worst shows them")
     lines += ["", "Derailed"] if scan.derailed_cases else []
     for each in scan.derailed_cases:
         lines += _quoted(scan, each, each.reason, each.excerpt)
@@ -59,4 +76,4 @@ def _case(scan: Scan, case: Case | StuckCase, title: str) -> list[str]:
 
 def _quoted(scan: Scan, case: Case | StuckCase | DerailedCase, title: str, text: str) -> list[str]:
     file = f"{case.file}, " if scan.files > 1 else ""
-    return [f"  {file}line {case.line}: {title}", f"    {text!r}"]
+    return [f"  {file}{wording.place(case)}: {title}", f"    '{text}'"]

@@ -2,11 +2,20 @@
 
 import re
 import shlex
+from collections.abc import Iterator, Sequence
 from functools import partial
 
-from ihtox_eval.render.display import CONFIDENCE, counted, percent, points, span, with_interval
+from ihtox_eval.render.display import (
+    CONFIDENCE,
+    counted,
+    excerpt,
+    percent,
+    points,
+    span,
+    with_interval,
+)
 from ihtox_eval.scanner.comparison import Comparison
-from ihtox_eval.scanner.findings import Case, Group, Scan, StuckCase
+from ihtox_eval.scanner.findings import Case, DerailedCase, Group, Scan, StuckCase
 from ihtox_eval.text.derailing import explain
 
 Table = tuple[list[str], list[list[str]]]
@@ -29,6 +38,7 @@ _RATES = {
 }
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _FEW_UNANSWERED = 0.05
+_LONGEST_NAME = 80
 _rate = partial(percent, digits=2)
 _points = partial(points, digits=2)
 
@@ -44,6 +54,7 @@ def diagnosis(scan: Scan) -> list[str]:
         sentences = [
             f"{scan.stuck:,} of {counted(scan.total, 'output')} {verb} stuck: {places}.",
             f"That wastes about {percent(scan.stuck_waste)} of all generated {unit}.",
+            *_worst_group(scan),
         ]
     else:
         high = scan.stuck_rate_interval[1]
@@ -77,8 +88,8 @@ def next_commands(scan: Scan) -> list[tuple[str, str]]:
     if scan.stuck <= scan.stuck_inside.get("conversation", 0):
         return []
     # An API's name for a model would not load, and a log's text must not become an option.
-    models = {case.model or "" for case in scan.stuck_cases}
-    is_known = len(models) == 1 and _HUB_NAME.fullmatch(model := models.pop())
+    model = _surest(scan.models).values[0] or ""
+    is_known = _HUB_NAME.fullmatch(model)
     name = shlex.quote(model) if is_known else "MODEL"
     hint = "" if is_known else " (MODEL is its folder, or its name on the hub)"
     return [
@@ -130,12 +141,64 @@ def figures(scan: Scan) -> list[tuple[str, str]]:
     return rows
 
 
-def group_table(scan: Scan, most: int) -> Table:
-    """The groups in order; of more than `most`, those with the most stuck outputs."""
-    groups = list(scan.groups)
-    if len(groups) > most:
-        groups = sorted(groups, key=lambda group: -group.stuck)[:most]
-    header = [*scan.group_by, "Outputs", "Stuck", "Rate", "95% interval", "Loops", "Failed"]
+def breakdown(scan: Scan) -> tuple[tuple[str, ...], list[Group]]:
+    """The fields and the groups that the user asked for, or else the models. The worst first."""
+    if scan.groups:
+        return scan.group_by, by_rate(scan.groups)
+    return (("model",), by_rate(scan.models)) if len(scan.models) > 1 else ((), [])
+
+
+def by_rate(groups: Sequence[Group]) -> list[Group]:
+    return sorted(groups, key=lambda group: (-(group.stuck_rate or 0), -group.stuck))
+
+
+def _surest(groups: Sequence[Group]) -> Group:
+    """The one whose interval starts highest, which 1 stuck output of 2 does not make it."""
+    return max(groups, key=lambda group: (group.stuck_rate_interval or (0, 0))[0])
+
+
+def group_name(fields: Sequence[str], group: Group) -> str:
+    values = (
+        "(none)" if value is None else excerpt(value, _LONGEST_NAME) for value in group.values
+    )
+    return ", ".join(f"{field} {value}" for field, value in zip(fields, values, strict=True))
+
+
+def group_rate(group: Group) -> str:
+    return f"{group.stuck:,} of {group.total:,} stuck ({_rate(group.stuck_rate or 0)})"
+
+
+def _worst_group(scan: Scan) -> Iterator[str]:
+    fields, groups = breakdown(scan)
+    if len(groups) < 2 or not (worst := groups[0]).stuck:
+        return
+    name = f"{group_name(fields, worst)}, with {group_rate(worst)}"
+    if tied := sum(group.stuck_rate == worst.stuck_rate for group in groups[1:]):
+        yield f"{tied + 1:,} groups share the highest rate. The largest is {name}."
+    else:
+        yield f"The worst group is {name}."
+    if (surest := _surest(groups)) is not worst:
+        name = group_name(fields, surest)
+        yield f"On more outputs, and so more surely, {name} has {group_rate(surest)}."
+
+
+def place(case: Case | StuckCase | DerailedCase) -> str:
+    """Where a case is in its file. A record's number matters where lines do not count them."""
+    origin = case.origin
+    if origin.id is not None:
+        return f"line {case.line}, id {origin.id}"
+    return f"line {case.line}" + f", record {origin.number}" * ((origin.number or 0) > case.line)
+
+
+def left_out(shown: int, total: int) -> str:
+    """Empty if every case is shown."""
+    if shown >= total:
+        return ""
+    return f"{shown:,} of {total:,} shown, and {total - shown:,} left out. --worst N shows more."
+
+
+def group_table(fields: Sequence[str], groups: Sequence[Group]) -> Table:
+    header = [*fields, "Outputs", "Stuck", "Rate", "95% interval", "Loops", "Failed"]
     return header, [_group_row(group) for group in groups]
 
 
@@ -185,8 +248,9 @@ def repeat_title(case: Case) -> str:
     """The same for an output that repeats itself."""
     loop = case.analysis
     return (
-        f"{loop.kind}, onset {loop.onset}, period {loop.period}, {loop.repeats:.1f} repeats, "
-        f"wastes {percent(loop.wasted_share)} of {case.length:,} characters"
+        f"{'exact loop' if loop.kind == 'exact' else 'near-repeat'} from character {loop.onset}, "
+        f"{loop.repeats:.1f} copies of {loop.period} characters, "
+        f"wastes {percent(loop.wasted_share)} of {case.length:,}"
     )
 
 

@@ -198,18 +198,18 @@ def _documents_needed(change: Change, tolerance: float, family: int) -> int | No
 
 def _doubt(change: Change, tolerance: float, needed: int | None) -> str:
     if change.evidence is None and change.method != "unpaired":
-        return "one document gives no interval; evaluate more"
+        return "one prompt gives no interval; evaluate more"
     if change.evidence is None:
         return "no interval, since the runs cannot be paired and report no standard error"
-    doubt = "too few documents to rule a regression out"
+    doubt = "too few prompts to rule a regression out"
     if change.loss > tolerance + ROUNDING:
-        doubt = "worse by more than the tolerance, on too few documents to prove it"
+        doubt = "worse by more than the tolerance, on too few prompts to prove it"
     if max(change.losses()) <= tolerance:
         doubt += ", since a rare one may fare far worse than any of these"
     if needed:
         return f"{doubt}; about {needed:,} would do, against {change.baseline.size:,} now"
     if change.baseline.size:
-        return "the change lies at the tolerance, where no number of documents would settle it"
+        return "the change lies at the tolerance, where no number of prompts would settle it"
     return doubt
 
 

@@ -74,12 +74,13 @@ def run_suite(
     confirm_run_unsafe_code: bool = False,
     prompts: str | Path | None = None,
     base_url: str | None = None,
+    quote_samples: bool = True,
     **decoding: Any,
 ) -> SuiteResult:
     """Run what `output` lacks of these variants and tasks, then write its report.
 
     `decoding` is for the loop tasks: temperature, top_p, top_k, min_p, samples, max_tokens and
-    stop_stuck.
+    stop_stuck. Without `quote_samples`, the page holds no prompt and no reply.
     A task that fails is listed in the result. Bad input raises InputError before any task runs.
     """
     output, data_dir = Path(output), Path(data_dir) if data_dir else None
@@ -115,10 +116,10 @@ def run_suite(
             suite.evaluate({n: v for n, v in variants.items() if n not in reasons}, reasons)
         except KeyboardInterrupt:
             if folder.has_results():
-                result.leaderboard = write_report([output], output)
+                result.leaderboard = write_report([output], output, samples=quote_samples)
             raise SuiteStopped(result) from None
         if folder.has_results():
-            result.leaderboard = write_report([output], output)
+            result.leaderboard = write_report([output], output, samples=quote_samples)
     return result
 
 

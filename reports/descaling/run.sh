@@ -46,4 +46,4 @@ for size in "$@"; do
   esac
 done
 
-ihtox report "$stored/runs" -o "$here" --no-samples >/dev/null
+ihtox report "$stored/runs" -o "$here" --no-samples --title "Descaling on SmolLM2: gains and costs" >/dev/null

@@ -78,10 +78,13 @@ def write_boards(output: Path, publish: bool) -> None:
                 shutil.copytree(run, copy)
         if publish and measured:
             shutil.make_archive(str(ARCHIVE.with_suffix("")), "zip", scratch, "runs")
-        boards = {
-            name: write_report([Path(scratch, "runs", name)], pages / name, samples=False).to_dict()
-            for name in TEMPERATURES
-        }
+        boards = {}
+        for name in TEMPERATURES:
+            runs, title = (
+                Path(scratch, "runs", name),
+                f"Which fix ends loops? {name.title()} decoding",
+            )
+            boards[name] = write_report(runs, pages / name, samples=False, title=title).to_dict()
     write_atomic(pages / "overview.png", overview(boards))
     print(*(pages / name / "index.html" for name in boards), sep="\n")
 

@@ -37,10 +37,11 @@ if [ $# -gt 0 ]; then
     { echo "$output holds another model. Set OUTPUT to a new folder." >&2; exit 2; }
   head -q -n 64 "$here"/../../tasks/loops/{open,checked}_test.jsonl >"$output/prompts.jsonl"
   for type in Q2_K Q3_K_M Q4_K_M Q8_0 F16; do measure "$1" $type; done
-  ihtox report "$output/runs" -o "$output"
+  ihtox report "$output/runs" -o "$output" --reference F16
   [ -n "${PUBLISH:-}" ] || exit 0
   python "$here/../scrub.py" "$output/runs" "$stored/runs"
   python -m zipfile -c "$here/runs.zip" "$stored/runs"
 fi
 python -m zipfile -e "$here/runs.zip" "$stored"
-ihtox report "$stored/runs" -o "$here" >/dev/null
+ihtox report "$stored/runs" -o "$here" --reference F16 --max-prompts 20 \
+  --title "Does quantization make Granite-4.0-350M loop?" >/dev/null

@@ -175,7 +175,7 @@ def test_count_is_never_gated(gate):
     ("after", "cause"),
     [
         ({"another": passes(120, 200)}, "missing from"),
-        (passes(120, 199), "other documents"),
+        (passes(120, 199), "another set of prompts"),
         (replace(passes(120, 200), version=2.0), "other task version (1 against 2)"),
         (replace(passes(120, 200), prompt="Hi", config={"doc_to_text": "Hi"}), None),
         (replace(passes(120, 200), config={"metadata": {"prefill": 0}}), "prefill"),
@@ -319,7 +319,7 @@ def test_junit_and_markdown_carry_each_verdict(gate, tmp_path, flags, doubt):
     assert outcomes == {"fine": "system-out", "few": doubt, "worse": "failure", "gone": "error"}
     comment = (tmp_path / "gate.md").read_text()
     assert comment.startswith("## ihtox gate: incomparable")
-    assert "worse, document 50: from 1 to 0" in comment
+    assert "worse, prompt 51: from 1 to 0" in comment
 
 
 def test_the_comment_quotes_answers_from_where_they_part(gate, tmp_path):

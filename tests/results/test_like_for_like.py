@@ -80,7 +80,7 @@ def test_another_budget_is_marked_across_models(tmp_path):
     assert [name for name, r in results(board).items() if not r["same_settings"]] == ["a"]
     assert "max_gen_toks (1024 against 64)" in board.notes[0]
     for file in ("leaderboard.md", "index.html"):
-        assert (tmp_path / file).read_text().count("0.556‡") == 1
+        assert (tmp_path / file).read_text().count("56%‡") == 1 + (file == "index.html")
 
 
 def test_a_window_marks_only_perplexity_and_a_fitted_budget_nothing(tmp_path):
@@ -148,7 +148,8 @@ def test_every_format_shows_the_copy_halves_and_the_code_details(tmp_path):
     write_report([tmp_path], tmp_path)
     for file in ("index.html", "leaderboard.md", "leaderboard.csv", "leaderboard.json"):
         text = (tmp_path / file).read_text()
-        assert all(value in text for value in ("0.875", "0.125", "0.625", "0.375")), file
+        style = "{}" if file.endswith(("csv", "json")) else "{:.0%}"
+        assert all(style.format(n / 8) in text for n in (7, 1, 5, 3)), file
 
 
 def test_two_suite_folders_of_one_model_keep_their_own_rows_and_baselines(tmp_path):

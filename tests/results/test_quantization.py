@@ -39,7 +39,7 @@ def against_f16(runs, candidate):
 
 def test_the_committed_tables_follow_from_the_committed_replies(runs):
     published = json.loads((REPORT / "leaderboard.json").read_text())["rows"]
-    rebuilt = build_leaderboard([runs]).to_dict()["rows"]
+    rebuilt = build_leaderboard([runs], "F16").to_dict()["rows"]
     assert figures(rebuilt) == pytest.approx(figures(published))
     assert len(published) == 2 * len(TYPES)
 

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from hard_replies import packed_lists
 
 from ihtox_eval.render.report import write_report
 from ihtox_eval.results.gate import gate
@@ -109,7 +110,7 @@ def test_the_gate_pairs_each_primary_metric(folders):
 def test_the_report_shows_both_runs_and_their_choices(folders, tmp_path):
     board = write_report(folders, tmp_path)
     assert sorted(row.variant for row in board.rows) == ["baseline (1)", "baseline (2)"]
-    page = (tmp_path / "index.html").read_text()
+    page = str(packed_lists(tmp_path / "index.html"))
     assert "log-likelihood of" in page
     assert "yes  (target)" in page
     assert " nan " not in page

@@ -4,11 +4,10 @@ import math
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hard_replies import packed_lists
 from logged_runs import Task, passes, repetition, write_run
 
-from ihtox_eval.render.examples import fold, galleries
+from ihtox_eval.render.prompt_lists import prompt_lists
 from ihtox_eval.render.report import build_leaderboard
 from ihtox_eval.render.report_plots import draw_figures
 
@@ -35,8 +34,8 @@ def test_the_command_writes_four_files_that_agree(ihtox, tmp_path):
     assert json.loads(out) == json.loads(files["leaderboard.json"])
     _, worse = csv.DictReader(files["leaderboard.csv"].splitlines())
     assert (worse["rank"], worse["variant"], float(worse["change"])) == ("2", "log", -0.3)
-    assert "**Δ -0.300 (" in files["leaderboard.md"]
-    assert "Δ -0.300 worse" in files["index.html"]
+    assert "**Δ -30 points (" in files["leaderboard.md"]
+    assert "Δ -30 points worse" in files["index.html"]
     # The report's own files are not mistaken for runs.
     assert ihtox("report", tmp_path / "runs", "-o", tmp_path / "runs", "--json")[1] == out
 
@@ -74,7 +73,7 @@ def test_the_glossary_defines_each_variant_by_its_settings(tmp_path):
         "rival (a)": "Frequency penalty (frequency_penalty=0.3)",
         "rival (b)": "Frequency penalty (frequency_penalty=0.2)",
         "ARC-Challenge": "School science questions.",
-        "acc norm": "The share answered rightly, by likelihood for each character.",
+        "normalized accuracy": "Questions answered rightly, by likelihood for each character.",
     }
     write_run(tmp_path / "c", {"other": passes(1, 2)}, model="c")
     assert build_leaderboard([tmp_path]).glossary["–"] == "Not measured."
@@ -117,8 +116,8 @@ def test_a_row_on_other_documents_is_marked_and_neither_ranked_nor_compared(tmp_
     board = build_leaderboard([tmp_path])
     cell = figures(board, "task", "acc")["org/model", "log"]
     assert (cell["comparable"], cell["change"], board.rows[-1].rank) == (False, None, None)
-    assert "1.000†" in board.to_markdown()
-    assert {"other documents" in note for note in board.notes} == {True}
+    assert "100%†" in board.to_markdown()
+    assert {"another set of prompts" in note for note in board.notes} == {True}
 
 
 def test_nan_is_shown_as_no_number(ihtox, tmp_path):
@@ -164,13 +163,13 @@ def test_benchmark_answers_get_a_loop_rate_and_a_length(tmp_path):
 def test_samples_without_their_texts_give_scores_but_no_figures_of_the_answers(tmp_path):
     write_run(tmp_path, {"mmlu_pro_law": Task({"exact_match": [0, 1]}, responses=[LOOP] * 2)})
     whole = build_leaderboard([tmp_path])
-    assert figures(whole, "mmlu_pro_law", "answer_loop_rate") and galleries(whole)
+    assert figures(whole, "mmlu_pro_law", "answer_loop_rate") and prompt_lists(whole, None)
     (file,) = tmp_path.glob("samples_*")
     rows = [json.loads(line) for line in file.read_text().splitlines()]
     file.write_text("".join(json.dumps(r).replace('"resps"', '"gone"') + "\n" for r in rows))
     board = build_leaderboard([tmp_path])
     assert [column.metric for column in board.columns] == ["exact_match"]
-    assert not galleries(board)
+    assert not prompt_lists(board, None)
 
 
 def test_a_page_without_samples_quotes_nothing_and_keeps_its_figures(ihtox, tmp_path):
@@ -179,7 +178,8 @@ def test_a_page_without_samples_quotes_nothing_and_keeps_its_figures(ihtox, tmp_
     pages = {}
     for flag in ("--samples", "--no-samples"):
         assert ihtox("report", tmp_path / "run", "-o", tmp_path / flag, flag)[0] == 0
-        pages[flag] = (tmp_path / flag / "index.html").read_text()
+        page = tmp_path / flag / "index.html"
+        pages[flag] = page.read_text() + str(packed_lists(page))
     for secret in ("Secret question", "Secret reply"):
         assert secret in pages["--samples"] and secret not in pages["--no-samples"]
     assert pages["--samples"].count("<img") == pages["--no-samples"].count("<img") > 0
@@ -215,27 +215,6 @@ def test_loop_tasks_show_every_loop_metric(tmp_path):
     write_run(tmp_path, {"arc_challenge": Task({"acc": [1], "acc_norm": [0]}), "loops_open": task})
     columns = build_leaderboard([tmp_path]).columns
     assert [column.metric for column in columns] == [names[0], "acc_norm", *names[1:]]
-
-
-def test_the_worst_samples_come_first_beside_the_baselines(tmp_path):
-    write_run(tmp_path / "a", {"repetition_32": repetition(32, [32, 32, 32])})
-    write_run(tmp_path / "b", {"repetition_32": repetition(32, [30, 32, 999])}, variant=LOG)
-    (gallery,) = galleries(build_leaderboard([tmp_path]))
-    worst, second = gallery.examples
-    assert (gallery.caption, worst.topic, second.topic) == (
-        "2 of 3 got worse",
-        "word2 × 32",
-        "word0 × 32",
-    )
-    assert (worst.baseline.score, worst.candidate.score) == (1, 0)
-    assert worst.candidate.passage.summary.startswith("Loop: 96 copies")
-
-
-@given(st.text(max_size=60), st.text(min_size=1, max_size=20), st.integers(0, 90), st.text("ab. "))
-def test_folding_loses_no_text(start, unit, copies, end):
-    text = start + unit * copies + end
-    passage = fold(text)
-    assert passage.before + passage.loop + passage.folded + passage.after == text
 
 
 def test_figures_draw_what_the_runs_hold(tmp_path):

@@ -170,9 +170,10 @@ def test_the_page_marks_the_loop_and_keeps_text_as_text(save, ihtox, tmp_path):
     page = tmp_path / "page.html"
     assert ihtox("scan", log, "--html", page, "--group-by", "model", "--baseline", log)[0] == 0
     parsed = Page(page)
-    assert {"script", "img", "b"}.isdisjoint(tag for tag, _ in parsed.tags)
+    assert {"script", "img"}.isdisjoint(tag for tag, _ in parsed.tags)
+    assert "<b>.jsonl" not in page.read_text() and 'data-note="U+202E U+D800"' in page.read_text()
     for tag, text in [
-        (("span", None), "\\u202e\\ud800\n"),
+        (("span", "note"), "\n"),
         (("mark", "first"), hostile),
         (("mark", None), hostile * 8),
         (("td", None), hostile),
@@ -184,3 +185,49 @@ def test_the_page_does_not_overwrite_a_log(save, ihtox):
     first, second = save(answers(1, 0), "a.jsonl"), save(answers(1, 0), "b.jsonl")
     assert ihtox("scan", "--html", first, second)[0] == 2
     assert json.loads(first.read_text()) == {"response": LOOP}
+
+
+@pytest.fixture
+def two_models(save):
+    """The model that is seldom stuck has the longest loops."""
+    rows = [{"model": "org/good", "response": LOOP * 5}] * 6 + [
+        {"model": "org/good", "response": FINE}
+    ] * 94
+    rows += [{"model": "org/weak", "response": LOOP}] * 8 + [
+        {"model": "org/weak", "response": FINE}
+    ] * 2
+    return save(
+        jsonl(*(row | {"id": f"r{n}", "prompt": f"Question {n}?"} for n, row in enumerate(rows)))
+    )
+
+
+@pytest.mark.parametrize("options", [[], ["--group-by", "model"]])
+def test_the_page_names_the_worst_group_and_shows_each_groups_cases(
+    two_models, ihtox, tmp_path, options
+):
+    out = ihtox("scan", two_models, "--html", tmp_path / "page.html", *options)[1]
+    page = " ".join("".join(text for _, text in Page(tmp_path / "page.html").texts).split())
+    for text in (out, page):
+        assert "The worst group is model org/weak, with 8 of 10 stuck (80.00%)." in text
+        assert "ihtox tune org/weak" in text
+    assert "and 9 more" in out
+    _, weak, good = page.partition("Worst cases")[2].split("model org/")
+    assert "3 left out" in weak and "line 101, id r100" in weak and "Question 100?" in weak
+    assert "1 left out" in good and "Question 0?" in good and "r100" not in good
+    assert page.index("org/weak108") < page.index("org/good1006")
+
+
+def test_one_stuck_output_of_one_does_not_decide_the_advice(two_models, save, ihtox):
+    out = ihtox("scan", two_models, save(answers(1, 0, model="org/rare"), "rare.jsonl"))[1]
+    assert "worst group is model org/rare" in out and "model org/weak has 8 of 10" in out
+    assert "ihtox tune org/weak" in out
+
+
+def test_a_case_in_an_array_on_one_line_has_its_number(save, ihtox):
+    log = save(json.dumps([{"response": text} for text in (FINE, FINE, LOOP, FINE)]), "log.json")
+    assert "  line 1, record 3: exact loop" in ihtox("scan", log)[1]
+
+
+def test_the_terminal_quotes_text_as_it_was_written(save, ihtox):
+    unit = "می\u200cخواهم שלום\u200f 👩\u200d💻 🫨 5\u00a0km. "
+    assert unit in ihtox("scan", save(jsonl({"response": unit * 40})))[1]

@@ -1,12 +1,13 @@
 """The tasks and groups of a results file, each with its metrics and their meaning."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ihtox_eval.catalog import TASKS
+from ihtox_eval.catalog import METRICS, TASKS
 from ihtox_eval.errors import InputError
 from ihtox_eval.results.runs.samples import Document, read_documents, task_hash
 from ihtox_eval.results.runs.source import ClockCount, MetricConfig, Source, TaskConfig
@@ -28,6 +29,7 @@ _STOCK_METRICS = {
     "chrf": ("chrf", True),
 }
 _ALWAYS_DESCRIPTIVE = {"count"}
+_SHARES = re.compile(r"(^|_)acc(_|$)|^pass(@|_at_)")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,13 @@ class Metric:
     @property
     def label(self) -> str:
         return self.key.removesuffix(",none")
+
+    @property
+    def is_share(self) -> bool:
+        """By its name, since a length or a count can lie between 0 and 1 too."""
+        known = METRICS.get(self.name)
+        is_named = known.is_share if known else bool(_SHARES.search(self.name))
+        return is_named and not self.value > 1  # some tasks report per cent themselves
 
     @property
     def relative(self) -> bool:
@@ -144,6 +153,14 @@ class Entry:
                 f"{self.source.path.name} counts: it is cut off. Copy it again, or repeat the run."
             )
         return documents
+
+    def name_of(self, document: Document) -> str:
+        """What a person knows one of this task's documents by. Numbers count from 1."""
+        if not isinstance(document.doc_id, int):
+            return document.place or f"prompt {document.doc_id}"
+        number, sample = divmod(document.doc_id, max(self.samples_each, 1))
+        name = document.place or f"prompt {number + 1}"
+        return f"{name}, reply {sample + 1}" if self.samples_each > 1 else name
 
     def members(self, key: str) -> list["Entry"]:
         """The tasks that count towards the metric with this key."""

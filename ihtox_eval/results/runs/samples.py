@@ -47,6 +47,8 @@ class Document:
     """A digest of the answer's text and tool calls; it holds within this process only."""
     is_repaired: bool = False
     """Whether the guard, a retry or stopping early acted on the answer."""
+    place: str = ""
+    """For a user's own prompt: its id and its line in their file."""
 
     def asks_as(self, other: "Document") -> bool:
         if self.has_response and other.has_response:
@@ -129,7 +131,12 @@ def _document(
     cluster = str(doc["cluster"]) if isinstance(doc, dict) and doc.keys() >= _SAMPLED else None
     is_repaired = bool(row.get("repairs"))
     logged = settings, "resps" in row, hashed, is_empty, cluster, hash(said), is_repaired
-    return Document(task, key, doc_id, position, whole, item, requested, {}, *logged)
+    return Document(task, key, doc_id, position, whole, item, requested, {}, *logged, _place(row))
+
+
+def _place(row: Row) -> str:
+    line = row.get("prompt_line") and f"line {row['prompt_line']}"
+    return ", ".join(str(part) for part in (row.get("prompt_id"), line) if part)
 
 
 def _settings(row: Row) -> str:

@@ -1,5 +1,6 @@
 """Whether two runs answered the same questions, and what else differs between them."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from ihtox_eval.results.stats.measures import Measure
 _DOCUMENT_FIELDS = ("dataset_name", "test_split", "validation_split", "process_docs")
 _DOCUMENT_METADATA = ("seed", "documents", "words", "samples")
 _PROMPT_FIELDS = ("description", "doc_to_text", "doc_to_target", "doc_to_choice", "gen_prefix")
+_FROM_PROMPTS = ("until", "tools", "tool_choice", "response_format")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -44,13 +46,13 @@ def scoring_obstacle(baseline: Measure, candidate: Measure) -> str | None:
     if baseline.scored and candidate.scored:
         before, after = ({(d.task, d.key) for d in m.scored or ()} for m in (baseline, candidate))
         counts = f"{len(before)} against {len(after)}, {len(before & after)} in both"
-        return None if before == after else f"other documents have a score ({counts})"
+        return None if before == after else f"other prompts have a score ({counts})"
     members = [m.entry.members(m.metric.key) for m in (baseline, candidate)]
     if [task.name for task in members[0]] != [task.name for task in members[1]]:
         return "other tasks have a score"
     for measure, tasks in zip((baseline, candidate), members, strict=True):
         if measure.scored and len(measure.scored) < sum(len(t.documents or ()) for t in tasks):
-            return "some documents have no score in one run, and the other logs no scores"
+            return "some prompts have no score in one run, and the other logs no scores"
     return None
 
 
@@ -87,14 +89,14 @@ def _task_obstacles(baseline: Entry, candidate: Entry, same_model: bool) -> Iter
         return
     # Without samples, the settings that choose the documents and prompts must stand in for them.
     if baseline.size and candidate.size and baseline.size != candidate.size:
-        yield f"other documents ({baseline.size} against {candidate.size})"
+        yield f"another set of prompts ({baseline.size} against {candidate.size})"
     unsized = not (baseline.size and candidate.size)
     yield from _differences(_selection(baseline, unsized), _selection(candidate, unsized))
     if same_model:
         yield from _differences(_prompting(baseline), _prompting(candidate))
         hashes = [task.source.content.task_hashes.get(task.name) for task in (baseline, candidate)]
         if all(hashes) and hashes[0] != hashes[1]:
-            yield "other documents or prompts (the task hashes differ)"
+            yield "other prompts (the task hashes differ)"
 
 
 def _document_obstacles(
@@ -102,12 +104,12 @@ def _document_obstacles(
 ) -> Iterator[str]:
     shared = len({doc.key for doc in baseline} & {doc.key for doc in candidate})
     if not shared == len(baseline) == len(candidate):
-        yield f"other documents ({len(baseline)} against {len(candidate)}, {shared} in both)"
+        yield f"another set of prompts ({len(baseline)} against {len(candidate)}, {shared} in both)"
     elif same_model:
         changed = [a for a, b in zip(baseline, candidate, strict=True) if not a.asks_as(b)]
         if changed:
             first = min(changed, key=lambda document: document.row).doc_id
-            yield f"other prompts or targets for {len(changed)} documents (first: {first})"
+            yield f"other prompts or targets in {len(changed)} samples (first: doc_id {first})"
 
 
 def _version(entry: Entry) -> dict[str, object]:
@@ -181,7 +183,12 @@ def _logged_decoding(task: Entry, same_model: bool) -> dict[str, object]:
             values.setdefault(name, set()).add(_spelled(value))
     if not same_model and any(document.requested for document in documents):
         values.pop("max_gen_toks", None)  # a repetition task fits it to the model's tokenizer
-    return {f"decoding setting {name}": ", ".join(sorted(seen)) for name, seen in values.items()}
+    found = {name: ", ".join(sorted(seen)) for name, seen in values.items()}
+    # These come from the user's prompts, which a page without samples must not quote.
+    for name in found.keys() & _FROM_PROMPTS if task.name == "loops_custom" else ():
+        digest = hashlib.sha256(found[name].encode("utf-8", "surrogatepass")).hexdigest()
+        found[name] = f"digest {digest[:6]}"
+    return {f"decoding setting {name}": value for name, value in found.items()}
 
 
 def _decoding(task: Entry) -> dict[str, object]:

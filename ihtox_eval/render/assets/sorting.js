@@ -19,6 +19,6 @@ function sortBy(heading) {
   body.append(...rows.sort((a, b) => compareCells(a.cells[column], b.cells[column], sign, isText)));
 }
 
-for (const heading of document.querySelectorAll("thead th")) {
+for (const heading of document.querySelectorAll("thead th:has(button)")) {
   heading.addEventListener("click", () => sortBy(heading));
 }
