@@ -23,7 +23,7 @@ _USUAL = {
     ),
     "prompt": ("request.prompt", "arguments.gen_args_0.arg_0", "question", "instruction"),
 }
-_IDS = ("custom_id", "prompt_id", "request_id", "id", "task_id", "doc_id", "uuid", "response.id")
+_IDS = ("custom_id", "prompt_id", "request_id", "id", "task_id", "uuid", "response.id")
 _MAX_CHARACTERS = 200
 _TIME_OF_DAY = re.compile(r"[\sT,]+\d?\d:\d\d")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")

@@ -49,17 +49,20 @@ def signed(change: float, *, baseline: float, relative: bool) -> str:
     return text if text.startswith("-") or not text.strip("0.%") else f"+{text}"
 
 
-def value_style(measure: "Measure") -> Style:
-    """Per cent for a share, and otherwise as many digits as its value deserves."""
+def value_style(measure: "Measure", is_fine: bool = False) -> Style:
+    """Per cent for a share, and otherwise as many digits as its value deserves.
+
+    The share of a small sample is rounded to whole per cent, unless `is_fine`.
+    """
     if measure.metric.is_share:
-        return partial(percent, digits=_share_digits(measure))
+        return partial(percent, digits=_share_digits(measure, is_fine))
     return number_like(_like(measure))
 
 
-def change_style(change: "Change") -> Style:
+def change_style(change: "Change", is_fine: bool = False) -> Style:
     """For a share, in points; `change_unit` names them."""
     if change.baseline.metric.is_share:
-        return partial(_unrounded_points, digits=_share_digits(change.baseline))
+        return partial(_unrounded_points, digits=_share_digits(change.baseline, is_fine))
     return partial(signed, baseline=_like(change.baseline), relative=change.relative)
 
 
@@ -72,8 +75,8 @@ def _like(measure: "Measure") -> float:
     return 100 if measure.metric.name in ("tokens", "length", "answer_length") else measure.value
 
 
-def _share_digits(measure: "Measure") -> int:
-    return 0 if 0 < (measure.size or 0) <= _MOST_FOR_WHOLE_PERCENT else 1
+def _share_digits(measure: "Measure", is_fine: bool) -> int:
+    return 1 if is_fine or not 0 < (measure.size or 0) <= _MOST_FOR_WHOLE_PERCENT else 0
 
 
 def _unrounded_points(change: float, digits: int) -> str:
@@ -97,8 +100,8 @@ def with_interval(value: float, interval: Interval | None, style: Style, label: 
     return f"{style(value)} ({label}{span(interval, style)})"
 
 
-def change_with_interval(change: "Change") -> str:
-    style = change_style(change)
+def change_with_interval(change: "Change", is_fine: bool = False) -> str:
+    style = change_style(change, is_fine)
     return f"{style(change.estimate)}{change_unit(change)} ({span(change.interval(), style)})"
 
 

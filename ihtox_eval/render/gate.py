@@ -96,7 +96,7 @@ def _cells(check: Check) -> list[str]:
         size, p = change.baseline.size, check.adjusted_p or 0.0
         figures = [
             *_values(change),
-            display.change_with_interval(change),
+            display.change_with_interval(change, is_fine=True),
             _tolerance(check.tolerance or 0, change),
             f"{p:.3f}" if p >= 0.001 else "below 0.001",
             f"{size:,}" if size else "unknown",
@@ -105,7 +105,8 @@ def _cells(check: Check) -> list[str]:
 
 
 def _values(change: Change) -> list[str]:
-    return [display.value_style(run)(run.value) for run in (change.baseline, change.candidate)]
+    runs = change.baseline, change.candidate
+    return [display.value_style(run, is_fine=True)(run.value) for run in runs]
 
 
 def _tolerance(tolerance: float, change: Change) -> str:
@@ -150,9 +151,10 @@ def _details(check: Check) -> str:
     if (change := check.change) is None:
         return check.reason
     values = " to ".join(_values(change))
-    summary = f"From {values}: {display.change_with_interval(change)}, {change.method}"
+    moved = display.change_with_interval(change, is_fine=True)
+    summary = f"From {values}: {moved}, {change.method}"
     worse = change.worse_documents()[:_NAMED_IN_JUNIT]
-    return "\n".join([summary, *(_name(moved, change) for moved in worse)])
+    return "\n".join([summary, *(_name(each, change) for each in worse)])
 
 
 def _check_dict(check: Check) -> dict[str, Any]:

@@ -22,7 +22,7 @@ _GAPS = {
     "n/a": "The variant acts only on text that the model writes, and this task scores given text.",
     "–": "Not measured.",
 }
-_EARLY_STOPS = " That ranking favours variants that stop early: read “too few” beside it."
+_EARLY_STOPS = "The score “control” favours variants that stop early: read “too few” beside it."
 _MARK = "<!-- ihtox report -->"  # by which a later report knows that it may replace the file
 FORMAT_VERSION = 1
 
@@ -84,7 +84,12 @@ class Leaderboard:
             "told from chance (p < 0.05, allowing for the number of variants). "
             f"Ranks follow {first.title}: {first.subtitle}; "
             "rows that cannot be told apart share one."
-        ) + (first.metric == "control") * _EARLY_STOPS
+            f" {self.caveat}"
+        ).rstrip()
+
+    @property
+    def caveat(self) -> str:
+        return _EARLY_STOPS if self.columns[0].metric == "control" else ""
 
     def verdict_text(self) -> str:
         """For a terminal."""
@@ -116,7 +121,8 @@ class Leaderboard:
 
     def _summary_lines(self) -> list[str]:
         finding = [markdown_text(self.summary.finding), ""] if self.summary.finding else []
-        return finding + [markdown_item(answer.text) for answer in self.summary.answers]
+        answers = [markdown_item(answer.text) for answer in self.summary.answers]
+        return finding + answers + (["", self.caveat] if self.caveat else [])
 
     def to_dict(self) -> dict[str, Any]:
         first = self.columns[0]

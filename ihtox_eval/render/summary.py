@@ -79,16 +79,20 @@ def _best_variant(contest: Contest) -> str:
         return f"The variant {best.row.variant} gives no more usable replies."
     usable, cell = percent(best.usable.value), best.cells["usable"]
     gain = f"The variant {best.row.variant} raises that to {usable}"
-    whose = ""
+    stated = cell.stated_p
     if len(contest.tied) > 1:
         gain = f"The variants {_names(contest.tied)} tie at {usable}"
         gain += f" ({best.row.variant} {contest.tie_break})" if contest.tie_break else ""
-        whose = f"for {best.row.variant}, "
+        # Equal gains can differ in how sure they are.
+        surest = min(contest.tied, key=lambda result: result.cells["usable"].adjusted_p)
+        stated = f"for {best.row.variant}, {stated}"
+        if not cell.is_clear:
+            stated = f"at best {surest.cells['usable'].stated_p}"
     if not cell.is_clear:
         prompts = counted(best.prompts, "prompt")
-        return f"{gain}, which {prompts} cannot tell from chance ({whose}{cell.stated_p})."
+        return f"{gain}, which {prompts} cannot tell from chance ({stated})."
     close = f", though it cannot be told from {_names(contest.close, 'or')}" * bool(contest.close)
-    return f"{gain}, which is more than chance ({whose}{cell.stated_p}){close}."
+    return f"{gain}, which is more than chance ({stated}){close}."
 
 
 def _names(results: Sequence[Result], word: str = "and") -> str:

@@ -4,27 +4,27 @@ from collections.abc import Sequence
 from functools import partial
 
 from ihtox_eval.render.advice import verdict_lines
-from ihtox_eval.render.display import Style, number, percent, shown
+from ihtox_eval.render.display import Style, number, percent, points, shown
 from ihtox_eval.render.tables import markdown_table, markdown_text
 from ihtox_eval.results.tuning import BASELINE, COPY_TASKS, Findings, Trial
 
-_share = partial(percent, digits=1)
+_share, _points = partial(percent, digits=1), partial(points, digits=1)
 # Each figure's title and format.
 _COLUMNS: dict[str, tuple[str, Style]] = {
     "usable": ("Usable", _share),
-    "usable_change": ("Δ usable", "{:+z.1%}".format),
+    "usable_change": ("Δ usable", _points),
     "stuck_rate": ("Stuck", _share),
     "tokens": ("Tokens", "{:,.0f}".format),
     "failures": ("Failures", _share),
     "reduction": ("Fewer by", percent),
     "control": ("Control", number),
-    f"{COPY_TASKS[0]}_change": ("Δ copying, plain", "{:+z.1%}".format),
-    f"{COPY_TASKS[1]}_change": ("Δ copying, repeating", "{:+z.1%}".format),
+    f"{COPY_TASKS[0]}_change": ("Δ copying, plain", _points),
+    f"{COPY_TASKS[1]}_change": ("Δ copying, repeating", _points),
     "perplexity_change": ("Δ WikiText perplexity", "{:+z.2%}".format),
 }
 _TEXT_COLUMNS: dict[str, tuple[str, Style]] = {
     "length": ("Characters", "{:,.0f}".format),
-    "seq_rep_4": ("seq-rep-4", number),
+    "seq_rep_4": ("Repeated phrases", _share),
     "output_perplexity": ("Output's perplexity", "{:.2f}".format),
 }
 _ACTED_ON = "Tokens that the loop clock acted on, under"
@@ -101,6 +101,8 @@ def to_markdown(findings: Findings) -> str:
         "",
         "## Trials, on the tuning splits",
         "",
+        "Δ is the change from the baseline: for a share, in percentage points.",
+        "",
         *_table(
             ordered,
             _COLUMNS,
@@ -112,7 +114,7 @@ def to_markdown(findings: Findings) -> str:
         "",
         "## Each method's best, on the test splits",
         "",
-        "Brackets hold 95% intervals. Changes in copying are in percentage points.",
+        "Brackets hold 95% intervals.",
         "",
         *_table(tests, _COLUMNS, {}, with_intervals=True),
     ]
