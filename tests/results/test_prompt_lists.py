@@ -123,13 +123,14 @@ def test_without_samples_no_file_of_the_report_holds_a_users_text(hard_suite, tm
     assert found_in(run_hard_suite(tmp_path, variants="baseline,guard", quote_samples=False)) == []
 
 
-def test_a_note_on_other_settings_does_not_quote_the_users_tools(hard_suite, tmp_path):
+def test_a_note_on_other_settings_does_not_quote_the_users_tools(tmp_path):
     def change(row):
         row["arguments"]["gen_args_0"]["arg_1"] |= {"until": ["Secret"], "tools": ["Secret"]}
         return row
 
-    other = edited(hard_suite / "baseline", tmp_path / "other", change)
-    notes = " ".join(write_report([hard_suite, other], tmp_path, samples=False).notes)
+    stored = ROOT / "tests/released/files/0.2/suite"
+    other = edited(stored / "guard", tmp_path / "other", change)
+    notes = " ".join(write_report([stored / "baseline", other], tmp_path, samples=False).notes)
     assert "other decoding setting tools" in notes and "Secret" not in notes
 
 
