@@ -40,11 +40,7 @@ def event(text: str, finish_reason: str | None = None) -> bytes:
 
 def exchange_for(prompt: str, **settings: Any) -> Exchange:
     request = {"messages": [{"role": "user", "content": prompt}], "stream": True}
-    return Exchange(
-        request,
-        Variant(guard=True, guard_rewinds=0, **settings).supervise(request, None),
-        Dialect(),
-    )
+    return Exchange(request, Variant(guard=True, guard_rewinds=0, **settings).supervise, Dialect())
 
 
 def run(row: dict[str, Any], settings: dict[str, float]) -> Run:

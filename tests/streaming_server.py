@@ -3,17 +3,19 @@
 import asyncio
 import contextlib
 import json
+import re
 import select
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from other_apis import APIS, PROMPT_TOKENS, blocks_of
 
 COPY = "I am sorry about that. "
 LOOP = "Well. " + COPY * 200
 MENDED = "Well. I am sorry about that. Here it is."
 HEALTHY = " ".join(f"Point {n} is {n**3:x}{chr(97 + n % 26) * (n % 5)}é." for n in range(40))
 DIE, STALL = "die", "stall"
-PROMPT_TOKENS = 11
 PATIENCE = 20  # seconds; only a failing test waits so long
 
 
@@ -35,8 +37,8 @@ def said(text, key="content"):
     return [{key: text[at : at + 4]} for at in range(0, len(text), 4)]
 
 
-def called(arguments, index=0):
-    first = {"id": f"call{index}", "type": "function", "function": {"name": "search"}}
+def called(arguments, index=0, name="search"):
+    first = {"id": f"call{index}", "type": "function", "function": {"name": name}}
     rest = [{"function": piece} for piece in said(arguments, "arguments")]
     return [{"tool_calls": [{"index": index, **piece}]} for piece in (first, *rest)]
 
@@ -63,19 +65,25 @@ class Handler(BaseHTTPRequestHandler):
         server, raw = self.server, self.rfile.read(int(self.headers["Content-Length"]))
         server.seen.append((self.path, self.headers))
         server.raw = raw
-        if not self.path.endswith("/completions") or not raw.startswith(b"{"):
+        api = APIS.get(self.path)
+        if not (api or self.path.endswith("/completions")) or not raw.startswith(b"{"):
             return self.answer(418, {"got": raw.decode()})
         body = json.loads(raw)
         is_probe = "quick brown fox" in raw.decode()
         (server.probes if is_probe else server.bodies).append(body)
         if server.refuses & body.keys():
             return self.answer(400, {"error": {"message": "unknown field"}})
+        if api:  # a script needs only these
+            is_streamed, budget, last = api.read(body)
+            body = body | {"stream": is_streamed, "max_tokens": budget, "messages": [last]}
         script = said(" lazy dog") if is_probe else server.write(body)
         if isinstance(script, tuple):
             return self.answer(*script)
         if prefill_of(body) and server.way == "ignores":
             script = said("Sure! Let me start again.")
         try:
+            if api:
+                return self.in_other_api(api, body, script)
             (self.stream if body.get("stream") else self.whole)(body, script)
         except OSError:
             server.cancelled.set()
@@ -107,6 +115,11 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(500, {"error": {"message": "it failed"}})
         text = "".join(step.get("content", "") for step in script[:count])
         words = {"message": {"role": "assistant", "content": text}}
+        for kind, call, pieces in blocks_of(script[:count]):
+            if kind == "call":
+                function = {"name": call[1], "arguments": "".join(pieces)}
+                made = {"id": call[0], "type": "function", "function": function}
+                words["message"].setdefault("tool_calls", []).append(made)
         words = words if "messages" in body else {"text": text}
         choices = [{"index": 0, **words, "finish_reason": why}]
         return self.answer(200, head(body, "") | {"choices": choices, "usage": usage(count)})
@@ -150,6 +163,25 @@ class Handler(BaseHTTPRequestHandler):
         self.event(b"[DONE]")
         self.wfile.write(b"0\r\n\r\n")
 
+    def in_other_api(self, api, body, script):
+        """It takes only deltas, raw data, DIE and STALL, of which the last three end the script."""
+        count, why = self.ending(body, script)
+        deltas = [step for step in script if isinstance(step, dict)]
+        echo = said(prefill_of(body)) * (self.server.way == "echoes")
+        reply = body, blocks_of(echo + deltas[:count]), why, count
+        if not body["stream"]:
+            return self.answer(200, api.whole(*reply))
+        self.start(200, api.content_type)
+        last = script[-1] if script and count == len(deltas) else None
+        is_broken = last in (DIE, STALL) or isinstance(last, bytes)
+        events = list(map(api.encode, api.events(*reply)))
+        while is_broken and not re.search(rb'"done": false|block_delta|\.delta', events[-1]):
+            events.pop()
+        self.wfile.write(b"".join(events) + (last if isinstance(last, bytes) else b""))
+        if last == STALL and select.select([self.connection], [], [], PATIENCE)[0]:
+            self.server.cancelled.set()
+        return None
+
     def event(self, data):
         if isinstance(data, dict):
             data = json.dumps(data, separators=(",", ":")).encode()
@@ -161,7 +193,8 @@ class Handler(BaseHTTPRequestHandler):
 
 def head(body, suffix=".chunk"):
     kind = "chat.completion" + suffix if "messages" in body else "text_completion"
-    return {"id": f"id{len(prefill_of(body))}", "object": kind, "created": 1, "model": "tiny"}
+    name, model = f"id{len(prefill_of(body))}", body.get("model", "tiny")
+    return {"id": name, "object": kind, "created": 1, "model": model}
 
 
 def usage(count):

@@ -35,6 +35,10 @@ def command(
     hold_calls: Annotated[
         bool, _option("--hold-calls", "Stream tool calls only when whole, to allow a retry.")
     ] = False,
+    fallback: Annotated[
+        str | None,
+        _option("--fallback", "The server's model for a reply that stays stuck.", metavar="MODEL"),
+    ] = None,
     probe: Annotated[
         bool,
         _option(
@@ -55,18 +59,21 @@ def command(
         float, _option("--drain", "Seconds that requests get to finish after SIGTERM.", min=0)
     ] = 25,
 ) -> None:
-    """Serve an OpenAI-compatible proxy that repairs stuck replies, and leaves the others alone."""
+    """Serve a proxy that repairs stuck replies, and leaves the others alone."""
     if missing := [name for name in _EXTRA if not find_spec(name)]:
         raise InputError(f'The proxy needs {missing[0]}. Run: pip install "ihtox-eval[proxy]"')
     from ihtox_eval.proxy.options import Options, upstream_of, variant_of
     from ihtox_eval.proxy.serving import listen, serve
     from ihtox_eval.proxy.transcript import check_transcript
 
+    if fallback and "://" in fallback:
+        raise InputError("--fallback takes the name of a model on --upstream, and no address.")
     options = Options(
         upstream=(root := upstream_of(upstream)),
         variant=variant_of(settings, assignments or ()),
         observe=observe,
         hold_calls=hold_calls,
+        fallback=fallback,
         probe=probe,
         timeout=timeout,
         max_body=int(max_body * 2**20),

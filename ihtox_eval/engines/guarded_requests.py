@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from ihtox_eval.errors import is_loop_error
+from ihtox_eval.guard.attempts import Rules
 from ihtox_eval.guard.calls import REFUSALS, Call
 from ihtox_eval.guard.exchange import Exchange
 from ihtox_eval.guard.probes import probe_prefill
@@ -29,9 +30,8 @@ def supervised_reply(
     """
     if why := why_unguarded(request):
         raise ServerError(f"a request with this `{why}` cannot be guarded", 400)
-    supervisor = variant.supervise(request, budget_of(request))
-    assert supervisor, "the variant has neither the guard nor the retry"
-    exchange = Exchange(request, supervisor, dialect)
+    rules = Rules(checks_calls=variant.guard, fails=variant.guard_fails)
+    exchange = Exchange(request, variant.supervise, dialect, rules)
     for call in exchange.calls():
         if first and call is exchange.first:
             any(map(call.add, _chunks(first)))

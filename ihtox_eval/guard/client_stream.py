@@ -1,133 +1,133 @@
 """What a streaming client gets: the server's own events, and after a repair ours."""
 
-import json
 from collections import deque
-from typing import NamedTuple
 
 from ihtox_eval.guard.calls import Call, Event
+from ihtox_eval.guard.rewriting import PARTS, Rewriting
 from ihtox_eval.guard.supervisor import Supervisor
-from ihtox_eval.text.buffer import TextBuffer
-from ihtox_eval.wire.apis import api_of
+from ihtox_eval.text.replies import Reply
 from ihtox_eval.wire.values import Json
-
-_PARTS = ("reasoning", "text")
-_IDENTITY = ("id", "object", "created", "model", "system_fingerprint")
-
-
-class _HeldEvent(NamedTuple):
-    raw: bytes
-    ends: dict[str, int]
-    """The length of the reasoning and of the text, up to and including this event."""
-    has_calls: bool
-    waits: bool
-    """It is held until the whole attempt has been judged."""
-
-
-def encode_event(document: Json) -> bytes:
-    return b"data: " + json.dumps(document, separators=(",", ":")).encode() + b"\n\n"
+from ihtox_eval.wire.writing import End, WritableStream, without
 
 
 class ClientStream:
     """Queues events until their text is released. `take` gives the bytes that are ready."""
 
-    def __init__(self, request: Json, first: Call, hold_calls: bool) -> None:
-        self._request, self._first, self._hold_calls = request, first, hold_calls
-        self._options = request.get("stream_options") or {}
-        self._held: deque[_HeldEvent] = deque()
+    def __init__(self, request: Json, first: Call) -> None:
+        self._first, self._api = first, first.api
+        self.wants_usage = bool((request.get("stream_options") or {}).get("include_usage"))
+        added = {"usage": "stream_options", "timings": "timings_per_token"}
+        self._added = [k for k, name in added.items() if first.body.get(name) != request.get(name)]
+        self._held: deque[Event] = deque()
         self._ready: list[bytes] = []
-        self._received, self.sent = dict.fromkeys(_PARTS, 0), dict.fromkeys(_PARTS, 0)
-        self._released = {part: TextBuffer() for part in _PARTS}
-        self.has_sent_calls = self._has_begun = False
+        self._text = self._reasoning = ""  # released by the supervisor, and not yet sent
+        self.sent_text = self.sent_reasoning = self.sent_calls = 0
+        self._is_reasoning = True  # or some of the reasoning may still be held
+        self._cleared = 0  # so many calls may be sent
+        self._chunks = 0  # that have been sent
+        self._rewriting: Rewriting | None = None
+
+    @property
+    def sent(self) -> tuple[int, int, int]:
+        return self.sent_reasoning, self.sent_text, self.sent_calls
 
     def take(self) -> bytes:
         ready, self._ready = self._ready, []
         return b"".join(ready)
 
-    def hold(self, event: Event) -> None:
-        """Take an event of the first attempt, and send those whose text has been released."""
-        self._received = {part: self._received[part] + len(getattr(event, part)) for part in _PARTS}
-        has_calls = bool(event.calls)
-        waits = event.is_last or bool(self._first.finish_reason) or (has_calls and self._hold_calls)
-        self._held.append(_HeldEvent(self._as_asked(event), self._received, has_calls, waits))
-        while self._held and not self._held[0].waits:
-            if any(self._held[0].ends[part] > len(self._released[part]) for part in _PARTS):
-                break
-            self._send_held()
-
-    def _as_asked(self, event: Event) -> bytes:
-        """The event without the token counts that we asked for and the client did not."""
-        chunk, ours = event.chunk, self._first.body
-        added = set()
-        if (ours.get("stream_options") or {}) != self._options:
-            if chunk.get("usage") and not chunk.get("choices"):
-                return event.raw if self._options.get("include_usage") else b""
-            added.add("usage")
-        is_midway = not self._first.finish_reason
-        if is_midway and ours.get("timings_per_token") != self._request.get("timings_per_token"):
-            added.add("timings")
-        if added.isdisjoint(chunk):
-            return event.raw
-        return encode_event({key: value for key, value in chunk.items() if key not in added})
-
     def release(self, supervisor: Supervisor, event: Event) -> None:
         """Note what the supervisor lets go. A part is over once a later one has begun."""
-        is_over = {"reasoning": bool(event.text or event.calls), "text": bool(event.calls)}
-        for part in _PARTS:
-            self._released[part].add(supervisor.release(part, is_over[part]))
+        is_calling = bool(event.calls)
+        if event.reasoning or self._is_reasoning:
+            self._is_reasoning = not (is_calling or event.text)
+            self._reasoning += supervisor.release("reasoning", not self._is_reasoning)
+        if event.text or is_calling:
+            self._text += supervisor.release("text", is_calling)
 
-    def _send_held(self) -> None:
-        held = self._held.popleft()
-        self._ready.append(held.raw)
-        self.sent = dict(held.ends)
-        self.has_sent_calls |= held.has_calls
-        self._has_begun |= b'"role"' in held.raw
+    def hold(self, event: Event, cleared_calls: int) -> None:
+        """Take an event of the first attempt, and send those that no repair could take back."""
+        if self._added and event.chunk:
+            self._drop_added_counts(event, event.chunk)
+        self._cleared = max(self._cleared, cleared_calls)
+        held = self._held
+        held.append(event)
+        while held:
+            next_one = held[0]
+            if len(next_one.text) > len(self._text) or len(next_one.reasoning) > len(
+                self._reasoning
+            ):
+                break
+            if next_one.is_last or (next_one.closes_text and (event.closes_text or event.is_last)):
+                break  # until the whole attempt has been judged
+            if next_one.calls and max(call.number for call in next_one.calls) >= self._cleared:
+                break
+            self._send(held.popleft())
 
-    def flush(self) -> None:
-        """Send all that is held, since the first attempt needs no repair."""
+    def _drop_added_counts(self, event: Event, chunk: Json) -> None:
+        """Take out the token counts that we asked for and the client did not."""
+        if "usage" in self._added and chunk.get("usage") and not chunk.get("choices"):
+            event.raw = event.raw if self.wants_usage else b""
+            return
+        for key in self._added:
+            if key not in chunk or (key == "timings" and event.is_last):
+                continue
+            raw, at = event.raw, event.raw.rfind(b',"%s":' % key.encode())
+            is_at_end = at > 0 and next(reversed(chunk)) == key
+            event.chunk = chunk = without(chunk, key)
+            event.raw = raw[:at] + raw[raw.rfind(b"}") :] if is_at_end else self._api.encode(chunk)
+
+    def _send(self, event: Event) -> None:
+        self._ready.append(event.raw)
+        self._chunks += event.chunk is not None
+        if event.text:
+            self._text = self._text[len(event.text) :]
+            self.sent_text += len(event.text)
+        if event.reasoning:
+            self._reasoning = self._reasoning[len(event.reasoning) :]
+            self.sent_reasoning += len(event.reasoning)
+        for call in event.calls:
+            self.sent_calls = max(self.sent_calls, call.number + 1)
+
+    def flush(self, record: Json | None = None) -> None:
+        """Send all that is held, since the first attempt stands. Its ending gets any `record`."""
         while self._held:
-            self._send_held()
+            if record and (event := self._held[0]).is_last and event.chunk:
+                event.raw, record = self._api.encode(self._api.marked(event.chunk, record)), None
+            self._send(self._held.popleft())
 
-    def send_text(self, reasoning: str, text: str) -> None:
-        """Send what the client lacks of these, in place of the events that are held."""
-        self._send_text(reasoning[self.sent["reasoning"] :], text[self.sent["text"] :])
+    def drop_released(self) -> None:
+        """The reply goes on from what has been sent."""
+        self._text = self._reasoning = ""
 
-    def send_released(self) -> None:
-        self._send_text(*(self._released[part].since(self.sent[part]) for part in _PARTS))
+    def send_released(self, source: WritableStream) -> None:
+        """In place of the events that are held."""
+        self.send_text(self._reasoning, self._text, source)
 
-    def _send_text(self, reasoning: str, text: str) -> None:
-        self._held.clear()
-        if reasoning:
-            self._chunk(dict.fromkeys(self._first.stream.reasoning_names, reasoning))
-        if text:
-            self._chunk({"content": text})
-        self.sent["reasoning"] += len(reasoning)
-        self.sent["text"] += len(text)
+    def send_text(self, reasoning: str, text: str, source: WritableStream) -> None:
+        if reasoning or text:
+            self._rewritten.add_text(dict(zip(PARTS, (reasoning, text), strict=True)), source)
+            self.sent_reasoning += len(reasoning)
+            self.sent_text += len(text)
+            self.drop_released()
+            self._send_rewritten()
 
-    def finish(self, response: Json) -> None:
-        """End a repaired stream as its whole `response` ends."""
-        choice = response["choices"][0]
-        calls = choice.get("message", {}).get("tool_calls")
-        if calls and not self.has_sent_calls:
-            self._chunk({"tool_calls": [{"index": i, **call} for i, call in enumerate(calls)]})
-        self._chunk({}, choice["finish_reason"], ihtox=response["ihtox"])
-        if self._options.get("include_usage"):
-            self._ready.append(
-                encode_event(self._identity | {"choices": [], "usage": response["usage"]})
-            )
-        self._ready.append(b"data: [DONE]\n\n")
+    def finish(self, reply: Reply, raw_calls: list[Json], end: End, source: WritableStream) -> None:
+        self._rewritten.finish(reply, raw_calls, end, source)
+        self._send_rewritten()
+        self._ready.append(self._api.last_event)
 
     def fail(self, error: Json) -> None:
-        self._ready.append(encode_event(error))
+        self._ready.append(self._api.encode(error, self._chunks))
 
     @property
-    def _identity(self) -> Json:
-        return {
-            key: value for key, value in self._first.stream.envelope.items() if key in _IDENTITY
-        }
+    def _rewritten(self) -> Rewriting:
+        if not self._rewriting:
+            self._rewriting = Rewriting(self._first, self._chunks)
+            self._held.clear()
+        return self._rewriting
 
-    def _chunk(self, delta: Json, finish_reason: str | None = None, **fields: object) -> None:
-        delta = delta if self._has_begun else {"role": "assistant", **delta}
-        said = api_of(self._request).write_delta(delta)
-        self._has_begun = True
-        choice = {"index": 0, **said, "finish_reason": finish_reason}
-        self._ready.append(encode_event(self._identity | {"choices": [choice], **fields}))
+    def _send_rewritten(self) -> None:
+        for chunk in self._rewritten.chunks:
+            self._ready.append(self._api.encode(chunk, self._chunks))
+            self._chunks += 1
+        self._rewritten.chunks.clear()

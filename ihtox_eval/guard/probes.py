@@ -12,8 +12,10 @@ from collections.abc import Generator
 from ihtox_eval.guard.calls import REFUSALS, Call
 from ihtox_eval.guard.continuation import Prefill
 from ihtox_eval.guard.supervisor import Resume
+from ihtox_eval.wire.apis import CHAT
 from ihtox_eval.wire.servers import Carrier, Dialect, PrefillSupport
 from ihtox_eval.wire.values import Json
+from ihtox_eval.wire.writing import GuardedApi
 
 Probing = Generator[Call, None, PrefillSupport]
 
@@ -31,11 +33,13 @@ _FAILED = PrefillSupport("the server failed a test of continuing")  # perhaps on
 _AFRESH = "the server starts afresh when asked to continue a reply"
 
 
-def probe_prefill(dialect: Dialect, request: Json, resume: Resume) -> Probing:
+def probe_prefill(
+    dialect: Dialect, request: Json, resume: Resume, api: GuardedApi = CHAT
+) -> Probing:
     """How to have the server go on from `resume`, or why it cannot."""
     if not (dialect.probes and (resume.text or resume.reasoning)):
         return PrefillSupport(is_thinking=resume.is_thinking)
-    prober = _Prober(dialect, request)
+    prober = _Prober(dialect, request, api)
     if "prompt" in request:
         is_known = dialect.quirks.continues_prompts
         return PrefillSupport() if is_known else (yield from prober.once("prompt", prober.prompt()))
@@ -56,14 +60,16 @@ def probe_prefill(dialect: Dialect, request: Json, resume: Resume) -> Probing:
 
 
 class _Prober:
-    def __init__(self, dialect: Dialect, request: Json) -> None:
-        self._dialect = dialect
+    def __init__(self, dialect: Dialect, request: Json, api: GuardedApi) -> None:
+        self._dialect, self._api = dialect, api
         self._fields = {name: request[name] for name in _TEMPLATE_FIELDS if request.get(name)}
         self._request = self._fields | {"max_tokens": 4, "temperature": 0, "stream": True}
 
     def once(self, name: str, probe: Probing) -> Probing:
         """What `probe` found when it was first run for this model."""
-        key = hashlib.sha256(json.dumps([name, self._fields]).encode()).hexdigest()
+        key = hashlib.sha256(
+            json.dumps([name, self._api.routes, self._fields]).encode()
+        ).hexdigest()
         if not (support := self._dialect.prefill_support(key)):
             support = yield from probe
             if support is not _FAILED:
@@ -74,7 +80,9 @@ class _Prober:
         request = self._request | {"messages": [{"role": "user", "content": _PROMPT}]}
         if how.takes_extras:
             request["stream_options"] = {"include_usage": True}
-        return Call(self._dialect.prefilled(request, reasoning, text, how), lambda _: False)
+        chat = self._dialect.prefilled(request, reasoning, text, how)
+        body = self._api.from_chat({self._api.input_field: []}, chat)
+        return Call(body, lambda _: False, self._api)
 
     def prompt(self) -> Probing:
         yield (call := Call(self._request | {"prompt": _SENTENCE}, lambda _: False))

@@ -11,11 +11,11 @@ from urllib.parse import quote, unquote
 from aiohttp import ClientResponse, web
 
 from ihtox_eval.errors import is_loop_error
+from ihtox_eval.guard.attempts import Rules
 from ihtox_eval.guard.calls import EVENT_START, REFUSALS, Call
-from ihtox_eval.guard.client_stream import encode_event
-from ihtox_eval.guard.exchange import STUCK_STATUS, Exchange, Observer
+from ihtox_eval.guard.exchange import STUCK_STATUS, Exchange
+from ihtox_eval.guard.observer import Observer
 from ihtox_eval.guard.requests import budget_of, why_unguarded
-from ihtox_eval.guard.supervisor import Supervisor
 from ihtox_eval.proxy.options import Options
 from ihtox_eval.proxy.report import ID_HEADER, Report
 from ihtox_eval.proxy.upstream import (
@@ -24,20 +24,16 @@ from ihtox_eval.proxy.upstream import (
     Upstream,
     describe_fault,
     forwarded,
-    is_event_stream,
+    is_stream,
     read_start,
 )
+from ihtox_eval.wire.apis import CHAT, GUARDED
 from ihtox_eval.wire.servers import Dialect
 from ihtox_eval.wire.values import Json
+from ihtox_eval.wire.writing import EVENT_STREAM
 
 HEADER = "x-ihtox-guard"
-_FIELD_BY_PATH = {
-    "/v1/chat/completions": "messages",
-    "/chat/completions": "messages",
-    "/v1/completions": "prompt",
-}
 _JSON = ("content-type", "application/json")
-_EVENTS = ("content-type", "text/event-stream")
 _NOT_ABOUT_STREAMING = (401, 403, 429)
 _QUICK_BYTES, _USUAL_EVENT = 8192, 512
 # Long work goes to a thread, so that other requests go on. There are enough that none has to wait.
@@ -52,8 +48,8 @@ async def _in_thread(work: Callable[..., Result], *arguments: Any) -> Result:
 
 def _is_long(data: bytes, unread: int = 0) -> bool:
     """Whether it may hold more text than can be watched in a few milliseconds."""
-    events = min(data.count(b"data:"), 256)
-    return len(data) + unread > max(_QUICK_BYTES, events * _USUAL_EVENT)
+    size = len(data) + unread
+    return size > _QUICK_BYTES and size > min(data.count(b"}\n"), 256) * _USUAL_EVENT
 
 
 class _Resend(Exception):
@@ -71,7 +67,7 @@ class RequestHandler:
         self, request: web.Request, options: Options, upstream: Upstream, report: Report
     ) -> None:
         self._request, self._options, self._upstream = request, options, upstream
-        self._report = report
+        self._report, self._api = report, GUARDED.get(request.path, CHAT)
         target = request.rel_url.raw_path_qs.encode(errors="surrogateescape")
         self._target = quote(target, safe="%/?&=:@!$'()*+,;[]")
         self._headers = forwarded(request.raw_headers, "content-length", HEADER)
@@ -102,7 +98,7 @@ class RequestHandler:
 
     async def _answer(self, body: bytes) -> str:
         if (parsed := self._completion_in(body)) is None:
-            is_ours = self._request.path in _FIELD_BY_PATH
+            is_ours = self._request.path in GUARDED
             return await self._pass_unguarded(body, "body" if is_ours else "route")
         self._report.request = dict(parsed)
         # We read the answer, so it must not be compressed.
@@ -113,23 +109,33 @@ class RequestHandler:
             body = json.dumps(parsed).encode()
         if is_off:
             return await self._pass_unguarded(body, "opted out")
-        why = why_unguarded(parsed)
+        try:
+            chat = self._api.as_chat(parsed)
+            why = why_unguarded(chat) or self._api.why_unguarded(parsed)
+        except (AttributeError, LookupError, TypeError, RecursionError):
+            return await self._pass_unguarded(body, "body")
         if self._options.observe and not why:
-            self._own_headers = [(HEADER, "observing")]
-            return await self._pass(body, Observer(parsed, self._supervisor_for(parsed)))
+            return await self._observe(chat, body)
         dialect = await self._upstream.dialect(self._headers)
         if not self._options.observe and (fields := self._penalties(dialect)):
-            parsed |= {name: value for name, value in fields.items() if parsed.get(name) is None}
+            given = parsed | chat | (parsed.get("options") or {})
+            fields = {name: value for name, value in fields.items() if given.get(name) is None}
+            parsed = self._api.from_chat(parsed, chat | fields)
             body = json.dumps(parsed).encode()
-        if why or not (parsed.get("stream") or dialect.can_join(parsed.get("model"))):
+        if why or not (chat.get("stream") or dialect.can_join(self._model_on_route(parsed))):
             return await self._pass_unguarded(body, why or "unknown shape")
         return await self._guard(parsed, body, dialect)
 
-    def _supervisor_for(self, parsed: Json) -> Supervisor:
-        supervisor = self._options.variant.supervise(parsed, budget_of(parsed))
+    def _model_on_route(self, parsed: Json) -> str:
+        return f"{self._request.path} {parsed.get('model')}"
+
+    async def _observe(self, chat: Json, body: bytes) -> str:
+        self._own_headers = [(HEADER, "observing")]
+        self._report.supervisor = supervisor = self._options.variant.supervise(
+            chat, budget_of(chat)
+        )
         assert supervisor, "the options always have the guard or the retry"
-        self._report.supervisor = supervisor
-        return supervisor
+        return await self._pass(body, Observer(chat, supervisor, self._api))
 
     def _penalties(self, dialect: Dialect) -> Json:
         """Those of the settings, as the server's own samplers."""
@@ -140,10 +146,12 @@ class RequestHandler:
         return fields
 
     def _completion_in(self, body: bytes) -> Json | None:
-        field = _FIELD_BY_PATH.get(self._request.path)
+        is_ours = self._request.path in GUARDED and self._request.method == "POST"
         with suppress(ValueError, RecursionError):
-            parsed = json.loads(body) if field and self._request.method == "POST" else None
-            if isinstance(parsed, dict) and parsed.keys() & {"messages", "prompt"} == {field}:
+            parsed, field = json.loads(body) if is_ours else None, self._api.input_field
+            if isinstance(parsed, dict) and parsed.keys() & {"messages", "prompt", field} == {
+                field
+            }:
                 return parsed
         return None
 
@@ -183,17 +191,16 @@ class RequestHandler:
         except FAULTS as fault:
             await self.break_off(*describe_fault(fault))
             return "failed"
-        is_stuck = response.ok and observer and await _in_thread(observer.is_stuck)
+        outcome = await _in_thread(observer.outcome) if observer and response.ok else "passed"
         await self._write(last)
-        if not response.ok:
-            return "failed"
-        if is_stuck:
-            return "stuck"
-        return "healthy" if observer else "passed"
+        return outcome if response.ok else "failed"
 
     async def _guard(self, parsed: Json, body: bytes, dialect: Dialect) -> str:
         self._own_headers = [(HEADER, "on")]
-        exchange = Exchange(parsed, self._supervisor_for(parsed), dialect, self._options.hold_calls)
+        options, variant = self._options, self._options.variant
+        rules = Rules(variant.guard, options.hold_calls, variant.guard_fails, options.fallback)
+        exchange = Exchange(parsed, variant.supervise, dialect, rules, self._api)
+        self._report.supervisor = exchange.supervisor
         self._report.exchange, calls = exchange, exchange.calls()
         call: Call | None = next(calls)
         try:
@@ -203,7 +210,7 @@ class RequestHandler:
                 call = await _in_thread(next, calls, None)
             if exchange.needs_resending:
                 if exchange.is_unjoinable:  # or each of its prompts would be paid twice
-                    dialect.note_unjoinable(parsed.get("model"))
+                    dialect.note_unjoinable(self._model_on_route(parsed))
                 raise _Resend("refused" if exchange.record else "unknown shape")
             # Some servers fail only while they stream. One that has stalled would stall again.
             if (
@@ -231,17 +238,18 @@ class RequestHandler:
         self._headers = [pair for pair in headers if pair[0] != "idempotency-key"]
         try:
             async with self._upstream.send("POST", self._target, headers, sent) as got:
-                begun = await read_start(got)
+                begun = await read_start(got, self._api.stream_type)
                 is_loop = got.status >= 500 and is_loop_error(begun.decode(errors="replace"))
-                is_stream = is_event_stream(got) or (got.status == 200 and EVENT_START.match(begun))
-                if not (is_stream or is_loop):
+                has_events = got.status == 200 and EVENT_START.match(begun)
+                if not (is_stream(got, self._api.stream_type) or has_events or is_loop):
                     if call is exchange.first:
                         return await self._without_stream(got, begun, exchange, is_changed)
                     call.fail("The server sent no stream.", max(got.status, 400))
                     return None
                 if call is exchange.first:
                     head = forwarded(got.raw_headers, "content-length")
-                    self._stream_headers = [_EVENTS] if is_loop else head
+                    own = [("content-type", self._api.stream_type)]
+                    self._stream_headers = own if is_loop else head
                     if exchange.to_client:
                         await self._start(200, self._stream_headers)
                 if is_loop:
@@ -286,7 +294,7 @@ class RequestHandler:
             self._respond_with(exchange.failed.status, exchange.failed.error, self._stream_headers)
         else:
             status = STUCK_STATUS if exchange.is_failed_as_stuck else 200
-            self._respond_with(status, exchange.response(), self._stream_headers)
+            self._respond_with(status, exchange.response, self._stream_headers)
         if not exchange.is_understood:
             self._mark_unguarded("unknown shape")
             return "passed"
@@ -298,13 +306,15 @@ class RequestHandler:
         """End the response with an error, however much of it has been sent."""
         if not self.response.prepared:
             self._refuse(message, status)
-        elif is_event_stream(self.response):
-            await self._write(b"\n\n" + encode_event(_error(message, status)))
+        elif is_stream(self.response, self._api.stream_type):
+            # An event may be unfinished. Between lines of JSON, a blank one would be an error.
+            gap = b"\n\n" if self._api.stream_type == EVENT_STREAM else b""
+            await self._write(gap + self._api.encode(self._api.error(_error(message, status))))
         elif self._request.transport:  # an unfinished body is how HTTP says that it broke off
             self._request.transport.close()
 
     def _refuse(self, message: str, status: int) -> None:
-        self._respond_with(status, _error(message, status), [])
+        self._respond_with(status, self._api.error(_error(message, status)), [])
         self.response.force_close()
 
     def _respond_with(self, status: int, document: object, head: Headers) -> None:

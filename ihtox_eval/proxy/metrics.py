@@ -22,7 +22,7 @@ from ihtox_eval.proxy.report import Report
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 """If this variable is set when prometheus_client is imported, it keeps its values in files."""
 _OUTCOMES = (
-    *("healthy", "repaired", "ended", "rejected", "stuck"),
+    *("healthy", "repaired", "ended", "rejected", "stuck", "suspected"),
     *("passed", "failed", "abandoned", "refused", "interrupted"),
 )
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)

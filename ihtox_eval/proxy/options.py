@@ -19,6 +19,8 @@ class Options:
     variant: Variant
     observe: bool = False
     hold_calls: bool = False
+    fallback: str | None = None
+    """A model of the same server."""
     probe: bool = True
     timeout: float = 600
     max_body: int = 32 * 2**20

@@ -17,7 +17,7 @@ from ihtox_eval.wire.values import Json
 ID_HEADER = "x-ihtox-request-id"
 _PLAIN_ID = re.compile(r"[!-~]{1,128}")
 _LONGEST_NAME = 200
-_LOGGED = ("repairs", "attempts", "why")  # the keys of the `ihtox` field that quote no reply
+_LOGGED = ("repairs", "attempts", "why", "duplicates", "fallback")  # these quote no reply
 
 
 @dataclass
@@ -51,7 +51,11 @@ class Report:
     @property
     def first_attempt(self) -> Reply | None:
         """What the model wrote before the guard changed it. None if the guard changed nothing."""
-        return self.exchange.first.reply() if self.exchange and self.record else None
+        return (
+            self.exchange.first.reply()
+            if self.exchange and self.exchange.reply.repairs and self.record
+            else None
+        )
 
     def summary(self) -> Json:
         """It holds no text of a prompt or a reply."""
@@ -68,6 +72,10 @@ class Report:
             return fields | {"unguarded": self.why_unguarded}
         if stuck := self.supervisor and self.supervisor.stuck:
             fields |= {"kind": stuck.kind, "part": stuck.part, "wasted_characters": stuck.wasted}
+        elif "cycle" in self.record or "duplicates" in self.record:
+            fields["kind"] = "cycle of calls"
+        if "cycle" in self.record:
+            fields["repeated_turns"] = self.record["cycle"]["repeats"]
         if self.exchange and (first := self.first_attempt):
             fields["removed_characters"] = removed_characters(first, self.exchange.reply)
         return fields | {key: self.record[key] for key in _LOGGED if key in self.record}

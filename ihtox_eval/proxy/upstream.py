@@ -42,18 +42,17 @@ def describe_fault(fault: Exception) -> tuple[str, int]:
     return "The connection to the server broke off.", 502
 
 
-def is_event_stream(response: aiohttp.ClientResponse | web.StreamResponse) -> bool:
+def is_stream(response: aiohttp.ClientResponse | web.StreamResponse, content_type: str) -> bool:
     is_compressed = response.headers.get("content-encoding", "identity") != "identity"
-    is_events = response.content_type == "text/event-stream"
-    return response.status == 200 and is_events and not is_compressed
+    return response.status == 200 and response.content_type == content_type and not is_compressed
 
 
-async def read_start(response: aiohttp.ClientResponse) -> bytes:
+async def read_start(response: aiohttp.ClientResponse, stream_type: str) -> bytes:
     """A server's error, or enough of a body to tell if it holds events under another type."""
     if response.status >= 500:
         return await response.content.read()
     begun = b""
-    if response.status == 200 and not is_event_stream(response):
+    if response.status == 200 and not is_stream(response, stream_type):
         while len(begun.strip()) < len(b"\xef\xbb\xbfevent:"):
             if not (data := await response.content.readany()):
                 break

@@ -2,4 +2,5 @@
 the questions in servers.py.
 
 To add an API, write a subclass of `base.Api` in a file of its own, and list it in `apis.APIS`.
+The proxy guards those that also subclass `writing.GuardedApi`.
 """

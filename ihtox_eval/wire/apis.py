@@ -10,16 +10,18 @@ from ihtox_eval.wire.openai_completions import Completions
 from ihtox_eval.wire.openai_responses import Responses
 from ihtox_eval.wire.turns import Turn
 from ihtox_eval.wire.values import Json, ShapeError, error_of
+from ihtox_eval.wire.writing import GuardedApi
 
 CHAT, COMPLETIONS = Chat(), Completions()
 APIS: tuple[Api, ...] = (CHAT, COMPLETIONS, Gemini(), Responses(), Anthropic(), Ollama())
+GUARDED = {route: api for api in APIS if isinstance(api, GuardedApi) for route in api.routes}
 
 Found = tuple[str, list[Turn]]
 """The field that held the model's turns, and those turns."""
 
 
 def api_of(request: Json) -> Chat:
-    """Of the APIs in which we send requests."""
+    """Of the two APIs in which the server engine sends requests."""
     return CHAT if "messages" in request else COMPLETIONS
 
 

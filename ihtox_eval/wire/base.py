@@ -77,10 +77,22 @@ class Stream(ABC):
         if reasoning is not None:
             self._thoughts.append(reasoning)
         if piece := text or reasoning:
-            self._equal_pieces = self._equal_pieces + 1 if piece.strip() == self._last_piece else 1
-            self._last_piece = piece.strip()
+            self._count_equal(piece.strip())
         self.pieces += bool(piece or calls)
         return delta
+
+    def add_joined(self, chunk: Json, pieces: Sequence[str]) -> None:
+        """One chunk in place of several that differed only in these pieces."""
+        before = self._last_piece, self._equal_pieces
+        if not self.add(chunk).calls:
+            self._last_piece, self._equal_pieces = before
+            for piece in pieces[-EQUAL_TOKENS:]:
+                self._count_equal(piece.strip())
+        self.pieces += len(pieces) - 1
+
+    def _count_equal(self, piece: str) -> None:
+        self._equal_pieces = self._equal_pieces + 1 if piece == self._last_piece else 1
+        self._last_piece = piece
 
     def _add_call(self, index: object, call_id: object, name: object, given: object) -> CallPiece:
         """A piece without an index or an id belongs to the latest call."""

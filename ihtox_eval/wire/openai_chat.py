@@ -1,29 +1,29 @@
 """OpenAI's /v1/chat/completions, which most servers speak."""
 
-from typing import ClassVar
+from collections.abc import Iterator
+from typing import ClassVar, Self
 
 from ihtox_eval.text.periods import final_runs
-from ihtox_eval.text.replies import Ending, Reply
-from ihtox_eval.wire.base import EQUAL_TOKENS, Api, Chunks, Delta, Stream, StreamKey, Streams
+from ihtox_eval.text.replies import Ending, ToolCall
+from ihtox_eval.wire.base import EQUAL_TOKENS, Chunks, Delta, StreamKey, Streams
 from ihtox_eval.wire.merging import MergedDeltas, keep_latest
 from ihtox_eval.wire.messages import REASONING, read_turn
 from ihtox_eval.wire.turns import Turn, share_usage
-from ihtox_eval.wire.values import Json, ShapeError, as_count, as_list, error_of, words
+from ihtox_eval.wire.values import Json, ShapeError, as_count, as_list, error_of, first_of, words
+from ihtox_eval.wire.writing import MARK, End, GuardedApi, WritableStream, compact, picked
 
 _LONGEST_TOKEN = 24  # characters
+_IDENTITY = "id object created model system_fingerprint"
+_SIGNED = ("reasoning_details", "thinking_blocks")  # OpenRouter's, LiteLLM's
 
 
-class ChatStream(Stream):
-    """It also keeps every other field, so that the proxy can rebuild the server's response."""
-
+class ChatStream(WritableStream):
     def __init__(self) -> None:
         super().__init__()
         self.envelope: Json = {}
         """The fields beside `choices`."""
         self.choice: Json = {}
         """The fields beside `delta`."""
-        self.is_lossless = True
-        """False once a chunk has come whose form in a whole response we do not know."""
         self._message = MergedDeltas()
         self._raw_calls: dict[int, MergedDeltas] = {}
 
@@ -81,20 +81,56 @@ class ChatStream(Stream):
         return self._message.value()
 
     @property
-    def tool_calls(self) -> list[Json]:
+    def raw_calls(self) -> list[Json]:
         return [call.value() for call in self._raw_calls.values()]
 
     @property
-    def reasoning_names(self) -> list[str]:
-        """What this server calls the reasoning."""
-        return [name for name in REASONING if self._message.has(name)]
+    def is_signed(self) -> bool:
+        """Gateways pass a provider's signed blocks on in a field of their own."""
+        blocks = [block for name in _SIGNED for block in as_list(self.message.get(name))]
+        return any(isinstance(b, dict) and first_of(b, ("signature", "data")) for b in blocks)
+
+    def response(self) -> Json:
+        message, calls = {"role": "assistant", **self.message}, self.raw_calls
+        message["role"] = message["role"] or "assistant"
+        has_more = calls or message.get("refusal")
+        message["content"] = message.get("content") or (None if has_more else "")
+        message |= {"tool_calls": calls} if calls else {}
+        choices = [{**self.choice, "message": message}]
+        return {**self.envelope, "object": "chat.completion", "choices": choices}
+
+    def write_text(self, part: str, text: str, source: Self) -> Iterator[Json]:
+        names = ["content"]
+        if part == "reasoning":
+            names = [name for name in REASONING if source._message.has(name)] or [REASONING[0]]
+        yield self._chunk(dict.fromkeys(names, text), source)
+
+    def write_call(self, call: ToolCall, raw: Json, source: Self) -> Iterator[Json]:
+        function = {"name": call.name, "arguments": call.arguments}
+        made = {"index": len(self._calls), **raw, "function": function}
+        yield self._chunk({"tool_calls": [made]}, source)
+
+    def write_end(self, end: End, source: Self) -> Iterator[Json]:
+        reason = "length" if end.is_cut_off else source.choice.get("finish_reason")
+        yield self._chunk({}, source, reason) | {MARK: end.record}
+        if end.with_usage:
+            usage = {"prompt_tokens": end.prompt_tokens, "completion_tokens": end.tokens}
+            usage["total_tokens"] = end.prompt_tokens + end.tokens
+            yield picked(self.envelope, _IDENTITY) | {"choices": [], "usage": usage}
+
+    def _chunk(self, delta: Json, source: Self, finish_reason: str | None = None) -> Json:
+        delta = delta if self._message.has("role") else {"role": "assistant", **delta}
+        choice = {"index": 0, **self._holding(delta), "finish_reason": finish_reason}
+        return picked(self.envelope or source.envelope, _IDENTITY) | {"choices": [choice]}
+
+    def _holding(self, delta: Json) -> Json:
+        return {"delta": delta}
 
 
-class Chat(Api):
-    """We send requests in this API and the proxy answers in it, so it can write too."""
-
+class Chat(GuardedApi):
     path: ClassVar[str] = "/chat/completions"
-    stream, output_field = ChatStream, "choices"
+    routes: ClassVar[tuple[str, ...]] = ("/v1/chat/completions", "/chat/completions")
+    stream, output_field, last_event = ChatStream, "choices", b"data: [DONE]\n\n"
     unreplayable = words(
         "grammar guided_regex guided_choice guided_grammar structured_outputs "
         "continue_final_message"
@@ -161,30 +197,21 @@ class Chat(Api):
         texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
         return "\n".join(text for text in texts if isinstance(text, str))
 
-    def write_response(self, stream: ChatStream) -> Json:
-        """What the server would have answered without streaming."""
-        message, calls = {"role": "assistant", **stream.message}, stream.tool_calls
-        message["role"] = message["role"] or "assistant"
-        has_more = calls or message.get("refusal")
-        message["content"] = message.get("content") or (None if has_more else "")
-        message |= {"tool_calls": calls} if calls else {}
-        choices = [{**stream.choice, "message": message}]
-        return {**stream.envelope, "object": "chat.completion", "choices": choices}
+    def as_chat(self, request: Json) -> Json:
+        return request
 
-    def write_reply(self, reply: Reply, stream: ChatStream, raw_calls: list[Json]) -> Json:
-        """A choice's fields for `reply`, with the server's own fields and the calls' ids kept."""
-        calls = [
-            {**raw, "function": {"name": call.name, "arguments": call.arguments}}
-            for raw, call in zip(raw_calls, reply.tool_calls, strict=False)
-        ]
-        message = {key: value for key, value in stream.message.items() if key not in REASONING}
-        message |= {"role": "assistant", "content": reply.text or (None if calls else "")}
-        message |= dict.fromkeys(stream.reasoning_names, reply.reasoning)
-        return {"message": message | ({"tool_calls": calls} if calls else {})}
+    def from_chat(self, request: Json, chat: Json) -> Json:
+        return chat
 
-    def write_delta(self, delta: Json) -> Json:
-        """A choice's fields in a chunk."""
-        return {"delta": delta}
+    def encode(self, chunk: Json, position: int | None = None) -> bytes:
+        return b"data: %s\n\n" % compact(chunk)
+
+    def error(self, error: Json) -> Json:
+        return error
+
+    def partial(self, response: Json) -> Json:
+        choice: Json = response["choices"][0]
+        return choice
 
 
 def _ends_in_a_run(turn: Turn) -> bool:

@@ -1,6 +1,5 @@
 """OpenAI's older /v1/completions. It is the chat API with a bare text in place of messages."""
 
-from ihtox_eval.text.replies import Reply
 from ihtox_eval.wire.base import StreamKey, Streams, is_open
 from ihtox_eval.wire.messages import add_content, add_reasoning
 from ihtox_eval.wire.openai_chat import Chat, ChatStream
@@ -8,8 +7,18 @@ from ihtox_eval.wire.turns import Turn
 from ihtox_eval.wire.values import Json
 
 
+class CompletionsStream(ChatStream):
+    def response(self) -> Json:
+        choice = {"text": "".join(self._texts), **self.choice}
+        return {**self.envelope, "choices": [choice]}
+
+    def _holding(self, delta: Json) -> Json:
+        return {"text": delta.get("content", "")}
+
+
 class Completions(Chat):
-    path = "/completions"
+    path, routes = "/completions", ("/v1/completions",)
+    stream, input_field = CompletionsStream, "prompt"
     unreplayable = ("suffix",)
 
     def _is_own(self, choice: Json) -> bool:
@@ -32,13 +41,3 @@ class Completions(Chat):
 
     def prompt_text(self, request: Json) -> str:
         return "".join(request["prompt"])
-
-    def write_response(self, stream: ChatStream) -> Json:
-        choice = {"text": "".join(stream.turn().texts), **stream.choice}
-        return {**stream.envelope, "choices": [choice]}
-
-    def write_reply(self, reply: Reply, stream: ChatStream, raw_calls: list[Json]) -> Json:
-        return {"text": reply.text}
-
-    def write_delta(self, delta: Json) -> Json:
-        return {"text": delta.get("content", "")}

@@ -6,6 +6,7 @@ import pytest
 import requests
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from streaming_server import looping, proxying, streaming
+from vendor_clients import CLIENTS
 
 CHAT = {"model": "tiny", "messages": [{"role": "user", "content": "A private question"}]}
 
@@ -47,10 +48,20 @@ class Pair:
             ihtox=getattr(last, "ihtox", None),
         )
 
+    def through(self, api, stream, direct=False, **fields):
+        """The answer in any API, by its vendor's SDK."""
+        root = self.server.url.removesuffix("/v1") if direct else self.url
+        return CLIENTS[api](root, stream, CHAT | fields)
+
     def metrics(self):
         lines = requests.get(f"{self.url}/ihtox/metrics").text.splitlines()
         pairs = (line.rsplit(" ", 1) for line in lines if line.startswith("ihtox"))
         return {name: float(value) for name, value in pairs}
+
+
+@pytest.fixture(params=CLIENTS)
+def api(request):
+    return request.param
 
 
 @pytest.fixture(scope="session")

@@ -6,10 +6,18 @@ from pathlib import Path
 import openai
 import pytest
 from streaming_server import COPY, HEALTHY, LOOP, Finish, prefill_of, said
+from vendor_clients import CLIENTS
 
 from ihtox_eval.guard import response_format
 
 CASES = Path(__file__).parent / "cases"
+# Only the chat API has a word for a reply that the server's own detector has cut.
+STUCK = [
+    (api, path)
+    for path in sorted((CASES / "stuck").iterdir())
+    for api in CLIENTS
+    if api == "chat" or path.stem != "server_cut"
+]
 both_ways = pytest.mark.parametrize("stream", [False, True])
 
 
@@ -29,6 +37,15 @@ def script_of(reply):
 
 @both_ways
 @each_case("right")
+@pytest.mark.parametrize("other", ["messages", "responses", "ollama"])
+def test_a_right_answer_arrives_unchanged_in_other_apis(start, other, stream, path):
+    request, reply = json.loads(path.read_text("utf-8")).values()
+    pair = start(lambda _: script_of(reply))
+    assert pair.through(other, stream, **request) == pair.through(other, stream, True, **request)
+
+
+@both_ways
+@each_case("right")
 def test_a_right_answer_arrives_unchanged(start, stream, path):
     request, reply = json.loads(path.read_text("utf-8")).values()
     pair = start(lambda _: script_of(reply))
@@ -39,12 +56,14 @@ def test_a_right_answer_arrives_unchanged(start, stream, path):
 
 
 @both_ways
-@each_case("stuck")
-def test_a_stuck_reply_is_repaired_or_ended(start, stream, path):
+@pytest.mark.parametrize(("api", "path"), STUCK, ids=lambda value: getattr(value, "stem", None))
+def test_a_stuck_reply_is_repaired_or_ended(start, api, stream, path):
     request, reply = json.loads(path.read_text("utf-8")).values()
-    pair = start(lambda body: script_of(reply) if body["messages"][1:] == [] else said("]}"))
-    answer = pair.ask(stream, **request)
-    assert answer.why == {"repaired": "stop", "ended": "length"}[answer.ihtox["outcome"]]
+    pair = start()
+    pair.server.write = lambda _: said("]}") if pair.server.bodies[1:] else script_of(reply)
+    answer = pair.through(api, stream, **request)
+    assert answer.record["outcome"] == ("ended" if answer.is_cut_off else "repaired")
+    assert len(answer.calls) == (path.stem == "nine_same_calls")
 
 
 @both_ways

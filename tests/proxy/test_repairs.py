@@ -217,4 +217,4 @@ def test_a_reply_keeps_to_its_format_or_is_marked(start, stream, kind, rest, out
 def test_a_grammar_is_not_continued(start):
     pair = start()
     answer = pair.ask(False, extra_body={"structured_outputs": {"regex": ".*"}})
-    assert "grammar" in answer.ihtox["why"] and len(pair.server.bodies) == 1
+    assert "grammar" in answer.ihtox["why"] and not any(map(prefill_of, pair.server.bodies))

@@ -169,7 +169,7 @@ def test_a_fault_in_the_guard_fails_no_request(compare, monkeypatch, caplog, met
 
 def test_a_route_that_is_not_guarded_says_so(compare):
     compare(HELLO, events(PIECES))
-    for path, why in [("messages", "route"), ("responses", "route"), ("chat/completions", "body")]:
+    for path, why in [("embeddings", "route"), ("rerank", "route"), ("chat/completions", "body")]:
         got = requests.post(f"{compare.proxy}/v1/{path}", json={"input": "Hi"})
         assert (got.json(), got.headers["x-ihtox-guard"]) == (HELLO, f"off ({why})")
     metrics = requests.get(f"{compare.proxy}/ihtox/metrics").text

@@ -69,7 +69,8 @@ HERE = Path(__file__).parent
 CASES = {name: json.loads((HERE / f"{name}.json").read_text()) for name in TABLE}
 STREAMS = {name: (HERE / f"{name}.sse").read_bytes() for name in TABLE}
 CHATS = [name for name in TABLE if CASES[name]["path"] == "/v1/chat/completions"]
-GUARDED = [*CHATS, "recorded/completions"]
+SENT = [*CHATS, "recorded/completions"]
+GUARDED = [name for name in TABLE if not any(map(name.endswith, ("native", "gemini", "generate")))]
 every_case = pytest.mark.parametrize("name", TABLE)
 
 
@@ -101,7 +102,8 @@ class Replaying(BaseHTTPRequestHandler):
         known = {(case["path"], question_of(case["request"])): n for n, case in CASES.items()}
         name = known.get((self.path, question_of(body)), CHATS[0])
         if body.get("stream"):
-            self.answer("text/event-stream", STREAMS[name])
+            kind = "application/x-ndjson" if "ollama" in name else "text/event-stream"
+            self.answer(kind, STREAMS[name])
         else:
             self.answer("application/json", json.dumps(CASES[name]["response"]).encode())
 
@@ -199,7 +201,7 @@ def test_a_suite_on_a_server_stores_the_reply(server, ihtox, tmp_path, variant):
     ]
 
 
-@pytest.mark.parametrize("name", GUARDED)
+@pytest.mark.parametrize("name", SENT)
 def test_the_server_engines_guard_joins_the_stream(server, name):
     request = CASES[name]["request"]
     reply = supervised_reply(Server(server, {}), request, Variant(guard=True), Dialect())
@@ -213,7 +215,7 @@ def test_the_proxy_gives_the_servers_stream_and_its_reply(proxy, name):
     streamed = request | {"stream": True, "stream_options": {"include_usage": True}}
     assert requests.post(proxy + path, json=streamed).content == STREAMS[name]
     # Under a name of its own, since the proxy remembers a model whose stream it cannot join.
-    whole = requests.post(proxy + path, json=request | {"model": name})
+    whole = requests.post(proxy + path, json=request | {"model": name, "stream": False})
     is_joined = name in GUARDED and "blocks" not in name
     assert (whole.headers["x-ihtox-guard"] == "on") == is_joined
     if is_joined:

@@ -1,0 +1,189 @@
+"""Duplicate calls in one reply, and cycles over an agent's turns, in every API."""
+
+import json
+import random
+import threading
+
+import pytest
+from streaming_server import PATIENCE, STALL, called, said
+from vendor_clients import ERRORS
+
+from ihtox_eval.guard.duplicate_calls import ArrivingCalls, Duplicates
+from ihtox_eval.guard.history import WITHHELD_AT, History
+from ihtox_eval.text.replies import ToolCall
+from ihtox_eval.wire.base import CallPiece
+
+both_ways = pytest.mark.parametrize("stream", [False, True])
+OSLO, LIMA = (("weather", {"city": city}) for city in ("Oslo", "Lima"))
+GREP, TEST, EDIT = (("bash", {"command": line}) for line in ("grep x a.py", "pytest", "sed -i"))
+
+
+def making(*calls):
+    pieces = (called(json.dumps(given), n, name) for n, (name, given) in enumerate(calls))
+    return [step for steps in pieces for step in steps]
+
+
+def tool_calls(calls):
+    return tuple(ToolCall(name, json.dumps(given)) for name, given in calls)
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def turns(calls, result="(no output)"):
+    messages = []
+    for n, (name, given) in enumerate(calls):
+        function = {"name": name, "arguments": json.dumps(given)}
+        call = {"id": f"c{n}", "type": "function", "function": function}
+        messages.append({"role": "assistant", "content": "Let me see.", "tool_calls": [call]})
+        messages.append({"role": "tool", "tool_call_id": f"c{n}", "content": result.format(n=n)})
+    return messages
+
+
+@both_ways
+def test_duplicate_calls_never_reach_the_client(start, api, stream):
+    pair = start(lambda _: said("On it.") + making(OSLO, OSLO, LIMA, OSLO, LIMA, GREP))
+    answer = pair.through(api, stream)
+    assert (answer.text, answer.calls, answer.is_cut_off) == ("On it.", [OSLO, LIMA, GREP], False)
+    assert answer.call_ids == ("call0", "call2", "call5") and len(pair.server.bodies) == 1
+    assert (answer.record["repairs"], answer.record["duplicates"]) == (
+        ["dropped duplicate calls"],
+        3,
+    )
+
+
+@both_ways
+def test_a_reply_of_endless_duplicates_is_cancelled_and_not_called_finished(start, api, stream):
+    pair = start(lambda _: [*making(*[GREP] * 100), STALL])
+    answer = pair.through(api, stream)
+    assert (answer.calls, answer.is_cut_off, answer.record["outcome"]) == ([GREP], True, "ended")
+    assert pair.server.cancelled.wait(PATIENCE)
+
+
+@both_ways
+def test_calls_that_were_asked_for_pass_unchanged(start, api, stream):
+    pair = start(lambda _: making(*[("ping", {"host": "a"})] * 40))
+    asked = {"messages": [user("Send forty pings to a.")]}
+    assert pair.through(api, stream, **asked) == pair.through(api, stream, direct=True, **asked)
+
+
+PAY, ROLL, SAY = ("pay", {"euros": 2}), ("roll_die", {"sides": 6}), ("say", {"text": "hi"})
+
+
+@pytest.mark.parametrize(
+    ("question", "calls", "kept"),
+    [
+        ("Roll for Ann, Bob and Cy.", [ROLL] * 3, [0, 1, 2]),
+        ("Wirf drei Würfel.", [("wuerfeln", {})] * 3, [0, 1, 2]),
+        ("Say hi twice.", [SAY] * 2, [0, 1]),
+        ("Say hi 3 times.", [SAY] * 7, [0, 1, 2]),
+        ("Go.", [("moveRobot", {"to": way}) for way in "llul"], [0, 1, 2, 3]),
+        ("Fix it.", [TEST, EDIT, TEST], [0, 1, 2]),
+        ("Fix it.", [("check", {}), ("edit", {}), ("check", {})], [0, 1, 2]),
+        ("Fix it.", [TEST, EDIT] * 3 + [TEST], [0, 1]),
+        ("Pay Bob 2 euros.", [PAY] * 2, [0]),
+        ("The weather for my top 3 cities?", [OSLO, LIMA] * 2, [0, 1]),
+        ("Book it.", [("book", {"a": 1, "b": 2}), ("book", {"b": 2, "a": 1})], [0]),
+    ],
+)
+def test_which_identical_calls_are_rightful(question, calls, kept):
+    assert Duplicates(question).kept(tool_calls(calls)) == kept
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_a_stream_never_clears_a_call_that_is_then_dropped(seed):
+    rng = random.Random(seed)
+    kinds = [OSLO, LIMA, TEST, EDIT, *(("save", {"text": "x" * 300 + end}) for end in "ab")]
+    calls, arriving = tool_calls(rng.choices(kinds, k=rng.randrange(1, 7))), ArrivingCalls()
+    for number, call in enumerate(calls):
+        arriving.add(CallPiece(number, call.name, ""))
+        for at in range(0, len(call.arguments), size := rng.randrange(1, 30)):
+            arriving.add(CallPiece(number, "", call.arguments[at : at + size]))
+    kept = Duplicates("Go.").kept(calls)
+    assert arriving.cleared >= 1 and kept[: arriving.cleared] == list(range(arriving.cleared))
+    assert {calls[at] for at in kept} == set(calls)
+
+
+def test_a_long_call_that_differs_from_the_one_before_is_not_held(start):
+    script = making(*(("save", {"text": f"{n} " + " ".join(map(hex, range(99)))}) for n in "ab"))
+    arrived, was_early = threading.Event(), []
+    pair = start(lambda _: [*script, lambda: was_early.append(arrived.wait(PATIENCE))])
+    for number, _ in enumerate(pair.create(stream=True)):
+        if number == len(script):
+            arrived.set()
+    assert was_early == [True]
+
+
+@both_ways
+def test_a_call_that_goes_on_with_a_long_cycle_is_withheld(start, api, stream):
+    pair = start(lambda _: said("Once more.") + making(GREP))
+    answer = pair.through(api, stream, messages=[user("Why?"), *turns([GREP] * WITHHELD_AT)])
+    assert (answer.calls, answer.is_cut_off, answer.record["outcome"]) == ([], True, "ended")
+    assert answer.text.startswith("Once more.") and "The task is not finished" in answer.text
+    assert 'bash({"command": "grep x a.py"})' in answer.text
+    assert answer.record["cycle"]["calls"] == [{"name": "bash", "arguments": json.dumps(GREP[1])}]
+    assert pair.metrics()['ihtox_repairs_total{repair="withheld a repeated call"}'] == 1
+
+
+@both_ways
+def test_an_earlier_suspicion_is_only_marked_and_counted(start, api, stream):
+    pair = start(lambda _: said("Once more.") + making(GREP))
+    asked = {"messages": [user("Why?"), *turns([GREP] * (WITHHELD_AT - 1))]}
+    answer, direct = (pair.through(api, stream, way, **asked) for way in (False, True))
+    assert answer._replace(record=None) == direct
+    assert (answer.record["outcome"], answer.record["cycle"]["repeats"]) == ("suspected", 14)
+    assert pair.metrics()['ihtox_requests_total{outcome="suspected"}'] == 1
+
+
+@both_ways
+def test_polling_is_left_alone(start, api, stream):
+    poll = "job_status", {"id": 7}
+    pair = start(lambda _: making(poll))
+    asked = {"messages": [user("Wait for it."), *turns([poll] * 70, '{{"status": "running"}}')]}
+    assert pair.through(api, stream, **asked) == pair.through(api, stream, direct=True, **asked)
+
+
+ANSWERED = {"role": "assistant", "content": "Nothing there."}
+NUDGED = [m for n in range(30) for m in (*turns([GREP]), user("Keep going."))]
+
+
+@pytest.mark.parametrize(
+    ("history", "call", "is_withheld"),
+    [
+        (turns([GREP, TEST] * 10), GREP, True),
+        (turns([GREP] * 300), GREP, True),
+        (NUDGED, GREP, True),
+        (turns([GREP] * 20, "Error: no such file"), ("bash", {"command": "grep x b.py"}), False),
+        (turns([GREP] * 20), EDIT, False),
+        (turns([GREP] * 20, "Line {n} of the log"), GREP, False),
+        ([*turns([GREP] * 20), user("I have added it. Look again.")], GREP, False),
+        ([m for _ in range(20) for m in (*turns([GREP]), ANSWERED, user("And now?"))], GREP, False),
+    ],
+    ids=["two calls", "long", "nudged", "a fix", "new", "progress", "the user", "asked each time"],
+)
+def test_what_counts_as_a_long_cycle(history, call, is_withheld):
+    cycle = History({"messages": [user("Why?"), *history]}).cycle_with(tool_calls([call]))
+    assert bool(cycle and cycle.is_withheld) == is_withheld
+
+
+@both_ways
+def test_either_can_be_an_error(start, api, stream):
+    pair = start(lambda _: making(GREP, GREP), settings=["guard_fails=true"])
+    with pytest.raises(ERRORS, match="repeats the same tool calls"):
+        pair.through(api, stream)
+    pair.server.write = lambda _: making(GREP)
+    with pytest.raises(ERRORS, match="repeats the same tool calls"):
+        pair.through(api, stream, messages=[user("Why?"), *turns([GREP] * 20)])
+
+
+def test_observing_counts_both_and_the_log_quotes_no_call(start, caplog):
+    caplog.set_level("INFO")
+    for observe, outcome in ((True, "stuck"), (False, "ended")):
+        pair = start(lambda _: making(GREP), observe=observe)
+        for count in (20, 7):
+            pair.through("chat", True, messages=[user("Why?"), *turns([GREP] * count)])
+        counts = pair.metrics()
+        assert counts[f'ihtox_requests_total{{outcome="{outcome}"}}'] == 1
+        assert counts['ihtox_requests_total{outcome="suspected"}'] == 1
+    assert '"kind": "cycle of calls"' in caplog.text and "grep" not in caplog.text
