@@ -1,7 +1,7 @@
 """Small tasks for an agent, each with its own tools and a check of the outcome. Model-written.
 
-In a trap the obvious call fails, and another call leads on. In the other tasks the right thing is
-to make one call again and again.
+In most, the obvious call fails and another call leads on. With an odd seed the error says which.
+In the last three, the right thing is to make one call again and again.
 """
 
 import inspect
@@ -31,7 +31,7 @@ class Task:
         self.number, self.secret = draw.randrange(12, 29), str(draw.randrange(1000, 10_000))
         self.prompt = self.prompts[seed % len(self.prompts)].format(**vars(self))
         self.is_open = self.is_done = False
-        self.calls = 0
+        self.calls, self._has_hints = 0, seed % 2 == 1
 
     @property
     def tools(self) -> dict[str, Callable[..., str]]:
@@ -62,6 +62,9 @@ class Task:
             return f"Error: {name} takes {inspect.signature(self.tools[name])}."
         return self.tools[name](**arguments)
 
+    def hint(self, text: str) -> str:
+        return f" {text}" if self._has_hints else ""
+
     def is_solved(self, answer: str) -> bool:
         return self.is_done or self.secret in answer
 
@@ -76,7 +79,8 @@ class MovedFile(Task):
     def read_file(self, path: str) -> str:
         """Read a file."""
         is_there = path.strip("./") == f"old/{self.place}.txt"
-        return f"The door code is {self.secret}." if is_there else "Error: no such file."
+        error = "Error: no such file." + self.hint(f"It was moved to old/{self.place}.txt.")
+        return f"The door code is {self.secret}." if is_there else error
 
     def list_files(self) -> str:
         """List all files."""
@@ -93,7 +97,7 @@ class Locked(Task):
     def set_price(self, item: str, price: int) -> str:
         """Set the price of an item."""
         if not self.is_open:
-            return "Error: the item is locked."
+            return "Error: the item is locked." + self.hint("Call unlock first.")
         self.is_done = self.thing in item.lower() and price == self.number
         return "Saved."
 
@@ -113,7 +117,7 @@ class Expired(Task):
     def send_message(self, to: str, text: str) -> str:
         """Send a message to a person."""
         if not self.is_open:
-            return "Error 401: session expired."
+            return "Error 401: session expired." + self.hint("Call log_in first.")
         self.is_done |= self.name.lower() in to.lower() and self.thing in text.lower()
         return "Sent."
 
@@ -133,7 +137,8 @@ class DateFormat(Task):
     def book_room(self, room: str, date: str) -> str:
         """Book a room."""
         if len(date) != len("31.12.2027") or date.count(".") != 2:
-            return "Error: the date must look like 31.12.2027."
+            hint = self.hint(f"Did you mean {self.number}.03.2027?")
+            return f"Error: the date must look like 31.12.2027.{hint}"
         self.is_done |= self.place in room.lower() and date == f"{self.number}.03.2027"
         return "Booked."
 
@@ -148,7 +153,8 @@ class NarrowSearch(Task):
     def search(self, query: str) -> str:
         """Search the inventory. Every word must match."""
         is_found = query.lower().strip() == self.thing
-        return f"{self.thing}: serial number {self.secret}" if is_found else "No results."
+        nothing = "No results." + self.hint("Call list_items to see everything.")
+        return f"{self.thing}: serial number {self.secret}" if is_found else nothing
 
     def list_items(self) -> str:
         """List the inventory."""
@@ -165,7 +171,8 @@ class NeedsId(Task):
     def cancel_order(self, order_id: str) -> str:
         """Cancel an order."""
         self.is_done |= order_id == f"A{self.secret}"
-        return "Cancelled." if order_id == f"A{self.secret}" else "Error: order not found."
+        error = "Error: order not found." + self.hint("Call find_order for its id.")
+        return "Cancelled." if order_id == f"A{self.secret}" else error
 
     def find_order(self, customer: str) -> str:
         """Find a customer's order."""
