@@ -1,7 +1,9 @@
 """The guard and the retry on a server: the same calls as the proxy makes, but blocking."""
 
+import math
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import pairwise
 
 from ihtox_eval.errors import is_loop_error
 from ihtox_eval.guard.attempts import Rules
@@ -17,7 +19,7 @@ from ihtox_eval.wire.apis import api_of
 from ihtox_eval.wire.servers import Dialect
 from ihtox_eval.wire.values import Json
 
-_PIECE = 64  # characters: the watcher judges a stream no more often than this
+_USUAL_TOKEN = 4  # characters
 
 
 def supervised_reply(
@@ -30,6 +32,8 @@ def supervised_reply(
     """
     if why := why_unguarded(request):
         raise ServerError(f"a request with this `{why}` cannot be guarded", 400)
+    if first and _is_left_alone(first, variant.supervise(request, budget_of(request))):
+        return first
     rules = Rules(checks_calls=variant.guard, fails=variant.guard_fails)
     exchange = Exchange(request, variant.supervise, dialect, rules)
     for call in exchange.calls():
@@ -70,15 +74,27 @@ def why_not_continuing(server: Server, model: str, dialect: Dialect) -> str | No
         return why
 
 
+def _is_left_alone(reply: Reply, supervisor: Supervisor | None) -> bool:
+    """A quick test for most replies, which saves replaying them token by token."""
+    if reply.tool_calls or not supervisor:
+        return False
+    supervisor.feed(reply.reasoning, "reasoning")
+    supervisor.feed(reply.text)
+    supervisor.after(reply, can_resume=False)
+    return not supervisor.reply.repairs
+
+
 def _chunks(reply: Reply) -> Iterator[Json]:
-    """The stream that would have given a finished reply. Its tokens are spread evenly over it."""
+    """The stream that would have given a finished reply, if its tokens were all of one length."""
+    # The guard counts the pieces that it takes back as tokens, so there is one for each.
+    size = max(len(reply.whole_text) / reply.tokens, 1) if reply.tokens else _USUAL_TOKEN
     deltas: list[tuple[str, Json]] = []
     for key, text in (("reasoning_content", reply.reasoning), ("content", reply.text)):
-        deltas += [(piece, {key: piece}) for piece in _pieces(text)]
+        deltas += [(piece, {key: piece}) for piece in _pieces(text, size)]
     for index, call in enumerate(reply.tool_calls):
         head = {"index": index, "id": f"call_{index}", "function": {"name": call.name}}
         deltas.append(("", {"tool_calls": [head]}))
-        for piece in _pieces(call.arguments):
+        for piece in _pieces(call.arguments, size):
             part = {"index": index, "function": {"arguments": piece}}
             deltas.append((piece, {"tool_calls": [part]}))
     total, written = sum(len(piece) for piece, _ in deltas), 0
@@ -88,8 +104,9 @@ def _chunks(reply: Reply) -> Iterator[Json]:
     yield _chunk(reply, {}, reply.ending.value, 1.0)
 
 
-def _pieces(text: str) -> list[str]:
-    return [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
+def _pieces(text: str, size: float) -> list[str]:
+    starts = [int(number * size) for number in range(math.ceil(len(text) / size))]
+    return [text[start:end] for start, end in pairwise([*starts, len(text)])]
 
 
 def _chunk(reply: Reply, delta: Json, finish_reason: str | None, share: float) -> Json:

@@ -89,11 +89,13 @@ def test_a_shared_first_attempt_is_repaired_as_a_streamed_one(suite, tmp_path, k
     monkeypatch.setattr("streaming_server.Handler.whole", whole)
     with streaming(drifting()) as server:
         suite(server, "guard", [{"prompt": kind}], "alone")
+        budgets = [body["max_tokens"] for body in own(server)]
         suite(server, "baseline,guard", [{"prompt": kind}], "shared")
     (streamed,), (shared,) = (rows_of(tmp_path / name / "guard") for name in ("alone", "shared"))
     sent = [repair for repair in streamed["repairs"] if repair != "ended"]
     assert sent and len(own(server)) == 1 + len(sent)
-    assert shared.pop("tokens") == pytest.approx(streamed.pop("tokens"), abs=16)
+    assert [body["max_tokens"] for body in own(server)] == pytest.approx(budgets, abs=2)
+    assert shared.pop("tokens") == pytest.approx(streamed.pop("tokens"), abs=2)
     assert shared == streamed
 
 
