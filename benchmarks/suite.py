@@ -82,7 +82,9 @@ def main() -> None:
     with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         for count in parser.parse_args().prompts:
-            print(json.dumps(measure(f"http://127.0.0.1:{server.server_port}/v1", count)), flush=True)
+            print(
+                json.dumps(measure(f"http://127.0.0.1:{server.server_port}/v1", count)), flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,119 @@
+"""Ways from stuck reasoning to an answer, on a llama.cpp server. Run it again to resume.
+
+python reports/reasoning/run.py http://localhost:8080/v1 results.jsonl PROBLEMS SLOTS
+"""
+
+import json
+import math
+import random
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from problems import problem
+
+from ihtox_eval import Variant, Watcher
+from ihtox_eval.engines.guarded_requests import supervised_reply
+from ihtox_eval.guard.policy import BRIDGE
+from ihtox_eval.io.server import Server
+from ihtox_eval.text.replies import Ending, Reply
+from ihtox_eval.wire.servers import Dialect, PrefillSupport
+
+BUDGET = 2048
+OWN_TOKENS = (100, 340)  # how long the model reasons before the loop starts
+COPY_CHARACTERS = 80
+# In this order each finds the most of its prompt in the server's cache.
+VARIANTS = {
+    "bridge": Variant(guard=True, guard_bridge=True, guard_rethinks=0),
+    "bare": Variant(guard=True, guard_bridge=False, guard_rethinks=0),
+    "think on, sampled": Variant(
+        guard=True, guard_rethinks=1, guard_penalty=1, guard_temperature=0.7
+    ),
+    "think on, penalized": Variant(guard=True, guard_rethinks=1),
+    "retry": Variant(retries=1),
+}
+Row = dict[str, Any]
+
+
+class Trial:
+    """One problem. All its requests go to one slot of the server, which keeps their cache."""
+
+    def __init__(self, url: str, number: int, slot: int) -> None:
+        self._server, self._root = (Server(at, {}, 3600) for at in (url, url[: -len("/v1")]))
+        self._dialect = Dialect.of(self._server.get("/models"), probe=False)
+        self._number, messages = number, [{"role": "user", "content": problem(number)[0]}]
+        self._request = {"messages": messages, "temperature": 0, "max_tokens": BUDGET}
+        self._request["id_slot"] = slot
+
+    def _ask(self, request: Row) -> Row:
+        response = self._server.post("/chat/completions", request)
+        message, tokens = response["choices"][0]["message"], response["usage"]["completion_tokens"]
+        reasoning = message.get("reasoning_content", "")
+        return {"reasoning": reasoning, "text": message["content"], "extra": tokens}
+
+    def start(self) -> Row:
+        """The model's own reasoning, to the end of a sentence, and the last sentences of it."""
+        length = random.Random(-self._number).randint(*OWN_TOKENS)
+        written = self._ask(self._request | {"max_tokens": length})["reasoning"]
+        ends = [0, *(found.end() for found in re.finditer(r"[.?]\s+(?=[A-Z])", written))]
+        begin = max(end for end in ends if end <= ends[-1] - COPY_CHARACTERS)
+        return {"reasoning": written[: ends[-1]], "copy": written[begin : ends[-1]]}
+
+    def stuck(self, start: Row) -> tuple[Reply, int]:
+        """That reasoning in a loop, up to where the guard is sure of it, and its tokens."""
+        endless = start["reasoning"] + start["copy"] * math.ceil(20_000 / len(start["copy"]))
+        verdict = Watcher(self._request).feed(endless, "reasoning")
+        assert verdict, "the guard did not notice the loop"
+        tokens = self._server_tokens(reasoning := endless[: verdict.end])
+        return Reply(reasoning=reasoning, ending=Ending.LENGTH, tokens=tokens), tokens
+
+    def _server_tokens(self, text: str) -> int:
+        return len(self._root.post("/tokenize", {"content": text})["tokens"])
+
+    def _thinking_on(self, stuck: Reply) -> Row:
+        how = PrefillSupport(is_thinking=True)
+        return self._dialect.prefilled(self._request, stuck.reasoning, "", how)
+
+    def follow(self, way: str, start: Row) -> Row:
+        stuck, spent = self.stuck(start)
+        if way == "no guard":  # a few tokens show whether the model stays in the loop
+            row = self._ask(self._thinking_on(stuck) | {"max_tokens": 16})
+            row |= {"stays": row["reasoning"][-40:] in start["copy"] * 3, "extra": BUDGET - spent}
+        elif way == "budget":  # it runs out just where the guard acts, and gets the same sentence
+            budget: Row = {"reasoning_budget_message": f"\n\n{BRIDGE}\n"}
+            budget["reasoning_budget_tokens"] = spent + 4  # the server counts the prefill
+            row = self._ask(self._thinking_on(stuck) | budget | {"max_tokens": BUDGET - spent})
+        else:
+            variant = VARIANTS[way]
+            reply = supervised_reply(self._server, self._request, variant, self._dialect, stuck)
+            assert reply and reply.tokens
+            row = {"reasoning": reply.reasoning, "text": reply.text, "extra": reply.tokens - spent}
+            row |= {"repairs": reply.repairs, "ending": reply.ending}
+        for known in (stuck.reasoning, start["reasoning"]):
+            row["reasoning"] = row["reasoning"].removeprefix(known)
+        return row | {"spent": spent}
+
+
+def main(url: str, path: Path, problems: int, slots: int) -> None:
+    lines = path.read_text("utf-8").splitlines() if path.exists() else []
+    done = {(row["problem"], row["way"]): row for row in map(json.loads, lines)}
+
+    def run(slot: int) -> None:
+        for number in range(slot, problems, slots):
+            trial = Trial(url, number, slot)
+            for way in ("start", "no guard", "budget", *VARIANTS):
+                if (number, way) not in done:
+                    start = done.get((number, "start"))
+                    row = trial.follow(way, start) if start else trial.start()
+                    done[number, way] = row = {"problem": number, "way": way} | row
+                    with path.open("a", encoding="utf-8") as file:
+                        file.write(json.dumps(row) + "\n")
+
+    with ThreadPoolExecutor(slots) as threads:
+        list(threads.map(run, range(slots)))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))
