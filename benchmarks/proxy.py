@@ -46,9 +46,7 @@ class Target:
 
     async def ask(self, script: Script, on_halfway: Callable[[], object] | None = None) -> float:
         """The milliseconds to the first token."""
-        messages = [{"role": "user", "content": "Go on."}]
-        # Not in the prompt, where the guard would take a number for the copies that are wanted.
-        body = {"model": "stand-in", "messages": messages, "user": json.dumps(script)}
+        body = {"model": "stand-in", "messages": [{"role": "user", "content": script.prompt()}]}
         wanted, text, first, start = "".join(tokens_of(script)), "", 0.0, time.perf_counter()
         async with self.session.post(
             f"{self.url}/chat/completions", json=body | {"stream": True}, headers=self.headers
@@ -221,6 +219,7 @@ async def main(rows: list[str], litellm: Path | None) -> int:
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
         timeout=aiohttp.ClientTimeout(),
+        raise_for_status=True,
         headers={"Authorization": f"Bearer {_KEY}"},
     ) as session:
         with ExitStack() as stack:

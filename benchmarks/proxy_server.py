@@ -1,6 +1,6 @@
 """The stand-in server of `benchmarks.proxy`: it streams prose in vLLM's events, at little cost.
 
-A request's `user` field is its script. It prints its address, and serves until it is stopped.
+A request's prompt is its script. It prints its address, and serves until it is stopped.
 """
 
 import asyncio
@@ -9,12 +9,14 @@ import re
 from contextlib import suppress
 from functools import cache
 from pydoc_data.topics import topics
+from string import digits
 from typing import Any, NamedTuple
 
 from aiohttp import web
 
 COPY = " I am sorry about that."
 _TOKEN = re.compile(r" ?\w{1,7}|\s+|.")
+_LETTERS = "ABCDEFGHIJ"
 _TOPICS = ("types", "specialnames", "compound", "execmodel")  # Python's manual: prose and code
 
 
@@ -26,6 +28,14 @@ class Script(NamedTuple):
     loops: bool = False
     waits: bool = False
     """It does not end until /release is asked for."""
+
+    def prompt(self) -> str:
+        """Without digits, which the guard would take for the number of copies that are wanted."""
+        return json.dumps(self).translate(str.maketrans(digits, _LETTERS))
+
+    @classmethod
+    def of(cls, prompt: str) -> "Script":
+        return cls(*json.loads(prompt.translate(str.maketrans(_LETTERS, digits))))
 
 
 @cache
@@ -58,7 +68,7 @@ async def _serve() -> None:
 
     async def complete(request: web.Request) -> web.StreamResponse:
         body = await request.json()
-        script = Script(*json.loads(body["user"]))
+        script = Script.of(body["messages"][0]["content"])
         tokens = tokens_of(script) + _TOKEN.findall(COPY * 200 * script.loops)
         if len(body["messages"]) > 1:  # a continuation
             tokens = [f" Bye {script.name}."]

@@ -130,7 +130,8 @@ def test_a_drain_refuses_new_requests_and_a_second_interrupt_ends_it():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it finds the workers in /proc")
-def test_workers_share_a_port_and_their_counts_outlive_them():
+def test_workers_share_a_port_and_their_counts_outlive_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # a killed proxy leaves its folder behind
     with streaming() as server, running(server.url, workers=2) as (process, url):
         pids = until(lambda: len(found := workers_of(process)) == 2 and found)
         for count, paused in enumerate(pids, 1):  # so each answers one
