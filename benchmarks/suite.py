@@ -18,12 +18,11 @@ from typing import Any
 
 BUDGET, WORDS = 512, 250
 COPY = "I am sorry about that, and I will try again. "
-VOCABULARY = Path("tasks/repetition/words/common.txt")
+VOCABULARY = [*filter(str.isalpha, Path("tasks/repetition/words/common.txt").read_text().split())]
 
 
 class StandIn(BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
-    words = [line for line in VOCABULARY.read_text("utf-8").splitlines() if line.isalpha()]
 
     def do_GET(self) -> None:
         self._answer(json.dumps({"data": [{"id": "stand-in", "owned_by": "vllm"}]}))
@@ -32,7 +31,7 @@ class StandIn(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         prompt, *prefill = (message["content"] for message in body["messages"])
         is_loop = "again" in prompt and not prefill
-        own = random.Random(prompt).choices(self.words, k=4 if prefill else WORDS)
+        own = random.Random(prompt).choices(VOCABULARY, k=4 if prefill else WORDS)
         text = COPY * (BUDGET // 10) if is_loop else f" {' '.join(own).lower()}."
         usage = {"prompt_tokens": 9, "completion_tokens": BUDGET if is_loop else len(own)}
         choice: dict[str, Any] = {"finish_reason": "length" if is_loop else "stop"}

@@ -21,8 +21,8 @@ from ihtox_eval.io.server import Server
 from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.wire.servers import Dialect, PrefillSupport
 
-BUDGET = 2048
-OWN_TOKENS = (100, 340)  # how long the model reasons before the loop starts
+BUDGET = 2560
+OWN_TOKENS = (100, 900)  # the loop starts after so many, or where the reasoning would have ended
 COPY_CHARACTERS = 80
 # In this order each finds the most of its prompt in the server's cache.
 VARIANTS = {
@@ -66,7 +66,7 @@ class Trial:
         endless = start["reasoning"] + start["copy"] * math.ceil(20_000 / len(start["copy"]))
         verdict = Watcher(self._request).feed(endless, "reasoning")
         assert verdict, "the guard did not notice the loop"
-        tokens = self._server_tokens(reasoning := endless[: verdict.end])
+        tokens = self._server_tokens(reasoning := endless[: endless.index(" ", verdict.end)])
         return Reply(reasoning=reasoning, ending=Ending.LENGTH, tokens=tokens), tokens
 
     def _server_tokens(self, text: str) -> int:
@@ -79,8 +79,9 @@ class Trial:
     def follow(self, way: str, start: Row) -> Row:
         stuck, spent = self.stuck(start)
         if way == "no guard":  # a few tokens show whether the model stays in the loop
-            row = self._ask(self._thinking_on(stuck) | {"max_tokens": 16})
-            row |= {"stays": row["reasoning"][-40:] in start["copy"] * 3, "extra": BUDGET - spent}
+            row = self._ask(self._thinking_on(stuck) | {"max_tokens": 24})
+            more = row["reasoning"].removeprefix(stuck.reasoning)
+            row["stays"] = bool(more) and more in start["copy"] * 4
         elif way == "budget":  # it runs out just where the guard acts, and gets the same sentence
             budget: Row = {"reasoning_budget_message": f"\n\n{BRIDGE}\n"}
             budget["reasoning_budget_tokens"] = spent + 4  # the server counts the prefill
