@@ -102,7 +102,7 @@ def packages_alarms(replies: list[Row], conversations: list[Row], folder: Path) 
         "replies": [{"ids": row["ids"], "pieces": row["pieces"]} for row in replies],
         "conversations": [row["messages"] for row in conversations],
     }
-    commands = [
+    commands: list[list[str | Path]] = [
         [folder / "py/bin/python", HERE / "baselines.py"],
         ["node", HERE / "gemini.mjs", folder / "node/node_modules"],
     ]
@@ -194,14 +194,14 @@ def main() -> None:
             on_conversations |= alarms["conversations"]
     print_cases(replies, "replies", on_replies["Watcher, text alone"], "at_end")
     print_cases(conversations, "conversations", on_conversations["Watcher"], "first")
-    for title, *table in (
+    for title, rows, detectors, key, unit in (
         ("Finished replies", replies, on_replies, "at_end", "tokens"),
         ("Streaming replies", replies, on_replies, "first", "tokens"),
         ("Conversations, at any turn", conversations, on_conversations, "first", "turns"),
         ("Conversations, at the last turn", conversations, on_conversations, "at_end", "turns"),
     ):
         print(f"{title}\n")
-        print_table(*table)
+        print_table(rows, detectors, key, unit)
 
 
 if __name__ == "__main__":

@@ -146,7 +146,8 @@ def _unclosed(text: str, brackets: re.Pattern[str]) -> list[int]:
 
 def _ever_deeper_lines(text: str) -> list[int]:
     """The starts of the last lines, as far back as each is indented more than the one before."""
-    starts, deeper = [], len(text)
+    starts: list[int] = []
+    deeper = len(text)
     for line in reversed(list(_INDENTED.finditer(text))):
         # A drawing, such as a triangle of stars, has no words.
         if len(line["indent"]) >= deeper or not (line["word"] or not starts):
