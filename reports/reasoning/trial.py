@@ -1,6 +1,6 @@
 """Ways from stuck reasoning to an answer, on a llama.cpp server. Run it again to resume.
 
-python reports/reasoning/run.py http://localhost:8080/v1 results.jsonl PROBLEMS SLOTS
+python reports/reasoning/trial.py http://localhost:8080/v1 results.jsonl PROBLEMS SLOTS
 """
 
 import json
