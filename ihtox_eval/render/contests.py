@@ -1,6 +1,6 @@
 """Each baseline against its variants, by usable replies: which is best, and which are as good."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class Result(NamedTuple):
 
 
 # What decides between variants with as many usable replies, in order. Less is better.
-_TIE_BREAKS = {
+_TIE_BREAKS: dict[str, Callable[[Result], float]] = {
     "has the surest gain": lambda r: not r.cells["usable"].is_clear,
     "loops least": lambda r: round(max(r.share("stuck_rate"), r.share("degenerate_rate")), 9),
     "spends the fewest tokens": lambda r: r.share("tokens"),

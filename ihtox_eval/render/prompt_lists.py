@@ -34,7 +34,8 @@ Key = tuple[str, str]  # a document's task and key
 
 
 class PromptList(NamedTuple):
-    index: dict[str, Any]
+    contents: dict[str, Any]
+    """Its title, its sides and its rows, as assets/prompts.js reads them."""
     blocks: list[str]
     """Each is the HTML of `BLOCK` prompts: a JSON array, gzipped, in base64."""
 
@@ -56,7 +57,7 @@ class _Side:
     @cached_property
     def measure(self) -> Measure | None:
         metric = self.entry.metric("usable") or self.entry.primary
-        return metric and Measure.of(self.entry, metric)
+        return Measure.of(self.entry, metric) if metric else None
 
     @cached_property
     def scores(self) -> dict[Key, float]:
@@ -114,7 +115,7 @@ def _prompt_list(title: str, sides: Sequence[_Side], most: int | None) -> Prompt
         keys = sorted(keys, key=lambda key: _urgency(key, sides))[:most]
     said = [_transcripts(side, keys) for side in sides]
     rows, texts = zip(*(_prompt(key, sides, said) for key in keys), strict=True)
-    index = {
+    contents = {
         "title": printable(title),
         "sides": [printable(side.name) for side in sides],
         "total": total,
@@ -123,7 +124,7 @@ def _prompt_list(title: str, sides: Sequence[_Side], most: int | None) -> Prompt
     }
     blocks = (json.dumps(texts[n : n + BLOCK], ensure_ascii=False) for n in range(0, total, BLOCK))
     packed = (gzip.compress(block.encode(), 6, mtime=0) for block in blocks if block != "[]")
-    return PromptList(index, [base64.b64encode(data).decode() for data in packed])
+    return PromptList(contents, [base64.b64encode(data).decode() for data in packed])
 
 
 def _transcripts(side: _Side, keys: Sequence[Key]) -> dict[Key, Transcript]:
@@ -165,7 +166,7 @@ def _tags(key: Key, base: _Side, side: _Side) -> list[str]:
 def _prompt(
     key: Key, sides: Sequence[_Side], said: Sequence[dict[Key, Transcript]]
 ) -> tuple[list[Any], str]:
-    """A prompt's row in the index, and the HTML that opens under it."""
+    """A prompt's row in the list, and the HTML that opens under it."""
     present = [(n, side, said[n][key]) for n, side in enumerate(sides) if key in said[n]]
     _, leader, first = present[0]
     turns, document = first.conversation, leader.documents[key]

@@ -36,17 +36,19 @@ class Loop(NamedTuple):
 class Note(NamedTuple):
     at: int
     words: str
+    is_event: bool = True
+    """It stands out, and the box opens at it."""
 
 
 def quoted(
     text: str, loop: Loop | None = None, notes: Sequence[Note] = (), folds: bool = True
 ) -> Markup:
     """A box with `text`. With `folds`, a long loop shows only its first few repeats."""
-    notes = [Note(min(max(at, 0), len(text)), words) for at, words in notes]
+    notes = [note._replace(at=min(max(note.at, 0), len(text))) for note in notes]
     edges = sorted({0, len(text), *(loop or ()), *(note.at for note in notes)})
     html = []
     for start, end in itertools.pairwise([*edges, len(text)]):
-        html += [_note(note.words, "event") for note in notes if note.at == start]
+        html += [_note(note.words, note.is_event) for note in notes if note.at == start]
         if not (stretch := text[start:end]):
             continue
         if not (loop and loop.start <= start < loop.end):
@@ -100,5 +102,6 @@ def _special(found: re.Match[str]) -> str:
     return re.sub(_UNSEEN, lambda unseen: _note(f"U+{ord(unseen[0][0]):04X}"), text)
 
 
-def _note(words: str, kind: str = "note") -> str:
+def _note(words: str, is_event: bool = False) -> str:
+    kind = "event" if is_event else "note"
     return f'<span class="{kind}" data-note="{escape(words)}"></span>'

@@ -242,7 +242,7 @@ def _baseline_like(
             other is not reference,
         ),
     )
-    return baseline, baseline and problems[baseline]
+    return baseline, problems[baseline] if baseline else None
 
 
 def _ranked(rows: Sequence[Row], column: Column) -> list[Row]:

@@ -2,7 +2,7 @@
 
 import itertools
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ihtox_eval.io.files import Output, write_output
 from ihtox_eval.messages import printable
@@ -24,7 +24,7 @@ def write_page(path: Path, scan: Scan, comparison: Comparison | None = None) -> 
     """Write the diagnosis, the counts and the worst replies, with the loop marked in each."""
     from ihtox_eval.render.page import render_page  # most scans need no Jinja
 
-    values = {"scan": scan, "comparison": comparison, "marked": _marked}
+    values: dict[str, Any] = {"scan": scan, "comparison": comparison, "marked": _marked}
     values |= {"most_groups": _GROUPS_ON_PAGE, "most_quoted": _GROUPS_QUOTED}
     write_output(path, render_page("scan.html.j2", wording=wording, **values), Output.SCAN_PAGE)
 
@@ -42,8 +42,8 @@ def summary(scan: Scan, comparison: Comparison | None, worst: int) -> str:
     if scan.groups:
         # In the order of their values, such as days, while they all fit.
         groups = scan.groups if len(scan.groups) <= _GROUPS else wording.by_rate(scan.groups)
-        table = wording.group_table(scan.group_by, groups[:_GROUPS])
-        lines += ["", *text_table(*table, len(scan.group_by))]
+        header, rows = wording.group_table(scan.group_by, groups[:_GROUPS])
+        lines += ["", *text_table(header, rows, len(scan.group_by))]
         if len(scan.groups) > _GROUPS:
             lines.append(f"The most stuck of {len(scan.groups):,} groups; --json has them all.")
     cases = [

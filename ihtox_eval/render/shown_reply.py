@@ -1,6 +1,7 @@
 """One stored reply as the page shows it: how it ended, why, and its parts with their marks."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ OUTCOMES = {
 }
 _REPAIRS = {ENDED: "gave up", FAILED: "failed the request", STOPPED: "stopped it, to save time"}
 _PLACES = {"reasoning": "Stuck in its reasoning. ", "tool_arguments": "Stuck in a tool call. "}
+_LAST_WORD = re.compile(r"(?<=\s)\S{1,30}\Z")
 _LEAST_SHARED = 20  # characters; replies that share fewer differ from the start
 
 
@@ -64,7 +66,7 @@ def show_reply(document: Document, said: Transcript, beside: Reply | None, who: 
         return ShownReply(remarks, [], size)
     if parts == others:
         return ShownReply([*remarks, "The text is the same."], [], size)
-    notes = _repair_notes(said, parts) if said.repaired_at else _parting(parts, others)
+    notes = _repair_notes(said, parts) or _parting(parts, others, bool(said.repairs))
     may_loop = said.generated and (outcome == "stuck" or _value(document, "loop_rate") != 0)
     shown = [
         (
@@ -141,11 +143,15 @@ def _repair_notes(said: Transcript, parts: Sequence[Part]) -> dict[Part, list[No
     return {part: list(dict.fromkeys(own)) for part, own in notes.items()}
 
 
-def _parting(parts: Sequence[Part], others: Sequence[Part]) -> dict[Part, list[Note]]:
+def _parting(
+    parts: Sequence[Part], others: Sequence[Part], is_event: bool
+) -> dict[Part, list[Note]]:
     """Where a reply first differs from the one beside it."""
     for part, other in zip(parts, others, strict=False):
         if part != other:
             shared = shared_length(part.text, other.text) if part.kind == other.kind else 0
             words = "differs from here" if shared < len(part.text) else "ends sooner"
-            return {part: [Note(shared, words)]} if shared >= _LEAST_SHARED else {}
+            if shared < len(part.text) and (word := _LAST_WORD.search(part.text, 0, shared)):
+                shared = word.start()  # a note inside a word would unjoin Arabic letters
+            return {part: [Note(shared, words, is_event)]} if shared >= _LEAST_SHARED else {}
     return {}

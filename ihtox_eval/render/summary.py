@@ -1,6 +1,5 @@
 """What a report opens with: a few columns, two sentences a model, and the finding on builds."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -150,9 +149,9 @@ def _finding(rows: Sequence[Row], columns: Sequence[Column], reference: Run) -> 
 def _not_ruled_out(builds: Sequence[Row], column: Column) -> str:
     changes = [c for row in builds if column in row.cells and (c := row.cells[column].change)]
     most = max((c.losses()[1] for c in changes if c.baseline.metric.is_share), default=0.0)
-    if not 0 < most <= 1:
+    if not 0.005 < most <= 1:
         return ""
-    return f", nor is one of up to {math.ceil(100 * most)} points ({column.quantity}) ruled out"
+    return f", though “{column.quantity}” may be up to {100 * most:.0f} points worse"
 
 
 def _models(builds: Sequence[Row]) -> str:

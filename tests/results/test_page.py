@@ -127,12 +127,14 @@ def test_filters_and_search_narrow_the_list(browser, pages):
       await set("side", 1, "change"), filter("spoiled"), await set("side", "", "change"),
       filter("all").length, await search("BERGEN"), await search("line 3"), await search("5 km"),
       await search('<b id="injected">'), await search("check that. wait"), await search("class="),
+      await search("$\\\\oops$"), await search("34"),
     ]"""
     assert browser.open(pages["suite"]).run(CONTROLS + code) == [
         *(list(PROMPTS), ["loop", "thinks"], ["loop", "thinks"], ["fragile"], ["refused"]),
         *(["refused"], [], ["fragile"]),
         *(len(PROMPTS), ["agent"], ["short"], ["نامه"]),
         *(["markup"], ["thinks"], []),
+        *(["markup"], []),
     ]
 
 

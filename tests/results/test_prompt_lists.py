@@ -57,6 +57,12 @@ def test_every_prompt_is_listed_by_its_id_and_line_with_what_happened(hard_suite
     assert tagged(found, 0, "request failed") == ["refused, line 6"]
 
 
+def test_a_repair_is_marked_where_the_guard_went_back(hard_suite):
+    _, before, after, _ = opened(hard_suite, "loop")
+    assert "more characters of this loop" in before
+    assert after.endswith(f"The guard went back.Well. {COPY.strip()}[went back] Here it is.")
+
+
 def test_without_a_stored_place_the_mark_says_only_where_the_replies_part(hard_suite, tmp_path):
     new = ("repaired_at", "failed_check", "prompt_id", "prompt_line")
     old = edited(hard_suite, tmp_path / "old", lambda r: {k: r[k] for k in r if k not in new})

@@ -76,7 +76,7 @@ def test_builds_change_from_the_reference_and_variants_from_their_own_baseline(b
     assert changes == expected | {(model, "guard"): 2 for model in ("F16", "Q8", "Q4")}
     assert board.summary.finding.startswith(
         "Compared with F16: Q4 gives fewer usable replies; Q4 gets stuck more often. "
-        "For Q8 no loss is shown, nor is one of up to 9 points (usable) ruled out."
+        "For Q8 no loss is shown, though “usable” may be up to 8 points worse."
     )
     assert [len(answer.rows) for answer in board.summary.answers] == [2, 2, 2]
     assert len(board.verdict) == 3

@@ -44,27 +44,20 @@ function block(from, number) {
   return (from.unpacked[number] ??= unpack(from.packed[number].textContent));
 }
 
-// Forms that look alike are found alike, such as a no-break space and a space.
-const folded = (text) => text.normalize("NFKC").toLowerCase().replace(/\s+/g, " ");
-const textOf = (html) => html.replace(/<[^>]*>/g, "").replace(/&[#\w]+;/g, (e) => ESCAPES[e] ?? e);
-
 async function searchable(from) {
-  const texts = [];
-  for (const number of from.packed.keys()) {
-    for (const html of await block(from, number)) {
-      texts.push(folded(`${from.rows[texts.length][0]}\0${textOf(html)}`));
-    }
-  }
-  return texts;
+  const blocks = await Promise.all(from.packed.map((_, number) => block(from, number)));
+  return blocks.flat().map((html) => html.replace(/<[^>]*>/g, "").replace(/&[#\w]+;/g, (e) => ESCAPES[e]));
 }
 
 async function search() {
   const [from, typed] = [list, searchBox.value];
-  const query = folded(typed).trim();
+  const query = typed.trim();
+  // A space also finds a line break or a no-break space.
+  const pattern = new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replace(/\s+/g, "\\s+"), "i");
   if (query) byId("status").textContent = "Searching…";
   const texts = query ? await (from.texts ??= searchable(from)) : [];
   if (from !== list || typed !== searchBox.value) return; // a later search has begun
-  matches = [...from.rows.keys()].filter((number) => !query || texts[number].includes(query));
+  matches = [...from.rows.keys()].filter((n) => pattern.test(from.rows[n][0]) || pattern.test(texts[n]));
   refresh();
 }
 
@@ -152,6 +145,7 @@ function chooseList() {
 
 listChoice.addEventListener("change", chooseList);
 sideChoice.addEventListener("change", refresh);
+searchBox.addEventListener("focus", () => (list.texts ??= searchable(list)));
 searchBox.addEventListener("input", search);
 byId("more").addEventListener("click", showMore);
 byId("open").addEventListener("click", () => {
