@@ -77,9 +77,9 @@ def _write(body):
     }.get(asked, said("Something else."))
 
 
-def run_hard_suite(folder, names=PROMPTS, variants="baseline,guard,repetition_penalty", **options):
+def run_hard_suite(folder, variants="baseline,guard,repetition_penalty", **options):
     prompts = folder / "mine.jsonl"
-    prompts.write_text("".join(json.dumps({"id": name} | PROMPTS[name]) + "\n" for name in names))
+    prompts.write_text("".join(json.dumps({"id": name} | PROMPTS[name]) + "\n" for name in PROMPTS))
     options |= {"prompts": prompts, "max_tokens": 760, "model_args": {"probe": False}}
     with streaming(_write) as server, patch("ihtox_eval.harness.model._environment", dict):
         named = read_variants(variants.split(","))

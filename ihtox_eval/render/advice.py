@@ -10,7 +10,7 @@ from ihtox_eval.messages import printable
 from ihtox_eval.render.columns import Column, Table
 from ihtox_eval.render.contests import Contest, Result, contests
 from ihtox_eval.render.deploy_snippet import decoding_of, setting_to_paste
-from ihtox_eval.render.display import CONFIDENCE, listed, percent, points, span
+from ihtox_eval.render.display import CONFIDENCE, counted, listed, percent, points, span
 from ihtox_eval.render.ranking import Row
 from ihtox_eval.render.side_effects import describe_side_effects
 from ihtox_eval.render.tables import markdown_text
@@ -76,10 +76,10 @@ def _baseline(base: Result) -> Iterator[str]:
     decoding = decoding_of(entry)
     how = f"at temperature {decoding['temperature']}" if decoding.get("temperature") else "greedily"
     interval = span(stuck.interval or (0, 1), percent)
-    replies, prompts = stuck.size or 0, base.prompts
+    replies, prompts = counted(stuck.size or 0, "reply", "replies"), base.prompts
     yield (
-        f"{base.row.run.model} gets stuck in {percent(stuck.value)} of {replies} replies "
-        f"({CONFIDENCE}{interval}), on {prompts} prompts "
+        f"{base.row.run.model} gets stuck in {percent(stuck.value)} of {replies} "
+        f"({CONFIDENCE}{interval}), on {counted(prompts, 'prompt')} "
         f"of {entry.name}, decoded {how} for up to {decoding.get('max_gen_toks')} tokens."
     )
     yield from _degenerate(base)

@@ -113,8 +113,8 @@ def shown(estimate: Estimate | None, style: Style | None = None) -> str:
     return with_interval(value, interval, style) if interval else style(value)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def listed(names: Sequence[str], word: str = "and") -> str:

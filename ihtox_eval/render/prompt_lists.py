@@ -95,10 +95,10 @@ def prompt_lists(board: Leaderboard, most: int | None) -> list[PromptList]:
 
 def _comparisons(board: Leaderboard) -> Iterator[tuple[str, list[_Side]]]:
     families = [answer.rows for answer in board.summary.answers]
-    groups = [(rows[0].run.model, {row: row.variant for row in rows}) for rows in families]
-    builds = {r: r.run.model for r in board.rows if any(c.is_build for c in r.cells.values())}
+    groups = [(rows[0].build, {row: row.variant for row in rows}) for rows in families]
+    builds = {r: r.build for r in board.rows if any(c.is_build for c in r.cells.values())}
     if board.reference and builds:
-        first = {row: row.run.model for row in board.rows if row.run is board.reference}
+        first = {row: row.build for row in board.rows if row.run is board.reference}
         groups.insert(0, (f"builds against {board.reference.model}", first | builds))
     entries = {row: {e.name: e for e in pooled_headlines(row.run)} for row in board.rows}
     for task, title in {column.task: column.title for column in board.columns}.items():
@@ -122,8 +122,8 @@ def _prompt_list(title: str, sides: Sequence[_Side], most: int | None) -> Prompt
         "block": BLOCK,
         "rows": rows,
     }
-    blocks = (json.dumps(texts[n : n + BLOCK], ensure_ascii=False) for n in range(0, total, BLOCK))
-    packed = (gzip.compress(block.encode(), 6, mtime=0) for block in blocks if block != "[]")
+    blocks = (texts[start : start + BLOCK] for start in range(0, len(texts), BLOCK))
+    packed = (gzip.compress(json.dumps(block).encode(), 6, mtime=0) for block in blocks)
     return PromptList(contents, [base64.b64encode(data).decode() for data in packed])
 
 

@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 
 MOST_CHARACTERS = 100_000
 """Of each stretch: before a loop, its first copy, its repeats, and after it."""
-_UNFOLDED = re.compile(r"(?:[^\n]*\n){5}|(?s:.{160}\S{0,30})")
+_UNFOLDED = re.compile(r"(?:[^\n]{0,38}\n){5}|(?s:.{160}\S{0,30})")
 _LEAST_FOLDED = 100
 _FLAG = "\U0001f3f4[\U000e0020-\U000e007e]{2,7}\U000e007f"  # such as Scotland's
 _BLANK = r"[\s\u200b-\u200f\u2060\ufeff]{6,}"
@@ -66,7 +66,7 @@ def quoted(
 
 def _repeats(text: str) -> str:
     found = _UNFOLDED.match(text)
-    cut = min(found.end(), 200) if found else len(text)
+    cut = found.end() if found else len(text)
     if len(text) - cut < _LEAST_FOLDED or text.isspace():
         return f"<mark>{_plain(text)}</mark>"
     words = f"{len(text) - cut:,} more characters of this loop"

@@ -71,6 +71,11 @@ class Row:
     def name(self) -> str:
         return f"{self.run.model}, {self.variant}"
 
+    @property
+    def build(self) -> str:
+        """Its name among other models, where "baseline" goes without saying."""
+        return self.run.model if self.variant == "baseline" else self.name
+
 
 def tabulate(runs: Sequence[Run], reference: Run | None = None) -> tuple[list[Column], list[Row]]:
     """The columns, and the rows from best to worst in the first column.

@@ -67,11 +67,13 @@ def show_reply(document: Document, said: Transcript, beside: Reply | None, who: 
     if parts == others:
         return ShownReply([*remarks, "The text is the same."], [], size)
     notes = _repair_notes(said, parts) or _parting(parts, others, bool(said.repairs))
-    may_loop = said.generated and (outcome == "stuck" or _value(document, "loop_rate") != 0)
+    # Healthy text has near-repeats too, so those are marked only in a reply that scored badly.
+    kinds = ["exact"] * (said.generated and _value(document, "loop_rate") != 0)
+    kinds += ["exact", "near"] * (outcome == "stuck" or _value(document, "degenerate_rate") == 1)
     shown = [
         (
             part.title,
-            quoted(part.text, _loop(part, stuck) if may_loop else None, notes.get(part, ())),
+            quoted(part.text, _loop(part, stuck, kinds), notes.get(part, ())),
         )
         for part in parts
     ]
@@ -91,13 +93,14 @@ def _parts(reply: Reply) -> list[Part]:
     return parts
 
 
-def _loop(part: Part, stuck: Stuck | None) -> Loop | None:
-    """The loop that it is stuck in, or else any exact one."""
+def _loop(part: Part, stuck: Stuck | None, kinds: Sequence[str]) -> Loop | None:
+    """The loop that it is stuck in, or else any of these kinds."""
     is_here = stuck and (stuck.part, stuck.call) == (part.kind, part.call)
     if stuck and is_here and stuck.period and stuck.kind != "cycle of calls":
         return Loop(stuck.start, stuck.first_copy_end, stuck.end)
-    found = find_loop(part.text)
-    if found.kind != "exact" or found.onset is None or not (found.period and found.end):
+    if not kinds or (found := find_loop(part.text)).kind not in kinds:
+        return None
+    if found.onset is None or not (found.period and found.end):
         return None
     return Loop(found.onset, found.onset + found.period, found.end)
 

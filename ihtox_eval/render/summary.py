@@ -10,7 +10,7 @@ from ihtox_eval.render.display import counted, listed, percent, value_style
 from ihtox_eval.render.ranking import Row
 from ihtox_eval.results.runs import Run
 
-_OF_REPLIES = ("usable", "stuck_rate", "tokens")
+_OF_REPLIES = ("usable", "stuck_rate", "cut_off_rate", "tokens")  # a loop that is ended is cut off
 _MOST_COLUMNS = 3
 
 
@@ -41,7 +41,7 @@ def summarize(columns: Sequence[Column], rows: Sequence[Row], reference: Run | N
         for family in _families(rows, [*shown, *main])
     ]
     answers.sort(key=lambda answer: answer.rows[0].run is not reference)
-    judged = list(dict.fromkeys([*shown, *main]))
+    judged = list(dict.fromkeys([*shown[:2], *main]))
     return Summary(shown, answers, _finding(rows, judged, reference) if reference else "")
 
 
@@ -62,7 +62,7 @@ def _families(rows: Sequence[Row], columns: Sequence[Column]) -> list[list[Row]]
 def _of_contest(contest: Contest) -> str:
     base = contest.base
     stuck, usable = (percent(base.share(metric)) for metric in ("stuck_rate", "usable"))
-    replies = f"{base.usable.size:,} replies" if base.usable.size != 1 else "1 reply"
+    replies = counted(base.usable.size or 0, "reply", "replies")
     first = f"{base.row.run.model} gets stuck in {stuck} of {replies}, and {usable} are usable."
     return f"{first} {_best_variant(contest)}"
 
@@ -101,7 +101,7 @@ def _names(results: Sequence[Result], word: str = "and") -> str:
 def _of(family: Sequence[Row], columns: Sequence[Column]) -> str:
     """Where no task tells usable replies: a model's first figure, and its clear changes."""
     head, *variants = family
-    name = head.run.model if head.variant == "baseline" else head.name
+    name = head.build
     figures = [(c, head.cells[c].measure) for c in columns if c in head.cells]
     if not (figures := [(column, measure) for column, measure in figures if measure.is_number]):
         return f"{name} has no figure."
@@ -155,7 +155,7 @@ def _not_ruled_out(builds: Sequence[Row], column: Column) -> str:
 
 
 def _models(builds: Sequence[Row]) -> str:
-    return listed([row.run.model if row.variant == "baseline" else row.name for row in builds])
+    return listed([row.build for row in builds])
 
 
 def _loss(column: Column, is_one: bool) -> str:

@@ -96,7 +96,7 @@ def test_an_opened_prompt_explains_itself(hard_suite, name, place, words):
 
 
 @pytest.mark.parametrize(
-    "odd", [None, 7, "<i>", [], [[None, "x"]], [["text", -(10**9)]], {"a": [1]}]
+    "odd", [None, 7, "<i>\ud800", [], [[None, "x"]], [["text", -(10**9)]], {"a": [1]}]
 )
 def test_odd_values_in_a_sample_cost_no_page(hard_suite, tmp_path, odd):
     names = ["repaired_at", "repairs", "why_ended", "failed_check", "prompt_id", "error", "target"]
