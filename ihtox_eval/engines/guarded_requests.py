@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import pairwise
 
 from ihtox_eval.errors import is_loop_error
@@ -14,7 +15,7 @@ from ihtox_eval.guard.requests import budget_of, why_unguarded
 from ihtox_eval.guard.supervisor import Resume, Supervisor
 from ihtox_eval.io.server import Server, ServerError
 from ihtox_eval.remedies.variant import Variant
-from ihtox_eval.text.replies import Reply
+from ihtox_eval.text.replies import STOPPED, Reply
 from ihtox_eval.wire.apis import api_of
 from ihtox_eval.wire.servers import Dialect
 from ihtox_eval.wire.values import Json
@@ -32,6 +33,8 @@ def supervised_reply(
     """
     if why := why_unguarded(request):
         raise ServerError(f"a request with this `{why}` cannot be guarded", 400)
+    if first and STOPPED in first.repairs:
+        first = _before_stopping(first, variant)
     if first and _is_left_alone(first, variant.supervise(request, budget_of(request))):
         return first
     rules = Rules(checks_calls=variant.guard, fails=variant.guard_fails)
@@ -47,7 +50,8 @@ def supervised_reply(
         return first
     if exchange.failed:
         raise ServerError(server.without_secrets(exchange.failed.cause), exchange.failed.status)
-    return exchange.reply
+    # Estimates for the repaired replies alone would pass for the mean of all.
+    return replace(exchange.reply, tokens=None) if first and not first.tokens else exchange.reply
 
 
 def stopped_reply(
@@ -72,6 +76,15 @@ def why_not_continuing(server: Server, model: str, dialect: Dialect) -> str | No
     except StopIteration as stop:
         why: str | None = stop.value.why_not
         return why
+
+
+def _before_stopping(reply: Reply, variant: Variant) -> Reply | None:
+    """A reply that `--stop-stuck` ended. None for a guard that would have waited longer."""
+    usual = Variant.baseline()
+    if variant.guard_patience > usual.guard_patience or variant.guard_slack > usual.guard_slack:
+        return None
+    # It counts as having used its whole budget, which would leave none for a repair.
+    return replace(reply, repairs=(), tokens=len(reply.whole_text) // _USUAL_TOKEN)
 
 
 def _is_left_alone(reply: Reply, supervisor: Supervisor | None) -> bool:

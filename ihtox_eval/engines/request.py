@@ -36,11 +36,16 @@ class Request:
     check: Callable[[Reply], Reply] | None = None
     """Turns a reply that its task would score wrongly into a failed one."""
     untouched: Reply | None = None
-    """What the model replied to this under no remedy, if an earlier step has asked it."""
+    """The baseline's reply, if it can stand for the variant's first attempt."""
 
     @property
     def key(self) -> str:
         return key_of(self.context, self.settings)
+
+    @property
+    def document_key(self) -> str:
+        """Differs where a prompt is asked twice, since a server may answer it in two ways."""
+        return key_of(self.context, self.settings, self.doc)
 
     @property
     def budget(self) -> int:

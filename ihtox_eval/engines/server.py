@@ -4,6 +4,7 @@ import functools
 import json
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ihtox_eval.engines.chat_templates import Messages
@@ -153,13 +154,12 @@ class ServerEngine(HttpEngine):
             self._warn_once("This run will not repeat exactly, since %s.", objection)
 
     def send_under_variant(self, request: Request, body: Body) -> Reply:
-        body, reply = {"model": self.model} | body | self._sampler_fields, None
-        # Without a sampler of its own, the variant's first attempt is the untouched model's reply.
-        first = None if self._sampler_fields else request.untouched
+        body = {"model": self.model} | body | self._sampler_fields
+        first, reply = request.untouched, None
         if Ability.CONTINUING in self.variant.needs:
             reply = supervised_reply(self.server, body, self.variant, self._dialect, first)
         elif first:
-            return first
+            return replace(first, repairs=())  # even if it was stopped early
         elif stopping := self.supervisor(body, request):
             reply = stopped_reply(self.server, body, stopping, self._dialect)
         return reply or self.send(body)

@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from ihtox_eval.engines.model_signature import Ask, is_recognized, sign
-from ihtox_eval.engines.request import key_of
+from ihtox_eval.engines.request import Request, key_of
 from ihtox_eval.errors import InputError
 from ihtox_eval.io.files import cannot_write, write_atomic
 from ihtox_eval.io.reading import read_text
@@ -65,14 +66,21 @@ class SuiteFolder:
         return Journal(self._path / ".replies" / f"{variant}-{task}-{key[:16]}.jsonl")
 
     def untouched_replies(self, variant: str, task: str) -> dict[str, Reply]:
-        """Those of a finished step that the model ended or that ran out, by their request's key."""
+        """Those of a finished step, by `Request.document_key`.
+
+        The stuck ones must be among them. Asking for those again would be a second chance, which
+        would count as a remedy's gain.
+        """
         found = {}
         for path in (self._path / variant / task).glob("samples_*.jsonl"):
             with suppress(InputError):  # the report will say what is damaged
                 for _, row in read_rows(path):
-                    reply = reply_of(row)
-                    if reply.ending in (Ending.STOP, Ending.LENGTH) and not row.get("repairs"):
-                        found[key_of(*arguments(row)[0])] = reply
+                    reply = replace(reply_of(row), repairs=tuple(row.get("repairs", ())))
+                    # A server's own loop detector may leave an error in place of the text.
+                    is_lost = reply.ending is Ending.REPETITION and not reply.whole_text
+                    if not (is_lost or reply.ending in (Ending.ERROR, Ending.UNKNOWN)):
+                        context, settings = arguments(row)[0]
+                        found[Request(context, settings, doc=row["doc"]).document_key] = reply
         return found
 
     def check(self, settings: Mapping[str, Any], *, partial: bool = False) -> None:

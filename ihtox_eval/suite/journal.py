@@ -16,7 +16,7 @@ _Line = TypeAdapter(tuple[str, Reply])
 class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._known: dict[str, Reply] = {}  # by the key of their request
+        self._known: dict[str, Reply] = {}  # by `Request.document_key`
         for line in path.read_bytes().splitlines() if path.exists() else ():
             with suppress(ValidationError):  # a killed run leaves half a line
                 self._known.update([_Line.validate_json(line)])
@@ -25,7 +25,7 @@ class Journal:
         self, engine: Engine, requests: Sequence[Request], on_reply: OnReply
     ) -> list[Reply]:
         """As `engine.generate`, which is asked only for the replies that are not here yet."""
-        known = [self._known.get(request.key) for request in requests]
+        known = [self._known.get(request.document_key) for request in requests]
         for request, reply in zip(requests, known, strict=True):
             if reply:
                 on_reply(request, reply)
@@ -43,7 +43,7 @@ class Journal:
         self._path.parent.mkdir(exist_ok=True)
         # Text that is not Unicode cannot be kept, and is only asked for again.
         with suppress(ValueError), self._path.open("ab") as file:
-            file.write(b"\n" + _Line.dump_json((request.key, reply)))
+            file.write(b"\n" + _Line.dump_json((request.document_key, reply)))
 
     def discard(self) -> None:
         self._path.unlink(missing_ok=True)

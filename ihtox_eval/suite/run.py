@@ -182,29 +182,34 @@ class Suite:
             self._backend.engine.switch(Variant.baseline())
             paces = (unit.seconds_for_work() for unit in self._units.values())
             self._pace = next(filter(None, paces), 0.0)
-        progress = Progress([task for _, task in pending], work, pace=self._pace or None)
+        repairing = [name for name, variant in variants.items() if self._only_repairs(variant)]
+        progress = Progress(pending, work, pace=self._pace or None, repairing=repairing)
         progress.announce()
         for name, task in pending:
             with (
                 self._noting_failure(f"{name}/{task}", self.result.failed),
                 progress.step(name, task),
             ):
-                self._step(name, variants[name], task)
+                counts = self._step(name, variants[name], task)
+                if variants[name].is_untouched:
+                    progress.stuck[task] = counts.stuck_share
 
-    def _step(self, name: str, variant: Variant, task: str) -> None:
+    def _step(self, name: str, variant: Variant, task: str) -> RunningCounts:
         unit = self._units[task]
         comparable = self._preset != "quick" and not unit.is_cut
         label = {"variant": name, "preset": self._preset, "comparable": comparable}
         self._backend.engine.switch(variant)
         journal = self.folder.journal(name, task)
-        counts, untouched = RunningCounts(unit.size), self._untouched_replies(variant, task)
+        counts, untouched = RunningCounts(unit.size), {}
+        if self._only_repairs(variant):
+            untouched = self.folder.untouched_replies(str(self.folder.baseline), task)
 
         def count(request: Request, reply: Reply) -> str:
             counts.add("failed" if reply.failed else unit.tasks.verdict(request, reply))
             return str(counts)
 
         def generate(requests: Sequence[Request]) -> list[Reply]:
-            shared = [replace(r, untouched=untouched.get(r.key)) for r in requests]
+            shared = [replace(r, untouched=untouched.get(r.document_key)) for r in requests]
             return journal.generate(self._backend.engine, shared, count)
 
         try:
@@ -218,12 +223,13 @@ class Suite:
             raise InputError(f"{problem} Run the same command again to retry them.")
         journal.discard()
         self.result.ran.append(f"{name}/{task}")
+        return counts
 
-    def _untouched_replies(self, variant: Variant, task: str) -> dict[str, Reply]:
-        """A server's, from the folder. A loaded model shares its tokens, which samples lack."""
-        if variant.is_untouched or self._backend.loaded or not (name := self.folder.baseline):
-            return {}
-        return self.folder.untouched_replies(name, task)
+    def _only_repairs(self, variant: Variant) -> bool:
+        """Whether it starts from the baseline's samples. A loaded model shares tokens instead."""
+        if variant.is_untouched or self._backend.loaded or not self.folder.baseline:
+            return False
+        return not any(remedy.on_servers for remedy in variant.remedies.values())
 
     @contextlib.contextmanager
     def _noting_failure(self, step: str, causes: dict[str, str]) -> Iterator[None]:

@@ -127,7 +127,7 @@ def test_a_groups_documents_are_shared_by_size():
 
 def test_time_left_comes_from_the_same_task_and_else_from_the_rate_so_far(capsys):
     now = [0]
-    progress = Progress(["a", "a", "b", "b"], {"a": 1, "b": 3}, clock=lambda: now[0])
+    progress = Progress([(v, t) for t in "ab" for v in "xy"], {"a": 1, "b": 3}, lambda: now[0])
     with progress.step("x", "a"):
         now[0] += 10
     assert progress.seconds_left() == 10 + 30 + 30
@@ -139,8 +139,20 @@ def test_time_left_comes_from_the_same_task_and_else_from_the_rate_so_far(capsys
     assert "[3/4] x: b (0:00:10 spent, about 0:01:00 left)" in capsys.readouterr().err
 
 
+def test_a_variant_that_only_repairs_takes_the_stuck_share_and_sets_no_pace():
+    now, steps = [0], [(v, t) for t in "ab" for v in ("baseline", "guard", "dry")]
+    progress = Progress(steps, {"a": 1, "b": 2}, lambda: now[0], repairing=["guard"])
+    with progress.step("baseline", "a"):
+        now[0] += 100
+    progress.stuck["a"] = 0.25
+    assert progress.seconds_left() == 25 + 100 + (200 + 50 + 200)
+    with progress.step("guard", "a"):
+        now[0] += 3
+    assert progress.seconds_left() == 100 + (200 + 50 + 200)
+
+
 def test_the_time_left_is_called_a_bound_until_a_step_has_shown_the_pace(capsys):
-    progress = Progress(["a", "a"], {"a": 30}, clock=lambda: 0, pace=1)
+    progress = Progress([("x", "a"), ("y", "a")], {"a": 30}, clock=lambda: 0, pace=1)
     for variant in "xy":
         with progress.step(variant, "a"):
             pass

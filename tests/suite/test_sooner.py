@@ -1,5 +1,6 @@
 """On a server, variants start from the baseline's replies, and a stopped run still reports."""
 
+import functools
 import itertools
 import json
 import os
@@ -11,6 +12,10 @@ from streaming_server import HEALTHY, LOOP, MENDED, called, said, streaming
 from ihtox_eval.logs.lm_eval_samples import read_rows
 
 ROWS = [{"prompt": f"{kind} {n}"} for kind, k in [("loop", 3), ("fine", 4)] for n in range(k)]
+ENDED_AS_LOOP = {
+    "choices": [{"message": {"content": LOOP[:900]}, "finish_reason": "repetition"}],
+    "usage": {"completion_tokens": 225},
+}
 
 
 def drifting():
@@ -32,10 +37,10 @@ def drifting():
 
 @pytest.fixture
 def suite(ihtox, tmp_path):
-    def run(server, variants, rows=ROWS, folder="out"):
+    def run(server, variants, rows=ROWS, folder="out", flags=()):
         (tmp_path / "mine.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         given = ["--prompts", tmp_path / "mine.jsonl", "--base-url", server.url]
-        given += ["--variants", variants, "--max-tokens", 2000]
+        given += ["--variants", variants, "--max-tokens", 2000, *flags]
         given += ["--model-args", "probe=false,num_concurrent=1"]
         server.bodies.clear()
         return ihtox("suite", "tiny", "-o", tmp_path / folder, *given)
@@ -97,6 +102,85 @@ def test_a_shared_first_attempt_is_repaired_as_a_streamed_one(suite, tmp_path, k
     assert [body["max_tokens"] for body in own(server)] == pytest.approx(budgets, abs=2)
     assert shared.pop("tokens") == pytest.approx(streamed.pop("tokens"), abs=2)
     assert shared == streamed
+
+
+def lucky_next_time(loop):
+    """A server that loops for the first request, and for no other."""
+    scripts = iter([loop])
+    return lambda body: said(" Fine.") if "story" in str(body) else next(scripts, said(" Fine."))
+
+
+def test_a_prompt_that_stands_twice_keeps_each_of_its_replies(suite, tmp_path):
+    with streaming(lucky_next_time(said(LOOP * 2))) as server:
+        suite(server, "baseline,guard,cut", [{"prompt": "Hi"}] * 2)
+    guard, cut = (rows_of(tmp_path / "out" / name) for name in ("guard", "cut"))
+    assert [row.get("repairs") for row in guard] == [["went back"], None]
+    assert [row["usable"] for row in cut] == [0, 1]
+
+
+def test_a_failed_request_does_not_take_the_reply_of_its_twin(suite, tmp_path):
+    answers = iter([said("One"), (400, {}), said("Two")])
+    with streaming(lambda _: next(answers)) as server:
+        assert [suite(server, "baseline", [{"prompt": "Hi"}] * 2)[0] for _ in "12"] == [1, 0]
+    assert [row["resps"][0][0] for row in rows_of(tmp_path / "out")] == ["One", "Two"]
+
+
+@pytest.mark.parametrize(
+    ("loop", "flags"),
+    [(said(LOOP * 2), ["--stop-stuck"]), ((200, ENDED_AS_LOOP), [])],
+    ids=["stopped by us", "ended by the server"],
+)
+def test_a_stuck_reply_that_was_ended_early_gets_no_second_chance(suite, tmp_path, loop, flags):
+    with streaming(lucky_next_time(loop)) as server:
+        suite(server, "baseline,guard,retry,cut", [{"prompt": "Hi"}], flags=flags)
+    names = ("baseline", "guard", "retry", "cut")
+    baseline, guard, retry, cut = (rows_of(tmp_path / "out" / name)[0] for name in names)
+    assert (baseline["stuck_rate"], cut["usable"], cut["cut_off_rate"]) == (1, 0, 1)
+    assert (guard["repairs"], guard["usable"], retry["repairs"]) == (["went back"], 1, ["retried"])
+    assert guard["tokens"] < 1000 and own(server)[1]["max_tokens"] > 1900
+    assert len(own(server)) == 3
+
+
+def test_a_more_patient_guard_asks_for_what_was_stopped_early(suite, tmp_path):
+    (tmp_path / "mine.yaml").write_text("patient: {guard: true, guard_patience: 16}")
+    variants = f"baseline,{tmp_path / 'mine.yaml'}"
+    with streaming(lambda _: said(LOOP[:2300] + HEALTHY)) as server:
+        suite(server, variants, [{"prompt": "Hi"}], flags=["--stop-stuck"])
+    assert rows_of(tmp_path / "out/baseline")[0]["repairs"] == ["stopped early"]
+    (row,) = rows_of(tmp_path / "out/patient")
+    assert (row["resps"][0][0], row.get("repairs")) == (LOOP[:2300] + HEALTHY, None)
+
+
+def test_without_the_servers_counts_no_variant_has_a_mean_of_tokens(suite, tmp_path, monkeypatch):
+    monkeypatch.setattr("streaming_server.usage", lambda _: None)
+    with streaming(drifting()) as server:
+        suite(server, "baseline,guard")
+    rows = rows_of(tmp_path / "out/guard")
+    assert [(row["usable"], row.get("tokens")) for row in rows] == [(1, None)] * 7
+
+
+def test_each_sample_starts_from_its_own_reply(suite, tmp_path):
+    def write(body):
+        is_stuck = body["seed"] % 2 and len(body["messages"]) == 1
+        return said(LOOP * 2 if is_stuck else f" Draw {body['seed']}.")
+
+    with streaming(write) as server:
+        suite(server, "baseline,guard", ROWS[:1] * 2, flags=["--temperature", 1, "--samples", 4])
+    baseline, guard = (rows_of(tmp_path / "out" / name) for name in ("baseline", "guard"))
+    stuck = [bool(row["stuck_rate"]) for row in baseline]
+    assert 0 < sum(stuck) < 8 == len(own(server)) - sum(stuck)
+    assert [ours != theirs for ours, theirs in zip(guard, baseline, strict=True)] == stuck
+
+
+def test_the_time_left_counts_only_the_repairs_of_the_guard(suite, monkeypatch):
+    from ihtox_eval.suite.progress import Progress
+
+    clock = itertools.count(step=70).__next__
+    monkeypatch.setattr("ihtox_eval.suite.run.Progress", functools.partial(Progress, clock=clock))
+    with streaming(drifting()) as server:
+        errors = suite(server, "baseline,guard,frequency_penalty")[2]
+    assert "guard: loops_custom (0:03:30 spent, about 0:01:40 left)" in errors  # 3/7 of 70, and 70
+    assert "frequency_penalty: loops_custom (0:04:40 spent, about 0:01:10 left)" in errors
 
 
 def test_a_baselines_failed_request_is_asked_afresh(suite, tmp_path):
