@@ -6,9 +6,10 @@ import json
 import re
 from unittest.mock import patch
 
+import pytest
 from streaming_server import LOOP, said, streaming
 
-from ihtox_eval import read_variants, run_suite
+from ihtox_eval.cli import main
 
 MARKUP = '</div></script><b id="injected">$\\oops$</b><script>document.title = "ran"</script>'
 THOUGHT = "Wait, let me check that. "
@@ -77,13 +78,17 @@ def _write(body):
     }.get(asked, said("Something else."))
 
 
-def run_hard_suite(folder, variants="baseline,guard,repetition_penalty", **options):
-    prompts = folder / "mine.jsonl"
-    prompts.write_text("".join(json.dumps({"id": name} | PROMPTS[name]) + "\n" for name in PROMPTS))
-    options |= {"prompts": prompts, "max_tokens": 760, "model_args": {"probe": False}}
-    with streaming(_write) as server, patch("ihtox_eval.harness.model._environment", dict):
-        named = read_variants(variants.split(","))
-        run_suite("tiny", folder / "out", named, base_url=server.url, **options)
+def run_hard_suite(folder, *options, variants="baseline,guard,repetition_penalty"):
+    rows = (json.dumps({"id": name} | prompt) + "\n" for name, prompt in PROMPTS.items())
+    (folder / "mine.jsonl").write_text("".join(rows))
+    given = ["--prompts", folder / "mine.jsonl", "-o", folder / "out", "--variants", variants]
+    given += ["--max-tokens", 760, "--model-args", "probe=false", *options]
+    with (
+        streaming(_write) as server,
+        patch("ihtox_eval.harness.model._environment", dict),
+        pytest.raises(SystemExit, match="1"),  # for the request that fails
+    ):
+        main(["suite", "tiny", "--base-url", server.url, *map(str, given)])
     return folder / "out"
 
 

@@ -63,6 +63,8 @@ def request_of(record: Json, history: list[Turn], output: str) -> Asked | None:
         return Asked.of(body)
     if isinstance(prompt := first_of(record, _PROMPTS), str) and not history:
         return Asked(prompt)
+    if "doc" in record and isinstance(row := decoded(first_of(record, ("doc.row",))), dict):
+        return Asked.of(row)  # our loop tasks keep the whole request there
     # A log may add the reply to the messages that led to it.
     last = max((n for n, turn in enumerate(history) if not turn.by_model), default=-1)
     return asked_in(history[: last + 1])

@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 from ihtox_eval.estimates.intervals import ALPHA, ROUNDING, Z95, boundary
 from ihtox_eval.messages import printable
-from ihtox_eval.render.columns import Column, Table
+from ihtox_eval.render.columns import Column
 from ihtox_eval.render.contests import Contest, Result, contests
 from ihtox_eval.render.deploy_snippet import decoding_of, setting_to_paste
 from ihtox_eval.render.display import CONFIDENCE, counted, listed, percent, points, span
@@ -152,7 +152,7 @@ def _gain_and_costs(contest: Contest) -> Iterator[str]:
         yield f"It spends {abs(more):.0%} {'more' if more > 0 else 'fewer'} tokens."
     each = {result.row.variant: (result.usable, result.gain) for result in variants}
     yield from describe_side_effects((best.usable, best.gain), each)
-    main = {c: cell for c, cell in best.row.cells.items() if c.table is Table.MAIN and c.is_cost}
+    main = best.costs
     if worse := [column.title for column, cell in main.items() if cell.direction == "worse"]:
         yield f"It is clearly worse on {', '.join(worse)}."
     elif main:

@@ -33,6 +33,11 @@ class Result(NamedTuple):
             return int(series.clusters.max()) + 1
         return max((self.usable.size or 1) // self.usable.entry.samples_each, 1)
 
+    @property
+    def costs(self) -> dict[Column, Cell]:
+        """Its figures on the other tasks, which a remedy may harm."""
+        return {column: cell for column, cell in self.row.cells.items() if column.is_cost}
+
     def share(self, metric: str) -> float:
         return self.cells[metric].measure.value if metric in self.cells else 0.0
 

@@ -140,8 +140,9 @@ def _trade_off(rows: Sequence[Row], gain: Column, cost: Column) -> Panel:
         axes.plot(x, y, "o", color=colour, ms=12, mec="white", zorder=3)
         axes.text(x, y, str(place + 1), color="white", size=7.5, ha="center", va="center_baseline")
         for axis, change in ((axes.xaxis, paid), (axes.yaxis, gained)):
-            if change.relative:
-                axis.set_major_formatter(PercentFormatter(xmax=1))
+            if change.relative or change.baseline.metric.is_share:
+                unit = "%" if change.relative else " pts"
+                axis.set_major_formatter(PercentFormatter(xmax=1, symbol=unit))
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.margins(0.1)
     axes.set_xlabel(_axis_label("Cost", cost, "fall" if cost.higher_is_better else "rise"))

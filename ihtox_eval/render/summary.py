@@ -87,11 +87,13 @@ def _best_variant(contest: Contest) -> str:
         stated = f"for {best.row.variant}, {stated}"
         if not cell.is_clear:
             stated = f"at best {surest.cells['usable'].stated_p}"
+    costs = [c.title for c, cost in best.costs.items() if cost.direction == "worse"]
+    harm = f"; {best.row.variant} is worse on {listed(costs)}" * bool(costs)
     if not cell.is_clear:
         prompts = counted(best.prompts, "prompt")
-        return f"{gain}, which {prompts} cannot tell from chance ({stated})."
+        return f"{gain}, which {prompts} cannot tell from chance ({stated}){harm}."
     close = f", though it cannot be told from {_names(contest.close, 'or')}" * bool(contest.close)
-    return f"{gain}, which is more than chance ({stated}){close}."
+    return f"{gain}, which is more than chance ({stated}){close}{harm}."
 
 
 def _names(results: Sequence[Result], word: str = "and") -> str:

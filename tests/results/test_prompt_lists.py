@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from logged_runs import Task, passes, repetition, write_run
 from streaming_server import COPY
 
+from ihtox_eval import scan
 from ihtox_eval.render import prompt_lists
 from ihtox_eval.render.quoting import MOST_CHARACTERS, Loop, Note, quoted
 from ihtox_eval.render.report import write_report
@@ -126,7 +127,7 @@ def test_without_samples_no_file_of_the_report_holds_a_users_text(hard_suite, tm
         return [word for word in words if word in "".join(texts)]
 
     assert len(found_in(hard_suite)) == 7
-    assert found_in(run_hard_suite(tmp_path, variants="baseline,guard", quote_samples=False)) == []
+    assert found_in(run_hard_suite(tmp_path, "--no-samples", variants="baseline,guard")) == []
 
 
 def test_a_note_on_other_settings_does_not_quote_the_users_tools(tmp_path):
@@ -138,6 +139,12 @@ def test_a_note_on_other_settings_does_not_quote_the_users_tools(tmp_path):
     other = edited(stored / "guard", tmp_path / "other", change)
     notes = " ".join(write_report([stored / "baseline", other], tmp_path, samples=False).notes)
     assert "other decoding setting tools" in notes and "Secret" not in notes
+
+
+def test_a_scan_of_served_samples_names_each_case_by_the_users_id_and_prompt(hard_suite):
+    found = scan(next(hard_suite.glob("baseline/*/samples_*")))
+    origins = {case.origin.id: case.origin.prompt for case in found.stuck_cases}
+    assert origins == {"loop": "Apologize.", "thinks": "Think it over."}
 
 
 def test_the_lists_counts_are_those_of_the_stored_scores(tmp_path):

@@ -14,7 +14,7 @@ SETTINGS = {"baseline": {}, "guard": {"guard": True}, "dry": {"dry_multiplier": 
 SETTINGS["penalty"] = {"repetition_penalty": 1.1}
 
 
-def run(folder, name, usable, model="org/model", tokens=100, total=64):
+def run(folder, name, usable, model="org/model", tokens=100, total=64, others=None):
     """The first `usable` replies are usable, and the others stuck."""
     good = [float(n < usable) for n in range(total)]
     values = {"usable": good, "stuck_rate": [1 - x for x in good], "tokens": [tokens] * total}
@@ -22,7 +22,11 @@ def run(folder, name, usable, model="org/model", tokens=100, total=64):
     config = {"ihtox_suite": {"variant": name}}
     variant = {"schedule": "none", **SETTINGS[name]}
     write_run(
-        folder / model / name, {"loops_custom": task}, model=model, variant=variant, config=config
+        folder / model / name,
+        {"loops_custom": task, **(others or {})},
+        model=model,
+        variant=variant,
+        config=config,
     )
 
 
@@ -59,6 +63,13 @@ def test_colour_rank_and_verdict_rest_on_one_p_value(tmp_path, gained, is_clear)
     assert {row.variant: row.rank for row in board.rows}["baseline"] == 1 + is_clear
     result = board.to_dict()["rows"][0]["results"][0]
     assert (result["p_value"], result["adjusted_p_value"]) == pytest.approx((alone, 3 * alone))
+
+
+def test_a_gain_is_not_named_without_its_clear_cost(tmp_path):
+    for name, count, right in (("baseline", 20, 90), ("dry", 60, 50)):
+        run(tmp_path, name, count, others={"copy_fidelity": passes(right, 100)})
+    (answer,) = build_leaderboard([tmp_path]).summary.answers
+    assert answer.text.endswith("more than chance (p < 0.001); dry is worse on Copy fidelity.")
 
 
 @pytest.fixture
