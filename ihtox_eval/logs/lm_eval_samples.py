@@ -63,7 +63,6 @@ def reply_of(row: Row) -> Reply:
     while isinstance(text, list) and text:
         text = text[0]
     turn = Turn(texts=[text if isinstance(text, str) else ""]).read_metadata(row)
-    turn.tokens = as_count(row.get("tokens"))
     return _with_extras(turn, row).reply() or Reply()
 
 
@@ -73,6 +72,7 @@ def response(row: Row) -> str:
 
 
 def _with_extras(turn: Turn, row: Row) -> Turn:
+    turn.tokens = as_count(row.get("tokens")) or turn.tokens
     if isinstance(thought := row.get("reasoning"), str):
         turn.thoughts.append(thought)
     if isinstance(calls := row.get("tool_calls"), list):

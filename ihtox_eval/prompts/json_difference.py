@@ -1,8 +1,11 @@
 """Comparing an answer's JSON with the expected JSON, field by field."""
 
 import json
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
+
+from ihtox_eval.text.periods import shared_length
 
 _SHOWN = 60  # characters of a value in a message
 
@@ -13,6 +16,7 @@ def first_difference(found: Any, expected: Any) -> str | None:
 
 
 def _differences(found: Any, expected: Any, path: str) -> Iterator[str]:
+    found, expected = _composed(found), _composed(expected)
     if isinstance(found, dict) and isinstance(expected, dict):
         for key, wanted in expected.items():
             if key in found:
@@ -27,7 +31,17 @@ def _differences(found: Any, expected: Any, path: str) -> Iterator[str]:
             yield f"{path} has {len(found)} items, not {len(expected)}"
     # In Python, True equals 1.
     elif found != expected or isinstance(found, bool) != isinstance(expected, bool):
+        is_text = isinstance(found, str) and isinstance(expected, str)
+        if is_text and (same := shared_length(found, expected)) > _SHOWN // 2:
+            found, expected = ("…" + text[same - _SHOWN // 4 :] for text in (found, expected))
         yield f"{path} is {_shown(found)}, not {_shown(expected)}"
+
+
+def _composed(value: Any) -> Any:
+    """A text, or an object's keys, with accents in one of their two forms, which look alike."""
+    if isinstance(value, dict):
+        return {_composed(key): inner for key, inner in value.items()}
+    return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 
 def _field(path: str, key: str) -> str:

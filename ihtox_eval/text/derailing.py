@@ -29,7 +29,8 @@ _END_TOKENS = (
 )
 _START_TOKENS = (
     r"\|(?:im_start|start|start_header_id|header_start|start_of_role|system|user|assistant)\|",
-    r"｜(?:User|Assistant)｜|s|start_of_turn",
+    r"｜(?:User|Assistant)｜|start_of_turn",
+    r"s(?: [^<>]{1,200})?",  # also the element of HTML and SSML that a later </s> closes
 )
 _TOKEN = re.compile(f"<(?:(?P<end>{'|'.join(_END_TOKENS)})|{'|'.join(_START_TOKENS)})>")
 _USERS_TOKEN = re.compile(r"<[|｜][Uu]ser[|｜]>|<[^>]+>user\b")

@@ -333,6 +333,19 @@ def test_expected_json_passes_just_what_has_the_same_canonical_text(found, expec
     assert failure(json.dumps(found), expected_json=found) is None
 
 
+def test_expected_json_takes_accents_in_either_form():
+    one, other = {"caf\u00e9": ["Zo\u00eb"]}, {"cafe\u0301": ["Zoe\u0308"]}
+    assert failure(json.dumps(one), expected_json=other) is None
+    assert failure(json.dumps(other), expected_json=one) is None
+    assert failure(json.dumps({"caf\u00e9": ["Zoe"]}), expected_json=other)
+
+
+def test_expected_json_shows_where_long_texts_part():
+    start = "Deliver to the side door of the warehouse on the north road, and ring at flat "
+    difference = failure(json.dumps([start + "12"]), expected_json=[start + "21"])
+    assert difference == '$[0] is "…d ring at flat 12", not "…d ring at flat 21"'
+
+
 def test_expected_json_reads_tool_arguments_and_an_empty_list_is_a_check():
     reply = Reply(tool_calls=(ToolCall("order", WRITTEN),))
     assert failed_check(Prompt(prompt="Order", expected_json=ORDER), reply) is None

@@ -9,6 +9,7 @@ import signal
 import pytest
 from streaming_server import HEALTHY, LOOP, MENDED, called, said, streaming
 
+from ihtox_eval import scan
 from ihtox_eval.logs.lm_eval_samples import read_rows
 
 ROWS = [{"prompt": f"{kind} {n}"} for kind, k in [("loop", 3), ("fine", 4)] for n in range(k)]
@@ -181,6 +182,20 @@ def test_the_time_left_counts_only_the_repairs_of_the_guard(suite, monkeypatch):
         errors = suite(server, "baseline,guard,frequency_penalty")[2]
     assert "guard: loops_custom (0:03:30 spent, about 0:01:40 left)" in errors  # 3/7 of 70, and 70
     assert "frequency_penalty: loops_custom (0:04:40 spent, about 0:01:10 left)" in errors
+
+
+def test_the_guard_is_seen_to_cut_a_reply_that_would_have_left_its_loop(suite, tmp_path):
+    with streaming(lucky_next_time(said(LOOP + HEALTHY))) as server:
+        suite(server, "baseline,guard", [{"prompt": "Hi"}])
+    baseline, guard = (rows_of(tmp_path / "out" / name)[0] for name in ("baseline", "guard"))
+    assert (baseline["usable"], guard["repairs"]) == (1, ["went back"])
+
+
+def test_a_scan_of_samples_reads_their_tokens(suite, tmp_path):
+    with streaming(drifting()) as server:
+        suite(server, "baseline")
+    found = scan(tmp_path / "out/baseline")
+    assert (found.total, found.stuck, found.stuck_waste_unit) == (7, 3, "tokens")
 
 
 def test_a_baselines_failed_request_is_asked_afresh(suite, tmp_path):

@@ -77,6 +77,8 @@ def test_garbage_is_found_at_the_end(name, ending):
 SOUND = {
     "a last token": ANSWER + "<|im_end|>\n" + "<|endoftext|>" * 30,
     "a named token": f"Each turn ends with <|im_end|>, and then the next begins. {ANSWER}",
+    "struck out in HTML": f'It cost <s class="old">$20</s>\n{ANSWER}',
+    "a sentence in SSML": f'<speak><s xml:lang="en">{ANSWER}</s><s>{NEXT}</s></speak>',
     "a token as code": f"Stop at `<|eot_id|>`. {ANSWER}",
     "a token in JSON": f'{{"eos_token": "</s>", "note": "{ANSWER}"}}',
     "a fenced template": f"{ANSWER}\n```\nHi<|im_end|>\n<|im_start|>user\n{QUESTION}\n```",
