@@ -169,7 +169,7 @@ def measure(server: Server, family: type[Task], seed: int) -> Json:
 
 
 def main(url: str, path: Path, seeds: range) -> None:
-    server = Server(url.removesuffix("/v1"), {}, timeout=1800)
+    server = Server(url.removesuffix("/v1"), {}, timeout=1800, attempts=8)
     done = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
     for seed in seeds:
         for family in FAMILIES:
