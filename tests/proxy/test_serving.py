@@ -14,11 +14,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import openai
 import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 from streaming_server import HEALTHY, PATIENCE, STALL, Handler, said, streaming
+from vendor_clients import CLIENTS, ERRORS
 
 from ihtox_eval.proxy.pacing import Pacer
 
@@ -37,6 +37,14 @@ def running(upstream, **variables):
             yield process, process.stderr.readline().split()[-1]
         finally:
             process.kill()
+
+
+def ask(url, api, stream, **fields):
+    """The text, or the error that the vendor's SDK raises."""
+    try:
+        return CLIENTS[api](url.removesuffix("/v1"), stream, CHAT | fields).text
+    except ERRORS as error:
+        return str(error)
 
 
 def until(condition):
@@ -66,67 +74,51 @@ def workers_of(process):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_sigterm_lets_replies_finish_and_ends_the_rest_with_an_error(workers, tmp_path):
-    is_signalled = threading.Event()
-
-    def write(body):
-        finishes = body["messages"][0]["content"] == "short"
-        return [*said("Well. "), *([is_signalled.wait, *said("Done.")] if finishes else [STALL])]
-
-    def ask(content, stream, **fields):
-        messages, text = [{"role": "user", "content": content}], ""
-        try:
-            reply = client.chat.completions.create(
-                model="tiny", messages=messages, stream=stream, **fields
-            )
-            for chunk in reply:
-                text += chunk.choices[0].delta.content or ""
-        except openai.APIError as error:
-            assert "shutting down" in error.message
-            return text, error.body["code"]
-        return text, None
-
-    options = {"drain": 3, "workers": workers, "transcript": tmp_path / "kept.jsonl"}
-    with (
-        streaming(write) as server,
-        running(server.url, **options) as (process, url),
-        openai.OpenAI(base_url=url, api_key="none", max_retries=0) as client,
-        ThreadPoolExecutor(4) as pool,
-    ):
-        answers = [pool.submit(ask, *how) for how in [("short", True), ("long", True)]]
-        answers += [pool.submit(ask, "long", False), pool.submit(ask, "long", True, n=2)]
-        until(lambda: len(server.bodies) == 4)
-        process.terminate()
-        until(lambda: not is_listening(url))
-        process.terminate()  # systemd and a shell's wrapper may each send one
-        is_signalled.set()
-        assert [answer.result() for answer in answers] == [
-            *[("Well. Done.", None), ("Well. ", 503)],
-            *[("", 503), ("Well. ", 503)],
-        ]
-        log = [json.loads(line) for line in process.stderr]
-        assert process.wait() == 0
-    assert sum(line["running"] for line in log if line["event"] == "draining") >= 4
-    assert [line["outcome"] for line in log if line["event"] != "draining"] == ["interrupted"] * 3
-    kept = map(json.loads, options["transcript"].read_text().splitlines())
-    assert sorted(line["outcome"] for line in kept) == ["healthy", *["interrupted"] * 3]
-
-
-def test_a_drain_refuses_new_requests_and_a_second_interrupt_ends_it():
+def test_at_the_end_of_a_drain_every_client_gets_an_error(workers, tmp_path):
+    stalling = [(api, stream) for api in CLIENTS for stream in (False, True)]
+    options = {"drain": 0.2, "workers": workers, "transcript": tmp_path / "kept.jsonl"}
     with (
         streaming(lambda _: [*said("Well. "), STALL]) as server,
-        running(server.url, drain=600) as (process, url),
-        requests.post(f"{url}/chat/completions", json=CHAT | {"stream": True}, stream=True) as open,
-        requests.Session() as kept_alive,
+        running(server.url, **options) as (process, url),
+        ThreadPoolExecutor(16) as pool,
     ):
+        answers = [pool.submit(ask, url, *how) for how in stalling]
+        answers.append(pool.submit(ask, url, "chat", True, n=2))  # which is not guarded
+        until(lambda: len(server.bodies) == len(answers))
+        process.terminate()
+        assert all("shutting down" in answer.result() for answer in answers)
+        log = [json.loads(line) for line in process.stderr]
+        assert process.wait() == 0
+    interrupted = ["interrupted"] * len(answers)
+    assert [line["outcome"] for line in log if line["event"] != "draining"] == interrupted
+    kept = map(json.loads, options["transcript"].read_text().splitlines())
+    assert [line["outcome"] for line in kept] == interrupted
+
+
+def test_a_drain_lets_replies_finish_and_takes_no_more_until_a_second_interrupt():
+    is_signalled = threading.Event()
+    scripts = [[*said("Well. "), STALL], [*said("Well. "), is_signalled.wait, *said("Done.")]]
+    with (
+        streaming(lambda _: scripts.pop()) as server,
+        running(server.url, drain=600) as (process, url),
+        requests.Session() as kept_alive,
+        ThreadPoolExecutor(2) as pool,
+    ):
+        short = pool.submit(ask, url, "chat", True)
+        until(lambda: len(scripts) == 1)
+        endless = pool.submit(ask, url, "chat", True)
+        until(lambda: not scripts)
         assert kept_alive.get(health := url.replace("/v1", "/ihtox/health")).ok
         process.send_signal(signal.SIGINT)
-        assert json.loads(process.stderr.readline())["event"] == "draining"
-        assert kept_alive.get(health).status_code == 503
+        assert json.loads(process.stderr.readline())["running"] == 2
+        assert kept_alive.get(health).status_code == 503 and not is_listening(url)
         assert kept_alive.post(f"{url}/chat/completions", json=CHAT).status_code == 503
+        process.terminate()  # a supervisor and a shell's wrapper may each send a signal
+        is_signalled.set()
+        assert short.result() == "Well. Done."
         process.send_signal(signal.SIGINT)
-        assert "shutting down" in open.text and process.wait(PATIENCE) == 0
-    assert len(server.bodies) == 1
+        assert "shutting down" in endless.result() and process.wait(PATIENCE) == 0
+    assert len(server.bodies) == 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it finds the workers in /proc")

@@ -11,9 +11,9 @@ import pytest
 import requests
 from streaming_server import COPY, DIE, HEALTHY, LOOP, MENDED, PATIENCE, called, looping, said
 
+from ihtox_eval.logs.prompt_rows import to_prompt
 from ihtox_eval.proxy.event_log import _JsonFormatter
-from ihtox_eval.proxy.report import Report, removed_characters
-from ihtox_eval.proxy.transcript import Transcript
+from ihtox_eval.proxy.report import removed_characters
 from ihtox_eval.text.replies import Reply, ToolCall
 
 both_ways = pytest.mark.parametrize("stream", [False, True])
@@ -137,38 +137,24 @@ def test_scan_reads_both_sides_and_the_suite_replays_the_requests(start, ihtox, 
     assert asked >= {f"Case {letter}" for letter in "abcde"}
 
 
-TEXT = {"type": "text_delta", "text": "Hello"}
-STREAMS = {
-    "anthropic": [
-        {"type": "message_start", "message": {}},
-        {"type": "content_block_delta", "index": 0, "delta": TEXT},
-        {"type": "message_delta", "delta": {"stop_reason": "max_tokens"}},
-        {"type": "message_stop"},
-    ],
-    "responses": [
-        {"type": "response.created", "response": {"id": "r"}},
-        {"type": "response.output_text.delta", "item_id": "m", "delta": "Hello"},
-        {
-            "type": "response.incomplete",
-            "response": {"id": "r", "incomplete_details": {"reason": "max_output_tokens"}},
-        },
-    ],
-    "ollama": [
-        {"model": "m", "message": {"role": "assistant", "content": "Hello"}, "done": False},
-        {"model": "m", "message": {"content": ""}, "done": True, "done_reason": "length"},
-    ],
-}
+@both_ways
+def test_every_api_is_kept_in_one_form_and_can_be_replayed(start, tmp_path, api, stream):
+    pair = start(transcript=(path := tmp_path / "kept.jsonl"))
+    answer = pair.through(api, stream, max_tokens=2000)
+    pair.server.write = lambda _: said("Hm.", "reasoning_content") + called('{"q": 1}')
+    pair.through(api, stream)
+    pair.server.write = lambda _: said(HEALTHY)
+    pair.through(api, stream, max_tokens=5)
+    repaired, calling, cut_off = lines_of(path, 3)
 
-
-@pytest.mark.parametrize("api", STREAMS)
-def test_a_stream_of_any_api_is_kept_in_one_form(tmp_path, api):
-    form = "{}\n" if api == "ollama" else "event: e\r\ndata: {}\r\n\r\n"
-    sent = [form.format(json.dumps(chunk)).encode() for chunk in STREAMS[api]]
-    transcript = Transcript(path := tmp_path / "kept.jsonl", pytest.fail)
-    transcript.add(Report("a", "/", sent, {"input": "Hi"}), {}, [])
-    transcript.close()
-    (choice,) = lines_of(path, 1)[0]["response"]["choices"]
-    assert (choice["message"]["content"], choice["finish_reason"]) == ("Hello", "length")
+    assert text_of(repaired["response"]) == answer.text
+    assert text_of(repaired["before"]).count(COPY) > 10 and repaired["removed_characters"] > 200
+    message = calling["response"]["choices"][0]["message"]
+    assert message["reasoning_content"] == "Hm."
+    assert json.loads(message["tool_calls"][0]["function"]["arguments"]) == {"q": 1}
+    assert cut_off["response"]["choices"][0]["finish_reason"] == "length"
+    assert to_prompt(repaired, set()).model_dump_json().count("A private question") == 1
+    assert KEY not in path.read_text()
 
 
 def test_no_credential_is_kept_and_a_tools_own_fields_are(start, tmp_path):
