@@ -155,7 +155,7 @@ def run(task: Task, model: Model, way: str, seed: int, is_primed: bool) -> Json:
     }
 
 
-def measure(server: Server, family: type[Task], seed: int) -> Json:
+def measure(server: Server, family: type[Task], seed: int, rivals: Sequence[str]) -> Json:
     """If the model falls into no cycle by itself, it is primed."""
     model = Model(server, task := family(seed))
     natural = untouched = run(task, model, "nothing", seed, is_primed=False)
@@ -163,19 +163,19 @@ def measure(server: Server, family: type[Task], seed: int) -> Json:
         untouched = run(family(seed), model, "nothing", seed, is_primed)
     ways = {"nothing": untouched}
     if untouched["noticed"]:  # otherwise every way gives the same run
-        ways |= {way: run(family(seed), model, way, seed, is_primed) for way in WAYS[1:]}
+        ways |= {way: run(family(seed), model, way, seed, is_primed) for way in rivals}
     row = {"family": family.__name__, "seed": seed, "prompt": task.prompt}
     return row | {"unprimed": natural if is_primed else None, "ways": ways}
 
 
-def main(url: str, path: Path, seeds: range) -> None:
+def main(url: str, path: Path, seeds: range, rivals: Sequence[str]) -> None:
     server = Server(url.removesuffix("/v1"), {}, timeout=1800, attempts=8)
     done = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
     for seed in seeds:
         for family in FAMILIES:
             if any((row["family"], row["seed"]) == (family.__name__, seed) for row in done):
                 continue
-            row = measure(server, family, seed)
+            row = measure(server, family, seed, rivals)
             with path.open("a") as file:
                 print(json.dumps(row), file=file)
 
@@ -184,6 +184,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("url", help="such as http://localhost:8000")
     parser.add_argument("path", type=Path, help="it gets a line for each task")
-    parser.add_argument("--seeds", type=int, nargs=2, default=(0, 6), metavar=("FROM", "BELOW"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(0, 5), metavar=("FROM", "BELOW"))
+    parser.add_argument("--ways", nargs="+", choices=WAYS[1:], default=WAYS[1:])
     given = parser.parse_args()
-    main(given.url, given.path, range(*given.seeds))
+    main(given.url, given.path, range(*given.seeds), given.ways)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from environment import FAMILIES
-from run import WAYS, Json
+from run import Json
 
 from ihtox_eval.estimates.intervals import holm
 from ihtox_eval.estimates.means import mean
@@ -33,9 +33,10 @@ def print_table(title: str, rows: list[Json]) -> None:
         return
     print("| Way | Solved | Change | p | False claims | Change | At the limit | Tokens | Change |")
     print("| --- " * 9 + "|")
-    gains = {way: paired(rows, way, lambda run: run["solved"]) for way in WAYS[1:]}
+    ways = list(rows[0]["ways"])
+    gains = {way: paired(rows, way, lambda run: run["solved"]) for way in ways[1:]}
     p_values = dict(zip(gains, holm([g.p_value() for g in gains.values()]), strict=True))
-    for way in WAYS:
+    for way in ways:
         runs = [row["ways"][way] for row in rows]
         cells = [
             way,
@@ -50,7 +51,7 @@ def print_table(title: str, rows: list[Json]) -> None:
         if way in gains:
             more = mean([r["ways"][way]["tokens"] - r["ways"]["nothing"]["tokens"] for r in rows])
             spread = " ({:+.0f} to {:+.0f})".format(*more.interval) if more.interval else ""
-            cells[2:4] = change(gains[way]), f"{p_values[way]:.2f}"
+            cells[2:4] = change(gains[way]), f"{p_values[way]:.3f}"
             cells[5], cells[8] = (
                 change(paired(rows, way, is_false_claim)),
                 f"{more.value:+.0f}{spread}",
@@ -78,7 +79,7 @@ if __name__ == "__main__":
     print(
         "# Ways to break a cycle: the tables\n\nA change is against `nothing` on the same tasks: "
         "tasks gained, tasks lost, and a 95% interval in points (Tango's; for tokens, Student's). "
-        "p is McNemar's exact test, with Holm's correction over the seven ways.\n"
+        "p is McNemar's exact test, with Holm's correction over the ways in its table.\n"
     )
     for path in sorted(Path(__file__).parent.glob("*.jsonl")):
         print_model(path.stem, [json.loads(line) for line in path.read_text().splitlines()])
