@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from environment import FAMILIES
-from run import Json
+from episodes import Json
 
 from ihtox_eval.estimates.intervals import holm
 from ihtox_eval.estimates.means import mean
