@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -31,8 +30,19 @@ _SERVER_OPTIONS = {
     "max_line_size": 2**16,
     "max_field_size": 2**16,  # room for a long bearer token
 }
+LAST_WRITE_SECONDS = 1
+"""For a client to take its error event."""
 _SHUTTING_DOWN = "The proxy is shutting down. Send the request again."
 _UNEVENTFUL = ("healthy", "passed", "abandoned")
+
+
+async def _break_off(request: web.Request, handler: RequestHandler, why: str, status: int) -> None:
+    try:
+        async with asyncio.timeout(LAST_WRITE_SECONDS):
+            await handler.break_off(why, status)
+    except (ClientLeft, TimeoutError):
+        if request.transport:
+            request.transport.abort()
 
 
 class Proxy:
@@ -84,14 +94,13 @@ class Proxy:
         try:  # if the client leaves, aiohttp cancels this task
             if self._is_draining or not await self._answer_in_time(handler, report):
                 report.outcome = "interrupted"
-                await handler.break_off(_SHUTTING_DOWN, 503)
+                await _break_off(request, handler, _SHUTTING_DOWN, 503)
         except ClientLeft:
             pass
         except Exception as error:
             report.outcome = "failed"
             log_event("fault", {"id": report.id} | describe_exception(error), logging.ERROR)
-            with suppress(ClientLeft):
-                await handler.break_off("The proxy failed.", 500)
+            await _break_off(request, handler, "The proxy failed.", 500)
         finally:
             self._account(request, handler.response, report)
         if not handler.response.prepared:

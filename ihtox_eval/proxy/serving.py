@@ -16,14 +16,12 @@ from prometheus_client.multiprocess import mark_process_dead
 
 from ihtox_eval.errors import InputError, cause_of
 from ihtox_eval.io.files import write_atomic
-from ihtox_eval.proxy.app import Proxy
+from ihtox_eval.proxy.app import LAST_WRITE_SECONDS, Proxy
 from ihtox_eval.proxy.event_log import log_event, start_logging
 from ihtox_eval.proxy.metrics import SHARED_FOLDER, pid_file
 from ihtox_eval.proxy.options import Options
 
 _BACKLOG = 2048
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_LAST_WRITE_SECONDS = 1  # for a client to take its error event; aiohttp waits this long twice
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -64,18 +62,18 @@ async def _serve(options: Options, listener: socket.socket) -> None:
     loop, proxy, stopping = asyncio.get_running_loop(), Proxy(options), asyncio.Event()
     interrupts = 0
 
-    def on_signal(number: int, _: object) -> None:
+    def on_interrupt() -> None:
         nonlocal interrupts
-        interrupts += number == signal.SIGINT
-        if number == signal.SIGINT and interrupts == 2:
-            loop.call_soon_threadsafe(proxy.drain, 0)
-        loop.call_soon_threadsafe(stopping.set)
+        if (interrupts := interrupts + 1) == 2:
+            proxy.drain(0)
+        stopping.set()
 
-    for number in _SIGNALS:
-        signal.signal(number, on_signal)
+    with suppress(NotImplementedError):  # on Windows, Ctrl-C stops it at once
+        loop.add_signal_handler(signal.SIGINT, on_interrupt)
+        loop.add_signal_handler(signal.SIGTERM, stopping.set)
     if parent := multiprocessing.parent_process():  # if it is killed, none may keep its port
         loop.add_reader(parent.sentinel, stopping.set)
-    runner = web.AppRunner(proxy.app, shutdown_timeout=_LAST_WRITE_SECONDS)
+    runner = web.AppRunner(proxy.app, shutdown_timeout=2 * LAST_WRITE_SECONDS)
     await runner.setup()
     await (site := web.SockSite(runner, listener, backlog=_BACKLOG)).start()
     await stopping.wait()
@@ -86,8 +84,6 @@ async def _serve(options: Options, listener: socket.socket) -> None:
     proxy.drain(options.drain if interrupts < 2 else 0)
     await proxy.wait_until_idle()
     await runner.cleanup()
-    for number in _SIGNALS:
-        signal.signal(number, signal.SIG_IGN)  # the loop is about to close
 
 
 class _Workers:
@@ -99,7 +95,7 @@ class _Workers:
         self._is_stopping = False
 
     def run(self) -> int:
-        for number in _SIGNALS:
+        for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._request_stop)
         status = 0
         while not self._is_stopping:

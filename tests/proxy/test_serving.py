@@ -95,6 +95,21 @@ def test_at_the_end_of_a_drain_every_client_gets_an_error(workers, tmp_path):
     assert [line["outcome"] for line in kept] == interrupted
 
 
+def test_a_client_that_reads_nothing_does_not_hold_up_the_exit(tmp_path):
+    path, is_sending = tmp_path / "kept.jsonl", threading.Event()
+    script = [{"content": "a" * 2**20}]
+    with (
+        streaming(lambda _: [*script, is_sending.set, *script * 16, STALL]) as server,
+        running(server.url, drain=0.5, transcript=path) as (process, url),
+        requests.post(f"{url}/chat/completions", json=CHAT | {"stream": True, "n": 2}, stream=True),
+    ):
+        assert is_sending.wait(PATIENCE)
+        process.terminate()
+        assert [json.loads(line)["event"] for line in process.stderr] == ["draining", "request"]
+        assert process.wait() == 0
+    assert json.loads(path.read_text())["outcome"] == "interrupted"
+
+
 def test_a_drain_lets_replies_finish_and_takes_no_more_until_a_second_interrupt():
     is_signalled = threading.Event()
     scripts = [[*said("Well. "), STALL], [*said("Well. "), is_signalled.wait, *said("Done.")]]
