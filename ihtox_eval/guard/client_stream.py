@@ -7,7 +7,7 @@ from ihtox_eval.guard.rewriting import PARTS, Rewriting
 from ihtox_eval.guard.supervisor import Supervisor
 from ihtox_eval.text.replies import Reply
 from ihtox_eval.wire.values import Json
-from ihtox_eval.wire.writing import End, WritableStream, without
+from ihtox_eval.wire.writing import End, WritableStream
 
 
 class ClientStream:
@@ -73,7 +73,7 @@ class ClientStream:
                 continue
             raw, at = event.raw, event.raw.rfind(b',"%s":' % key.encode())
             is_at_end = at > 0 and next(reversed(chunk)) == key
-            event.chunk = chunk = without(chunk, key)
+            del chunk[key]
             event.raw = raw[:at] + raw[raw.rfind(b"}") :] if is_at_end else self._api.encode(chunk)
 
     def _send(self, event: Event) -> None:
@@ -123,10 +123,10 @@ class ClientStream:
     def _rewritten(self) -> Rewriting:
         if not self._rewriting:
             self._rewriting = Rewriting(self._first, self._chunks)
-            self._held.clear()
         return self._rewriting
 
     def _send_rewritten(self) -> None:
+        self._held.clear()
         for chunk in self._rewritten.chunks:
             self._ready.append(self._api.encode(chunk, self._chunks))
             self._chunks += 1

@@ -15,7 +15,8 @@ from ihtox_eval.wire.base import CallPiece
 
 RUNAWAY = 32
 """With so many duplicates, a reply is not waited for any longer."""
-_SHORT = 200  # characters of arguments, within which a duplicate may have its keys in another order
+_SHORT = 200  # characters. A stream holds so much of a call, whose keys may be in another order.
+_ONE_TASK = 200  # characters of a message
 _READ = 8000  # characters at the end of the user's message
 
 # Words in a tool's name. Each call of the first kind does or gives something new.
@@ -27,9 +28,12 @@ _REPEATABLE = {
 }
 # One tool of this kind does many things, so another call of it may change the next one's result.
 _GENERAL = {"bash", "shell", "sh", "terminal", "command", "exec", "execute", "run", "python", "sql"}
+_LOOKUPS = {"get", "list", "search", "find", "read", "fetch", "lookup", "query", "view", "grep"}
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _NUMBER = re.compile(r"(?<![\d.,])\d{1,3}(?![\d]|[.,]\d)")
-_TWO = re.compile(r"\b(?:twice|both|double|pair|couple|another|again|zweimal|дважды)\b")
+_TWO = re.compile(r"\b(?:both|double|pair|couple|another|again)\b")
+_TWICE = re.compile(r"\b(?:twice|zweimal|дважды)\b", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"[.!?]\s|[\n。！？]")
 
 _Key = tuple[str, str]
 
@@ -60,7 +64,7 @@ class Duplicates:
 
     def is_runaway(self, calls: Sequence[ToolCall]) -> bool:
         """Whether a reply that is still making these calls is far past any count that was asked."""
-        most = max((n for n in self._numbers if n <= 1000), default=0)
+        most = max((n for n in _numbers(self._question) if n <= 1000), default=0)
         return len(calls) - len(self.kept(calls)) >= max(RUNAWAY, 2 * most)
 
     def kept(self, calls: Sequence[ToolCall], sent: int = 0, is_cut_off: bool = False) -> list[int]:
@@ -88,14 +92,26 @@ class Duplicates:
         name, arguments = key
         if made == 1 or _is_named(name, _REPEATABLE):
             return made
+        # "Two restaurants" does not ask for the same search twice.
+        is_lookup = _is_named(name, _LOOKUPS) and arguments != "{}"
         # A number that the arguments hold is an amount or an id, and no count of calls.
-        if any(abs(made - n) <= n / 5 for n in self._numbers - _numbers(arguments[:_READ])):
+        counts = _numbers(self._about(name)) - _numbers(arguments[:_READ])
+        if not is_lookup and any(abs(made - count) <= count / 5 for count in counts):
             return made
-        return max(counts_in(self._question).times, 1)
+        return self._times
+
+    def _about(self, name: str) -> str:
+        """A long message has many numbers, so only its sentences that name the tool count."""
+        if len(self._question) <= _ONE_TASK:
+            return self._question
+        stems = [word.lower()[:5] for word in _NAME_WORD.findall(name) if len(word) > 2]
+        sentences = _SENTENCE_END.split(self._question.casefold())
+        return " ".join(one for one in sentences if any(stem in one for stem in stems))
 
     @cached_property
-    def _numbers(self) -> Counter[int]:
-        return _numbers(self._question)
+    def _times(self) -> int:
+        """As in "three times"."""
+        return max(counts_in(self._question).times, 2 if _TWICE.search(self._question) else 1)
 
 
 def _period_at(keys: list[_Key], at: int) -> int:

@@ -41,7 +41,8 @@ class History:
                 continue
             if turn.role == "user" and not turn.results:
                 last = next((before for before in reversed(turns) if before.by_model), None)
-                if (text := "\n".join(turn.texts)) not in said or not (last and last.calls):
+                text = str((turn.texts, turn.other_blocks))  # a new screenshot is news too
+                if text not in said or not (last and last.calls):
                     turns = []
                 said.add(text)
             if turns and turns[-1].by_model and turn.by_model and is_item(message):

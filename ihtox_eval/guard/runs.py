@@ -33,7 +33,7 @@ class Run:
             call, *others = delta.calls
             piece = "" if others or call.name else call.arguments
         self.pieces: list[str] = [str(piece)]
-        self._chunk = chunk
+        self._chunk = dict(chunk)
         self._paths = list(_paths_to(piece, chunk, ())) if piece else []
         self._places: list[tuple[Any, Any]] = []
         self._changing = [key for key in _CHANGING if key in chunk]

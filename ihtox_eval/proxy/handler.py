@@ -278,14 +278,15 @@ class RequestHandler:
     async def _follow(
         self, response: ClientResponse, begun: bytes, call: Call, exchange: Exchange
     ) -> None:
-        async for data in self._upstream.pieces(response, begun):
+        async def take(data: bytes) -> bool:
             is_long = _is_long(data, call.unread)
             is_over = await _in_thread(call.read, data) if is_long else call.read(data)
             if exchange.to_client and (ready := exchange.to_client.take()):
                 await self._write(ready)
-            if is_over:
-                return
-        await _in_thread(call.end)
+            return is_over
+
+        if not await self._upstream.follow(response, begun, take):
+            await _in_thread(call.end)
 
     async def _finish(self, exchange: Exchange) -> str:
         if exchange.to_client and self._stream_headers:

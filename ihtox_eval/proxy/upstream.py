@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, suppress
 
 import aiohttp
@@ -22,6 +22,10 @@ _HOP_BY_HOP = {
 }
 _GET_SECONDS, _BUSY_GET_SECONDS = 5, 0.25
 _PIECE_BYTES = 16 * 1024  # a few milliseconds of events
+GATHERING_STREAMS = 16
+_GATHER_SECONDS, _MAX_GATHER_SECONDS = 0.002, 0.1  # for each open stream, and in all
+_GATHERED_BYTES = 4096
+_PROMPT_READS = 8  # the first tokens never wait
 _DIALECT_SECONDS = 300  # another server may come up at the same address
 
 
@@ -63,7 +67,7 @@ async def read_start(response: aiohttp.ClientResponse, stream_type: str) -> byte
 class Upstream:
     def __init__(self, options: Options, pacer: Pacer) -> None:
         self._options, self._pacer = options, pacer
-        self._heard_at = float("-inf")
+        self._heard_at, self._streams = float("-inf"), 0
         self._dialect, self._stale_at = Dialect(probe=options.probe), 0.0
         self._asking = asyncio.Lock()
 
@@ -100,6 +104,37 @@ class Upstream:
                 await self._pacer.wait()
                 self._heard_at = time.monotonic()
                 yield data[start : start + _PIECE_BYTES]
+
+    async def follow(
+        self,
+        response: aiohttp.ClientResponse,
+        begun: bytes,
+        take: Callable[[bytes], Awaitable[bool]],
+    ) -> bool:
+        """Give a stream of tokens to `take`. True if that ended it, by returning True.
+
+        Reading and writing a socket costs several times what watching a token does. So the more
+        streams there are, the longer each lets its tokens gather in the kernel between two reads.
+        """
+        self._streams += 1
+        try:
+            reads = 0
+            async for data in self.pieces(response, begun):
+                if await take(data):
+                    return True
+                reads += 1
+                if reads > _PROMPT_READS and len(data) < _GATHERED_BYTES:
+                    await self._let_gather(response)
+        finally:
+            self._streams -= 1
+        return False
+
+    async def _let_gather(self, response: aiohttp.ClientResponse) -> None:
+        transport = response.connection and response.connection.transport
+        if transport and self._streams >= GATHERING_STREAMS and transport.is_reading():
+            transport.pause_reading()
+            await asyncio.sleep(min(self._streams * _GATHER_SECONDS, _MAX_GATHER_SECONDS))
+            transport.resume_reading()
 
     async def dialect(self, headers: Headers) -> Dialect:
         """Asked with a client's headers, since the proxy has no key of its own."""

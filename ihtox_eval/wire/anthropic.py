@@ -5,7 +5,7 @@ from copy import deepcopy
 from typing import Self
 from uuid import uuid4
 
-from ihtox_eval.text.replies import ToolCall
+from ihtox_eval.text.replies import Ending, ToolCall
 from ihtox_eval.wire.base import Chunks, Delta, StreamKey, Streams
 from ihtox_eval.wire.messages import read_turn, role_of
 from ihtox_eval.wire.turns import Turn
@@ -74,6 +74,9 @@ class AnthropicStream(WritableStream):
             self._usage |= {k: v for k, v in (chunk.get("usage") or {}).items() if v is not None}
             self.metadata.read_metadata(chunk["delta"]).read_metadata(chunk)
             self.has_ended |= bool(chunk["delta"].get("stop_reason"))
+            if self.metadata.ending is not Ending.LENGTH:  # a whole response holds them parsed
+                calls = self.turn().calls
+                self.is_lossless &= all(arguments_of(call) is not None for _, call in calls)
         elif kind == "message_stop":
             self.has_ended = self.is_closed = True
         return Delta()
@@ -179,7 +182,10 @@ class Anthropic(GuardedApi):
         return {"response_format": given} | request if given else request
 
     def as_chat(self, request: Json) -> Json:
-        chat = picked(request, "model system tools stream max_tokens temperature")
+        own = picked(
+            request, "model system tools stream max_tokens temperature chat_template_kwargs"
+        )
+        chat = own | (request.get("extra_params") or {})
         if given := first_of(request, ("output_config.format", "output_format")):
             chat["response_format"] = given
         return chat | {"messages": readable(request["messages"])}

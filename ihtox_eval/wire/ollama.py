@@ -127,8 +127,10 @@ class Ollama(GuardedApi):
 
     def as_chat(self, request: Json) -> Json:
         options = request.get("options") or {}
-        chat = picked(request, "model tools logprobs") | picked(options, "temperature seed")
+        chat = picked(request, "model tools logprobs") | picked(options, _SAMPLERS)
         chat |= {ours: options[own] for ours, own in _OPTIONS.items() if own in options}
+        if think := picked(request, "think"):
+            chat["chat_template_kwargs"] = think
         if given := request.get("format"):
             chat["response_format"] = chat_response_format(given)
         stream = True if request.get("stream") is None else request["stream"]
@@ -142,6 +144,7 @@ class Ollama(GuardedApi):
         return without(request, "format")
 
     def _with_settings(self, request: Json, settings: Json) -> Json:
+        request = request | settings.get("chat_template_kwargs", {})
         options = {_OPTIONS.get(name, name): value for name, value in settings.items()}
         options = picked(options, _SAMPLERS)
         if "continue_final_message" in settings and "repeat_penalty" in options:

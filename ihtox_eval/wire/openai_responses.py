@@ -247,7 +247,7 @@ class Responses(GuardedApi):
         return {"response_format": given} | request if given else request
 
     def as_chat(self, request: Json) -> Json:
-        chat = picked(request, "model tools stream temperature seed top_logprobs")
+        chat = without(request, "input", "instructions", "max_output_tokens", "text")
         names = {"system": "instructions", "max_tokens": "max_output_tokens"}
         names["response_format"] = "text.format"
         chat |= {k: v for k, own in names.items() if (v := first_of(request, (own,))) is not None}

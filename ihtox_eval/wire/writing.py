@@ -21,6 +21,7 @@ EVENT_STREAM = "text/event-stream"
 _CHAT_ONLY = ("messages", "stream_options", "timings_per_token")
 _ATTACHED = words("image document input_image input_file input_audio")
 _OPAQUE = words("images signature encrypted_content data")
+_IN_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 
 class End(NamedTuple):
@@ -172,7 +173,13 @@ def readable(messages: Any) -> Any:
     if not isinstance(messages, dict):
         return messages
     if messages.get("type") in _ATTACHED:
-        return {"type": "file"}
+        return _attachment(messages)
     inner = {key: readable(messages[key]) for key in ("content", "output") if key in messages}
-    attached = {"attached": {"type": "file"}} if messages.get("images") else {}
-    return without(messages, *_OPAQUE) | inner | attached
+    if images := messages.get("images"):  # Ollama's
+        inner["content"] = [messages.get("content") or "", _attachment(images)]
+    return without(messages, *_OPAQUE) | inner
+
+
+def _attachment(data: object) -> Json:
+    """Two screenshots still differ. The digest is in letters, so that it is not taken for an id."""
+    return {"type": "file", "file": str(abs(hash(str(data)))).translate(_IN_LETTERS)}

@@ -11,6 +11,7 @@ from vendor_clients import ERRORS
 from ihtox_eval.guard.duplicate_calls import ArrivingCalls, Duplicates
 from ihtox_eval.guard.history import WITHHELD_AT, History
 from ihtox_eval.text.replies import ToolCall
+from ihtox_eval.wire.apis import GUARDED
 from ihtox_eval.wire.base import CallPiece
 
 both_ways = pytest.mark.parametrize("stream", [False, True])
@@ -82,6 +83,10 @@ PAY, ROLL, SAY = ("pay", {"euros": 2}), ("roll_die", {"sides": 6}), ("say", {"te
         ("Fix it.", [TEST, EDIT, TEST], [0, 1, 2]),
         ("Fix it.", [("check", {}), ("edit", {}), ("check", {})], [0, 1, 2]),
         ("Fix it.", [TEST, EDIT] * 3 + [TEST], [0, 1]),
+        ("Some background. " * 20 + "Now say hi to the three of us.", [SAY] * 3, [0, 1, 2]),
+        ("Some background. " * 20 + "I have two cats. Now say hi.", [SAY] * 2, [0]),
+        ("Two jokes, please.", [("get_joke", {})] * 2, [0, 1]),
+        ("Two restaurants in Paris, please.", [("get_restaurants", {"city": "Paris"})] * 2, [0]),
         ("Pay Bob 2 euros.", [PAY] * 2, [0]),
         ("The weather for my top 3 cities?", [OSLO, LIMA] * 2, [0, 1]),
         ("Book it.", [("book", {"a": 1, "b": 2}), ("book", {"b": 2, "a": 1})], [0]),
@@ -165,6 +170,26 @@ NUDGED = [m for n in range(30) for m in (*turns([GREP]), user("Keep going."))]
 def test_what_counts_as_a_long_cycle(history, call, is_withheld):
     cycle = History({"messages": [user("Why?"), *history]}).cycle_with(tool_calls([call]))
     assert bool(cycle and cycle.is_withheld) == is_withheld
+
+
+@pytest.mark.parametrize(
+    "path", ["/v1/messages", "/v1/responses", "/api/chat", "/chat/completions"]
+)
+@pytest.mark.parametrize("differ", [False, True])
+def test_screenshots_that_differ_are_progress(path, differ):
+    messages = [user("Find the button.")]
+    for n in range(20):
+        made, result = turns([("look", {})], "Done.")
+        data = f"iVBOR{n * differ}"
+        image = {"type": "image", "source": {"data": data}}
+        messages += {
+            "/v1/messages": [made, result | {"content": [image]}],
+            "/v1/responses": [made, result | {"content": [{"type": "input_image", "url": data}]}],
+            "/api/chat": [made, result | {"images": [data]}],
+        }.get(path, [made, result, user([{"type": "image_url", "image_url": {"url": data}}])])
+    chat = GUARDED[path].as_chat({GUARDED[path].input_field: messages})
+    cycle = History(chat).cycle_with(tool_calls([("look", {})]))
+    assert bool(cycle and cycle.is_withheld) != differ
 
 
 @both_ways

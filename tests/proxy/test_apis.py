@@ -2,11 +2,27 @@
 
 import json
 import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
-from streaming_server import COPY, DIE, HEALTHY, LOOP, MENDED, called, looping, prefill_of, said
+from streaming_server import (
+    COPY,
+    DIE,
+    HEALTHY,
+    LOOP,
+    MENDED,
+    PATIENCE,
+    called,
+    looping,
+    prefill_of,
+    said,
+)
 from vendor_clients import ERRORS
+
+from ihtox_eval.proxy.upstream import GATHERING_STREAMS
 
 both_ways = pytest.mark.parametrize("stream", [False, True])
 signing = pytest.mark.parametrize("api", ["messages", "responses"])
@@ -201,6 +217,30 @@ def test_the_digits_of_an_image_are_not_taken_for_a_count(start):
         requests.post(f"{pair.url}/v1/messages", json=body).json()["content"][0]["text"] == MENDED
     )
     assert pair.server.bodies[1]["messages"][0]["content"] == content
+
+
+def test_arguments_that_are_no_json_are_left_to_the_server(start):
+    pair = start(lambda _: called('{"q": oops}'))
+    got = requests.post(f"{pair.url}/v1/messages", json=BODIES["/v1/messages"])
+    assert got.headers["x-ihtox-guard"] == "off (unknown shape)"
+
+
+def test_ollamas_own_settings_reach_the_probe_and_the_continuation(start):
+    pair, options = start(kind="library"), {"repeat_penalty": 1.5, "num_ctx": 9000}
+    requests.post(
+        f"{pair.url}/api/chat", json=BODIES["/api/chat"] | {"think": False, "options": options}
+    )
+    assert pair.server.probes[0]["think"] is pair.server.bodies[1]["think"] is False
+    again = pair.server.bodies[1]["options"]
+    assert again["repeat_penalty"] > 1.5 and again["num_ctx"] == 9000
+
+
+def test_many_streams_at_once_are_read_in_batches_and_arrive_whole(start):
+    together = threading.Barrier(count := GATHERING_STREAMS + 2, timeout=PATIENCE)
+    spaced = [step for delta in said(HEALTHY[:160]) for step in (delta, lambda: time.sleep(0.002))]
+    pair = start(lambda _: [together.wait, *spaced, together.wait])
+    with ThreadPoolExecutor(count) as pool:
+        assert set(pool.map(lambda _: pair.ask(True).text, range(count))) == {HEALTHY[:160]}
 
 
 def by_model(strong):

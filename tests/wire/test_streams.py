@@ -5,11 +5,14 @@ request gets without streaming.
 
 Those in recorded/ came from llama.cpp f5e6915 running ibm-granite/granite-4.0-350m. That model does
 not reason, so for the three with reasoning the server had Qwen3's chat template and a grammar that
-forces one reply. Those in written/ are model-written, after the APIs' references and bug reports.
+forces one reply. Those named after Ollama (0.24, the same model) and vLLM (0.35, SmolLM2-135M) came
+from these servers. Those in written/ are model-written, after the APIs' references and bug reports.
 """
 
 import json
+import re
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
@@ -20,12 +23,16 @@ from streaming_server import proxying
 
 from ihtox_eval import Variant
 from ihtox_eval.engines.guarded_requests import supervised_reply
+from ihtox_eval.guard.calls import Call
+from ihtox_eval.guard.rewriting import Rewriting
 from ihtox_eval.io.server import Server
 from ihtox_eval.logs.lm_eval_samples import read_rows, reply_of
 from ihtox_eval.logs.prompt_files import read_prompts
 from ihtox_eval.logs.records import read_log
+from ihtox_eval.wire.apis import GUARDED as GUARDED_APIS
 from ihtox_eval.wire.apis import read_replies
 from ihtox_eval.wire.servers import Dialect
+from ihtox_eval.wire.writing import EVENT_STREAM, End
 
 
 class Expected(NamedTuple):
@@ -55,6 +62,10 @@ TABLE = {
     "recorded/responses_cut_off": Expected("The sea is a vast", "", [], "stop", 34, 5),
     "recorded/responses_call": Expected("", "", [OSLO], "stop", 186, 20),
     "recorded/responses_reasoning": FOUR,
+    "recorded/ollama_chat_calls": Expected("", "", [OSLO, LIMA], "stop", 138, 40),
+    "recorded/ollama_messages_calls": Expected("", "", [OSLO, LIMA], "stop", 138, 40),
+    "recorded/vllm_messages": Expected("The capital of Peru", "", [], "length", 36, 4),
+    "recorded/vllm_responses": Expected("The capital of Peru", "", [], "length", 36, 4),
     "written/content_in_blocks": Expected("Hello", "Hmm", [], "stop", 3, 7),
     "written/calls_at_one_index": Expected("", "", [F, G], "stop", 3, 7),
     "written/calls_without_index": Expected("", "", [F, G], "stop", 3, 7),
@@ -91,6 +102,10 @@ def question_of(request):
     return request.get("prompt") or request.get("input") or request["messages"][0]["content"]
 
 
+def key_of(path, request):
+    return path, question_of(request), request.get("max_output_tokens")
+
+
 class Replaying(BaseHTTPRequestHandler):
     """Answers with the case of the same path and question, a few bytes at a time."""
 
@@ -99,10 +114,10 @@ class Replaying(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        known = {(case["path"], question_of(case["request"])): n for n, case in CASES.items()}
-        name = known.get((self.path, question_of(body)), CHATS[0])
+        known = {key_of(case["path"], case["request"]): n for n, case in CASES.items()}
+        name = known.get(key_of(self.path, body), CHATS[0])
         if body.get("stream"):
-            kind = "application/x-ndjson" if "ollama" in name else "text/event-stream"
+            kind = "application/x-ndjson" if self.path.startswith("/api/") else "text/event-stream"
             self.answer(kind, STREAMS[name])
         else:
             self.answer("application/json", json.dumps(CASES[name]["response"]).encode())
@@ -222,6 +237,29 @@ def test_the_proxy_gives_the_servers_stream_and_its_reply(proxy, name):
         assert list(map(summary, read_replies(whole.json()))) == [TABLE[name]]
     # Two recorded requests differ in their ids and timings.
     assert whole.json() == response or (is_joined and name.startswith("recorded"))
+
+
+@pytest.mark.parametrize("name", [name for name in GUARDED if name.startswith("recorded")])
+def test_a_stream_can_be_taken_over_after_any_chunk(name, tmp_path):
+    api = GUARDED_APIS[CASES[name]["path"]]
+    events = re.findall(
+        rb".+?\n\n" if api.stream_type == EVENT_STREAM else rb".+?\n", STREAMS[name], re.S
+    )
+    call = Call({}, lambda _: False, api)
+    call.read(STREAMS[name])
+    written = call.reply()
+    reply = replace(written, text=written.text and written.text + " And more.")
+    unended = sum(len(run.pieces) for run in call.runs if not run.has_ended)
+    for sent in range(unended + 1):
+        rewriting = Rewriting(call, sent)
+        rewriting.finish(reply, call.stream.raw_calls, End(True, 5, 7, {}, True), call.stream)
+        (tmp_path / "log.sse").write_bytes(
+            b"".join([*events[:sent], *map(api.encode, rewriting.chunks)])
+        )
+        ((text, reasoning, calls, ending, _, tokens),) = scanned(tmp_path / "log.sse")
+        # Once a block of text has been closed, more text is another block.
+        assert text.replace("\n", "") == reply.text
+        assert (reasoning, calls, ending, tokens) == (*TABLE[name][1:3], "length", 7)
 
 
 def test_a_chunk_whose_text_is_a_number_is_one_broken_record(tmp_path):
