@@ -1,13 +1,12 @@
-"""Ways from stuck reasoning to an answer, on a llama.cpp server. Run it again to resume.
+"""Ways from stuck reasoning to an answer, on a llama.cpp server. Run it again to resume."""
 
-python reports/reasoning/trial.py http://localhost:8080/v1 results.jsonl PROBLEMS SLOTS
-"""
-
+import argparse
 import json
 import math
+import queue
 import random
 import re
-import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -97,24 +96,37 @@ class Trial:
         return row | {"spent": spent}
 
 
-def main(url: str, path: Path, problems: int, slots: int) -> None:
+def main(url: str, path: Path, problems: range, ways: Sequence[str], slots: int) -> None:
     lines = path.read_text("utf-8").splitlines() if path.exists() else []
     done = {(row["problem"], row["way"]): row for row in map(json.loads, lines)}
+    free: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for slot in range(slots):
+        free.put(slot)
 
-    def run(slot: int) -> None:
-        for number in range(slot, problems, slots):
-            trial = Trial(url, number, slot)
-            for way in ("start", "no guard", "budget", *VARIANTS):
+    def run(number: int) -> None:
+        trial = Trial(url, number, slot := free.get())
+        try:
+            for way in ("start", *ways):
                 if (number, way) not in done:
                     start = done.get((number, "start"))
                     row = trial.follow(way, start) if start else trial.start()
                     done[number, way] = row = {"problem": number, "way": way} | row
                     with path.open("a", encoding="utf-8") as file:
                         file.write(json.dumps(row) + "\n")
+        finally:
+            free.put(slot)
 
     with ThreadPoolExecutor(slots) as threads:
-        list(threads.map(run, range(slots)))
+        list(threads.map(run, problems))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))
+    every_way = ["no guard", "budget", *VARIANTS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("url", help="such as http://localhost:8080/v1")
+    parser.add_argument("path", type=Path, help="it gets a line for each problem and way")
+    parser.add_argument("--problems", type=int, nargs=2, required=True, metavar=("FROM", "BELOW"))
+    parser.add_argument("--ways", nargs="+", choices=every_way, default=every_way)
+    parser.add_argument("--slots", type=int, default=16, help="at most the server's")
+    given = parser.parse_args()
+    main(given.url, given.path, range(*given.problems), given.ways, given.slots)
