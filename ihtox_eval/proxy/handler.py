@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
@@ -278,15 +278,15 @@ class RequestHandler:
     async def _follow(
         self, response: ClientResponse, begun: bytes, call: Call, exchange: Exchange
     ) -> None:
-        async def take(data: bytes) -> bool:
-            is_long = _is_long(data, call.unread)
-            is_over = await _in_thread(call.read, data) if is_long else call.read(data)
-            if exchange.to_client and (ready := exchange.to_client.take()):
-                await self._write(ready)
-            return is_over
-
-        if not await self._upstream.follow(response, begun, take):
-            await _in_thread(call.end)
+        async with aclosing(self._upstream.pieces(response, begun, has_tokens=True)) as pieces:
+            async for data in pieces:
+                is_long = _is_long(data, call.unread)
+                is_over = await _in_thread(call.read, data) if is_long else call.read(data)
+                if exchange.to_client and (ready := exchange.to_client.take()):
+                    await self._write(ready)
+                if is_over:
+                    return
+        await _in_thread(call.end)
 
     async def _finish(self, exchange: Exchange) -> str:
         if exchange.to_client and self._stream_headers:

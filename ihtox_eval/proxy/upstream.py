@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, suppress
 
 import aiohttp
@@ -24,7 +24,6 @@ _GET_SECONDS, _BUSY_GET_SECONDS = 5, 0.25
 _PIECE_BYTES = 16 * 1024  # a few milliseconds of events
 GATHERING_STREAMS = 16
 _GATHER_SECONDS, _MAX_GATHER_SECONDS = 0.002, 0.1  # for each open stream, and in all
-_GATHERED_BYTES = 4096
 _PROMPT_READS = 8  # the first tokens never wait
 _DIALECT_SECONDS = 300  # another server may come up at the same address
 
@@ -68,6 +67,7 @@ class Upstream:
     def __init__(self, options: Options, pacer: Pacer) -> None:
         self._options, self._pacer = options, pacer
         self._heard_at, self._streams = float("-inf"), 0
+        self._paused: list[asyncio.Transport] = []
         self._dialect, self._stale_at = Dialect(probe=options.probe), 0.0
         self._asking = asyncio.Lock()
 
@@ -95,46 +95,40 @@ class Upstream:
         )
 
     async def pieces(
-        self, response: aiohttp.ClientResponse, begun: bytes = b""
-    ) -> AsyncIterator[bytes]:
-        """Its body, taking turns with other requests. `begun` has been read of it already."""
-        while data := begun or await response.content.readany():
-            begun = b""
-            for start in range(0, len(data), _PIECE_BYTES):
-                await self._pacer.wait()
-                self._heard_at = time.monotonic()
-                yield data[start : start + _PIECE_BYTES]
-
-    async def follow(
-        self,
-        response: aiohttp.ClientResponse,
-        begun: bytes,
-        take: Callable[[bytes], Awaitable[bool]],
-    ) -> bool:
-        """Give a stream of tokens to `take`. True if that ended it, by returning True.
+        self, response: aiohttp.ClientResponse, begun: bytes = b"", has_tokens: bool = False
+    ) -> AsyncGenerator[bytes, None]:
+        """Its body, taking turns with other requests. `begun` has been read of it already.
 
         Reading and writing a socket costs several times what watching a token does. So the more
         streams there are, the longer each lets its tokens gather in the kernel between two reads.
         """
-        self._streams += 1
+        self._streams += has_tokens
         try:
             reads = 0
-            async for data in self.pieces(response, begun):
-                if await take(data):
-                    return True
-                reads += 1
-                if reads > _PROMPT_READS and len(data) < _GATHERED_BYTES:
-                    await self._let_gather(response)
+            while data := begun or await response.content.readany():
+                begun, reads = b"", reads + 1
+                if has_tokens and reads > _PROMPT_READS and len(data) < _PIECE_BYTES:
+                    self._let_gather(response)
+                for start in range(0, len(data), _PIECE_BYTES):
+                    await self._pacer.wait()
+                    self._heard_at = time.monotonic()
+                    yield data[start : start + _PIECE_BYTES]
         finally:
-            self._streams -= 1
-        return False
+            self._streams -= has_tokens
 
-    async def _let_gather(self, response: aiohttp.ClientResponse) -> None:
+    def _let_gather(self, response: aiohttp.ClientResponse) -> None:
+        """All are read again at once, so that the process wakes seldom and its caches stay warm."""
         transport = response.connection and response.connection.transport
         if transport and self._streams >= GATHERING_STREAMS and transport.is_reading():
+            if not self._paused:
+                seconds = min(self._streams * _GATHER_SECONDS, _MAX_GATHER_SECONDS)
+                asyncio.get_running_loop().call_later(seconds, self._read_again)
             transport.pause_reading()
-            await asyncio.sleep(min(self._streams * _GATHER_SECONDS, _MAX_GATHER_SECONDS))
-            transport.resume_reading()
+            self._paused.append(transport)
+
+    def _read_again(self) -> None:
+        while self._paused:
+            self._paused.pop().resume_reading()
 
     async def dialect(self, headers: Headers) -> Dialect:
         """Asked with a client's headers, since the proxy has no key of its own."""

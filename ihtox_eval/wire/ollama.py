@@ -144,14 +144,14 @@ class Ollama(GuardedApi):
         return without(request, "format")
 
     def _with_settings(self, request: Json, settings: Json) -> Json:
-        request = request | settings.get("chat_template_kwargs", {})
+        request = request | dict(settings.get("chat_template_kwargs", {}))
         options = {_OPTIONS.get(name, name): value for name, value in settings.items()}
         options = picked(options, _SAMPLERS)
         if "continue_final_message" in settings and "repeat_penalty" in options:
             options["repeat_last_n"] = _PENALTY_WINDOW
-        return (
-            request | {"options": (request.get("options") or {}) | options} if options else request
-        )
+        if options:
+            request["options"] = (request.get("options") or {}) | options
+        return request
 
     def encode(self, chunk: Json, position: int | None = None) -> bytes:
         return compact(chunk) + b"\n"
