@@ -50,6 +50,8 @@ class Attempts:
         self, request: Json, api: GuardedApi, supervise: Supervise, dialect: Dialect, rules: Rules
     ) -> None:
         self._request, self._api, self._supervise = request, api, supervise
+        if request.get("previous_response_id"):  # the server will want a result for each call
+            rules = rules._replace(checks_calls=False)
         self._dialect, self._rules = dialect, rules
         self.chat = api.as_chat(request)
         self.supervisor = self.new_supervisor()
@@ -82,6 +84,14 @@ class Attempts:
     @property
     def checks_calls(self) -> bool:
         return self._rules.checks_calls and not self.source.has_provider_work
+
+    @property
+    def can_go_back(self) -> bool:
+        """Not over calls that were sent, that the server has run, or that came before the loop."""
+        source = self.source
+        has_calls = source.is_cancelled and source.stream.raw_calls
+        is_past_calls = has_calls and not source.runs[-1].delta.calls
+        return not (self.sent[2] or self.first.has_provider_work or is_past_calls)
 
     def _on_first_event(self, event: Event) -> bool:
         to_client, is_stuck, cleared = self.to_client, False, 0

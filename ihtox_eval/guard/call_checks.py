@@ -1,10 +1,9 @@
 """The checks of one exchange's tool calls: for duplicates, and for a cycle over several turns."""
 
 from dataclasses import replace
-from functools import cached_property
 
 from ihtox_eval.guard.calls import Event
-from ihtox_eval.guard.duplicate_calls import RUNAWAY, ArrivingCalls, Duplicates
+from ihtox_eval.guard.duplicate_calls import RUNAWAY, ArrivingCalls
 from ihtox_eval.guard.history import History
 from ihtox_eval.text.replies import ENDED, Ending, Reply
 from ihtox_eval.wire.values import Json
@@ -29,17 +28,13 @@ class CallChecks:
         """Another attempt starts."""
         self._arriving, self.is_runaway = ArrivingCalls(), False
 
-    @cached_property
-    def _duplicates(self) -> Duplicates:
-        return Duplicates(self._history.question)
-
     def feed(self, event: Event) -> bool:
         """True if the attempt makes so many duplicates that it should stop."""
         arriving, checks = self._arriving, self._arriving.copies // RUNAWAY
         for piece in event.calls:
             arriving.add(piece)
         if arriving.copies // RUNAWAY > checks:
-            self.is_runaway = self._duplicates.is_runaway(arriving.whole)
+            self.is_runaway = self._history.duplicates.is_runaway(arriving.whole)
         return self.is_runaway
 
     @property
@@ -52,7 +47,7 @@ class CallChecks:
         calls = reply.tool_calls
         if len(calls) < 2:
             return reply
-        kept = self._duplicates.kept(calls, sent, is_cut_off=reply.ending is not Ending.STOP)
+        kept = self._history.duplicates.kept(calls, sent, reply.ending is not Ending.STOP)
         if dropped := len(calls) - len(kept):
             self.record["duplicates"] = self.record.get("duplicates", 0) + dropped
         return replace(reply, tool_calls=tuple(calls[at] for at in kept))

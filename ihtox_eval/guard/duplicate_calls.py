@@ -24,10 +24,15 @@ _REPEATABLE = {
     *("roll", "dice", "die", "flip", "toss", "coin", "random", "rand", "randint", "draw", "deal"),
     *("shuffle", "sample", "generate", "uuid", "next", "pop", "step", "move", "turn", "press"),
     *("key", "click", "tap", "scroll", "swipe", "computer", "increment", "decrement", "undo"),
-    *("wait", "sleep", "poll"),
+    *("wait", "sleep", "poll", "play"),
 }
 # One tool of this kind does many things, so another call of it may change the next one's result.
 _GENERAL = {"bash", "shell", "sh", "terminal", "command", "exec", "execute", "run", "python", "sql"}
+# So may one of these, which undoes the call before: on, off, on.
+_SETTERS = {
+    *("set", "switch", "toggle", "change", "update", "write", "edit", "select", "type", "open"),
+    *("cd", "goto", "navigate"),
+}
 _LOOKUPS = {"get", "list", "search", "find", "read", "fetch", "lookup", "query", "view", "grep"}
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _NUMBER = re.compile(r"(?<![\d.,])\d{1,3}(?![\d]|[.,]\d)")
@@ -89,16 +94,23 @@ class Duplicates:
         return kept
 
     def _allowed(self, key: _Key, made: int) -> int:
+        if made == 1 or _is_named(key[0], _REPEATABLE):
+            return made
+        is_asked = any(abs(made - count) <= count / 5 for count in self._counts(key))
+        return made if is_asked else self._times
+
+    def most_asked(self, call: ToolCall) -> int:
+        """How often the user may want it made, over any number of turns."""
+        # Any number in a task for a shell would pass for a count.
+        counts = [] if _is_named(call.name, _GENERAL) else self._counts(key_of(call))
+        return max([self._times, *counts])
+
+    def _counts(self, key: _Key) -> list[int]:
         name, arguments = key
-        if made == 1 or _is_named(name, _REPEATABLE):
-            return made
-        # "Two restaurants" does not ask for the same search twice.
-        is_lookup = _is_named(name, _LOOKUPS) and arguments != "{}"
+        if _is_named(name, _LOOKUPS) and arguments != "{}":
+            return []  # "Two restaurants" does not ask for the same search twice.
         # A number that the arguments hold is an amount or an id, and no count of calls.
-        counts = _numbers(self._about(name)) - _numbers(arguments[:_READ])
-        if not is_lookup and any(abs(made - count) <= count / 5 for count in counts):
-            return made
-        return self._times
+        return list(_numbers(self._about(name)) - _numbers(arguments[:_READ]))
 
     def _about(self, name: str) -> str:
         """A long message has many numbers, so only its sentences that name the tool count."""
@@ -123,7 +135,7 @@ def _period_at(keys: list[_Key], at: int) -> int:
 def _follows_a_change(key: _Key, before: list[_Key]) -> bool:
     """Whether a call since its last may have changed its result, as an edit between two tests."""
     since = before[len(before) - before[::-1].index(key) :]
-    return any(name != key[0] or _is_named(name, _GENERAL) for name, _ in since)
+    return any(name != key[0] or _is_named(name, _GENERAL | _SETTERS) for name, _ in since)
 
 
 @dataclass

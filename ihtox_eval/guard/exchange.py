@@ -107,7 +107,7 @@ class Exchange:
         attempt: Reply | None = attempts.note(self.first, budget_of(attempts.chat))
         enforced = None  # how it would have ended while the server still enforced the format
         resume, is_handed_over = None, False
-        while attempt and (resume := supervisor.after(attempt, self._can_go_back)):
+        while attempt and (resume := supervisor.after(attempt, attempts.can_go_back)):
             enforced = enforced or supervisor.fallback
             # Text that a stream has sent stays, so there the second model has to go on from it.
             model = fallback if resume.number > 1 and attempts.sent[1] else None
@@ -130,14 +130,10 @@ class Exchange:
             yield from self._start_afresh(HANDED_OVER, budget_of(attempts.chat), model=fallback)
 
     @property
-    def _can_go_back(self) -> bool:
-        return not (self._attempts.sent[2] or self.first.has_provider_work)
-
-    @property
     def _can_start_afresh(self) -> bool:
         """Reasoning that has been sent can stay before that of a new attempt. An answer cannot."""
         is_lost = self.reply.is_unrepaired and not self.failed
-        return is_lost and self._can_go_back and not self._attempts.sent[1]
+        return is_lost and self._attempts.can_go_back and not self._attempts.sent[1]
 
     def _check_format(self, enforced: Reply) -> None:
         if text := json_in(self.reply.text, self._attempts.chat, not self.reply.is_unrepaired):

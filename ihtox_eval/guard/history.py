@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from ihtox_eval.guard.duplicate_calls import key_of
+from ihtox_eval.guard.duplicate_calls import Duplicates, key_of
 from ihtox_eval.logs.conversations import Conversations, Record
 from ihtox_eval.text.replies import Reply, ToolCall
 from ihtox_eval.text.watching.cycles import MAX_POLLS, watch_conversation
-from ihtox_eval.wire.messages import is_item, read_turn
+from ihtox_eval.wire.messages import read_turn
 from ihtox_eval.wire.turns import Turn
 from ihtox_eval.wire.values import Json
 
@@ -39,17 +39,22 @@ class History:
                 turn = read_turn(message, "other")
             except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
                 continue
-            if turn.role == "user" and not turn.results:
+            if turn.role == "user" and (turn.texts or turn.other_blocks or not turn.results):
                 last = next((before for before in reversed(turns) if before.by_model), None)
                 text = str((turn.texts, turn.other_blocks))  # a new screenshot is news too
                 if text not in said or not (last and last.calls):
-                    turns = []
+                    turns = turns[:1] if turn.results else []  # an aside leaves the question
                 said.add(text)
-            if turns and turns[-1].by_model and turn.by_model and is_item(message):
-                turns[-1].calls += turn.calls  # in Responses, each call is an item of its own
+            if turns and turns[-1].by_model and turn.by_model:  # in Responses, each part is an item
+                turns[-1].texts += turn.texts
+                turns[-1].calls += turn.calls
             else:
                 turns.append(turn)
         return turns
+
+    @cached_property
+    def duplicates(self) -> Duplicates:
+        return Duplicates(self.question)
 
     @property
     def question(self) -> str:
@@ -78,4 +83,6 @@ class History:
         repeats, before = stuck.end - stuck.first_copy_end, self._replies[stuck.start :]
         made = {key_of(call) for turn in before for call in turn.tool_calls}
         is_same = made.issuperset(map(key_of, calls))
-        return Cycle(repeats, is_same and self.may_withhold and repeats >= WITHHELD_AT)
+        asked = stuck.period * max(map(self.duplicates.most_asked, calls))
+        is_long = repeats >= max(WITHHELD_AT, 2 * asked)
+        return Cycle(repeats, is_same and self.may_withhold and is_long)

@@ -63,6 +63,11 @@ async def read_start(response: aiohttp.ClientResponse, stream_type: str) -> byte
     return begun
 
 
+def _open_transport(response: aiohttp.ClientResponse) -> asyncio.Transport | None:
+    transport = response.connection.transport if response.connection else None
+    return None if transport is None or transport.is_closing() else transport
+
+
 class Upstream:
     def __init__(self, options: Options, pacer: Pacer) -> None:
         self._options, self._pacer = options, pacer
@@ -118,8 +123,8 @@ class Upstream:
 
     def _let_gather(self, response: aiohttp.ClientResponse) -> None:
         """All are read again at once, so that the process wakes seldom and its caches stay warm."""
-        transport = response.connection and response.connection.transport
-        if transport and self._streams >= GATHERING_STREAMS and transport.is_reading():
+        transport = self._streams >= GATHERING_STREAMS and _open_transport(response)
+        if transport and transport.is_reading():
             if not self._paused:
                 seconds = min(self._streams * _GATHER_SECONDS, _MAX_GATHER_SECONDS)
                 asyncio.get_running_loop().call_later(seconds, self._read_again)
@@ -128,14 +133,17 @@ class Upstream:
 
     def _read_again(self) -> None:
         while self._paused:
-            self._paused.pop().resume_reading()
+            if not (transport := self._paused.pop()).is_closing():  # under TLS it would raise
+                transport.resume_reading()
 
     async def dialect(self, headers: Headers) -> Dialect:
         """Asked with a client's headers, since the proxy has no key of its own."""
-        if self._asking.locked() and self._stale_at:
+        is_being_asked = self._asking.locked()
+        if is_being_asked and self._stale_at:
             return self._dialect
         async with self._asking:
-            if time.monotonic() >= self._stale_at:
+            # Those who waited share that answer, even a refusal, or they would ask one by one.
+            if not is_being_asked and time.monotonic() >= self._stale_at:
                 await self._ask_dialect(headers)
         return self._dialect
 

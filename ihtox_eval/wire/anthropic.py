@@ -37,6 +37,10 @@ def _count_prompt(turn: Turn, usage: object) -> Turn:
     return turn
 
 
+def _is_signed(block: Json) -> bool:
+    return bool(block.get("signature")) or "data" in block
+
+
 class AnthropicStream(WritableStream):
     def __init__(self) -> None:
         super().__init__()
@@ -55,6 +59,7 @@ class AnthropicStream(WritableStream):
                 self._blocks[index] = deepcopy(block)
                 self._open.append(index)
                 self.has_provider_work |= block.get("type") not in _PLAIN_BLOCKS
+            self.has_provider_work |= bool(self._calls) and _is_signed(block)
             if "name" in block or "partial_json" in block:
                 given = block.get("partial_json") or block.get("input") or None
                 return Delta(
@@ -103,7 +108,7 @@ class AnthropicStream(WritableStream):
 
     @property
     def is_signed(self) -> bool:
-        return any(block.get("signature") or "data" in block for block in self._blocks.values())
+        return any(map(_is_signed, self._blocks.values()))
 
     def closes_text(self, chunk: Json) -> bool:
         return chunk["type"] == "content_block_stop" and "text" in self._blocks[chunk["index"]]

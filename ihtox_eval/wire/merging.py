@@ -6,7 +6,7 @@ from typing import Any
 from ihtox_eval.wire.messages import REASONING
 from ihtox_eval.wire.values import Json
 
-_TEXTS = {*REASONING, "content", "text", "refusal", "arguments", "summary"}
+_TEXTS = {*REASONING, "content", "text", "refusal", "arguments", "input", "summary"}
 _LABELS = {"role", "id", "type", "format", "channel"}
 
 
@@ -39,7 +39,7 @@ def _merged(key: str, values: list[Any]) -> Any:
             inner.add(value)
         return inner.value()
     if all(isinstance(value, list) for value in values):
-        return _merged_lists(values)
+        return _signed_blocks(values) if key == "thinking_blocks" else _merged_lists(values)
     if all(isinstance(value, str) for value in values) and key not in _LABELS:
         # A field that we do not know is a label if it never changes, and otherwise text.
         return values[0] if key not in _TEXTS and len(set(values)) == 1 else "".join(values)
@@ -55,8 +55,23 @@ def _merged_lists(lists: list[list[Any]]) -> list[Any]:
         return whole
     blocks: defaultdict[str, list[Json]] = defaultdict(list)  # such as OpenRouter's of reasoning
     for item in items:
-        blocks[f"{item['index']} {item.get('type')}"].append(item)
-    return [_merged("", pieces) for pieces in blocks.values()]
+        # Encrypted ones come whole, and may share an index.
+        blocks[f"{item['index']} {item.get('type')} {item.get('data')}"].append(item)
+    return [one[0] if one[0].get("data") else _merged("", one) for one in blocks.values()]
+
+
+def _signed_blocks(lists: list[list[Json]]) -> list[Json]:
+    """LiteLLM's pieces have no index. A block ends at its signature, which may repeat its text."""
+    blocks: list[Json] = []
+    for piece in (piece for one in lists for piece in one):
+        last = blocks[-1] if blocks else {}
+        if piece.get("type") == last.get("type") == "thinking" and not last.get("signature"):
+            before, text = last.get("thinking") or "", piece.get("thinking") or ""
+            is_again = piece.get("signature") and text == before
+            blocks[-1] = last | piece | {"thinking": before if is_again else before + text}
+        else:
+            blocks.append(piece)
+    return blocks
 
 
 def _extended(old: list[Any], new: list[Any]) -> list[Any]:

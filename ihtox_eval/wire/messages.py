@@ -152,10 +152,15 @@ def _text_in(block: Json) -> object:
     return block.get("text", other)
 
 
+def tool_name(call: Json) -> str:
+    """In Responses, the tools of two namespaces may share a name."""
+    return ".".join(str(part) for part in map(call.get, ("namespace", "name")) if part)
+
+
 def add_call(turn: Turn, call: Json) -> None:
     function, kind = first_of(call, ("function", "custom")), call.get("type")
     inner = function if isinstance(function, dict) else call
-    name = inner.get("name") or (function if isinstance(function, str) else "")
+    name = tool_name(inner) or (function if isinstance(function, str) else "")
     if kind in (*_PROVIDER_CALLS, "custom"):
         _add_other(turn, {"type": kind})
         name = name or kind

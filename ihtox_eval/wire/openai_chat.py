@@ -48,8 +48,8 @@ class ChatStream(WritableStream):
             text, reasoning, _ = self._delta_of(piece)
         calls = []
         for given in delta.get("tool_calls") or ():
-            function = given.get("function") or given
-            name, arguments = function.get("name"), function.get("arguments")
+            function = given.get("function") or given.get("custom") or given
+            name, arguments = function.get("name"), function.get("arguments", function.get("input"))
             calls.append(
                 call := self._add_call(given.get("index"), given.get("id"), name, arguments)
             )
@@ -87,8 +87,10 @@ class ChatStream(WritableStream):
     @property
     def is_signed(self) -> bool:
         """Gateways pass a provider's signed blocks on in a field of their own."""
-        blocks = [block for name in _SIGNED for block in as_list(self.message.get(name))]
-        return any(isinstance(b, dict) and first_of(b, ("signature", "data")) for b in blocks)
+        return any(first_of(b, ("signature", "data")) for n in _SIGNED for b in self._blocks(n))
+
+    def _blocks(self, name: str) -> list[Json]:
+        return [block for block in as_list(self.message.get(name)) if isinstance(block, dict)]
 
     def response(self) -> Json:
         message, calls = {"role": "assistant", **self.message}, self.raw_calls
@@ -106,11 +108,17 @@ class ChatStream(WritableStream):
         yield self._chunk(dict.fromkeys(names, text), source)
 
     def write_call(self, call: ToolCall, raw: Json, source: Self) -> Iterator[Json]:
-        function = {"name": call.name, "arguments": call.arguments}
-        made = {"index": len(self._calls), **raw, "function": function}
+        kind, key = ("custom", "input") if raw.get("custom") else ("function", "arguments")
+        taken = [index + 1 for index in self._numbers if isinstance(index, int)]
+        index = max([len(self._calls), *taken])  # some gateways do not count from 0
+        made = {"index": index, **raw, kind: {"name": call.name, key: call.arguments}}
         yield self._chunk({"tool_calls": [made]}, source)
 
     def write_end(self, end: End, source: Self) -> Iterator[Json]:
+        for name in _SIGNED if self._calls else ():  # a call's own seal comes with it, or after it
+            had = self._blocks(name)
+            if lacking := [b for b in source._blocks(name) if b.get("data") and b not in had]:
+                yield self._chunk({name: lacking}, source)
         reason = "length" if end.is_cut_off else source.choice.get("finish_reason")
         yield self._chunk({}, source, reason) | {MARK: end.record}
         if end.with_usage:

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from ihtox_eval.text.replies import Ending, ToolCall
 from ihtox_eval.wire.base import Chunks, Delta, StreamKey, Streams
-from ihtox_eval.wire.messages import add_block
+from ihtox_eval.wire.messages import add_block, tool_name
 from ihtox_eval.wire.turns import Turn
 from ihtox_eval.wire.values import Json, error_of, first_of
 from ihtox_eval.wire.writing import MARK, End, GuardedApi, WritableStream, picked, readable, without
@@ -60,6 +60,11 @@ def _text(item: Json) -> str:
     return "".join(part.get("text") or "" for part in parts)
 
 
+def _is_encrypted(item: Json) -> bool:
+    """Ollama's `encrypted_content` is only the text again."""
+    return item.get("encrypted_content") not in (None, "", _text(item))
+
+
 def _read_response(body: Json) -> Turn:
     turn = Turn(ending=Ending.STOP if body.get("status") == "completed" else Ending.UNKNOWN)
     for item in body.get("output") or ():
@@ -91,8 +96,9 @@ class ResponsesStream(WritableStream):
             self.has_ended = self.is_closed = True
         elif kind == "error":  # response.failed follows
             self.metadata.error = error_of(chunk) or str(chunk.get("message") or kind)
-        elif kind == "response.output_item.added" and (name := first_of(chunk, ("item.name",))):
-            return Delta(calls=[self._add_call(item, chunk["item"].get("call_id"), name, "")])
+        elif kind == "response.output_item.added" and first_of(chunk, ("item.name",)):
+            call = chunk["item"]
+            return Delta(calls=[self._add_call(item, call.get("call_id"), tool_name(call), "")])
         elif kind.endswith(("arguments.delta", "input.delta", "code.delta", "diff.delta")):
             return Delta(calls=[self._add_call(item, None, None, chunk["delta"])])
         elif kind.endswith(("text.delta", "refusal.delta")):
@@ -112,6 +118,7 @@ class ResponsesStream(WritableStream):
             self.has_provider_work |= self._items[name].get("type") not in _PLAIN_ITEMS
             if kind.endswith("done"):
                 del self._open[name]
+                self.has_provider_work |= bool(self._calls) and _is_encrypted(self._items[name])
         elif name in self._open and (piece := _piece_of(chunk)):
             self._open[name] = chunk if kind.endswith(".delta") else {}
             if self._open[name]:
@@ -130,9 +137,7 @@ class ResponsesStream(WritableStream):
 
     @property
     def is_signed(self) -> bool:
-        """Ollama's `encrypted_content` is only the text again."""
-        done = (item for name, item in self._items.items() if name not in self._open)
-        return any(item.get("encrypted_content") not in (None, "", _text(item)) for item in done)
+        return any(_is_encrypted(self._items[name]) for name in self._items.keys() - self._open)
 
     def closes_text(self, chunk: Json) -> bool:
         item = self._items.get(first_of(chunk, _ITEM_ID), {})

@@ -45,7 +45,8 @@ class WritableStream(Stream):
         self.is_lossless = True
         """False once a chunk has come whose form in a whole response we do not know."""
         self.has_provider_work = False
-        """It holds more than text and plain calls, such as a search that the server has run."""
+        """It holds more than text and then plain calls, such as a search that the server has run,
+        or signed reasoning between calls. Its calls could not be written anew without loss."""
 
     @property
     @abstractmethod

@@ -5,7 +5,9 @@ import random
 import threading
 
 import pytest
-from streaming_server import PATIENCE, STALL, called, said
+import requests
+from other_apis import Responses
+from streaming_server import LOOP, PATIENCE, STALL, called, prefill_of, said
 from vendor_clients import ERRORS
 
 from ihtox_eval.guard.duplicate_calls import ArrivingCalls, Duplicates
@@ -82,6 +84,9 @@ PAY, ROLL, SAY = ("pay", {"euros": 2}), ("roll_die", {"sides": 6}), ("say", {"te
         ("Go.", [("moveRobot", {"to": way}) for way in "llul"], [0, 1, 2, 3]),
         ("Fix it.", [TEST, EDIT, TEST], [0, 1, 2]),
         ("Fix it.", [("check", {}), ("edit", {}), ("check", {})], [0, 1, 2]),
+        ("Blink it.", [("set_light", {"on": on}) for on in (True, False, True)], [0, 1, 2]),
+        ("A tune.", [("play_note", {"note": note}) for note in "CCG"], [0, 1, 2]),
+        ("Tell them.", [("send_mail", {"to": to}) for to in "aba"], [0, 1]),
         ("Fix it.", [TEST, EDIT] * 3 + [TEST], [0, 1]),
         ("Some background. " * 20 + "Now say hi to the three of us.", [SAY] * 3, [0, 1, 2]),
         ("Some background. " * 20 + "I have two cats. Now say hi.", [SAY] * 2, [0]),
@@ -212,3 +217,123 @@ def test_observing_counts_both_and_the_log_quotes_no_call(start, caplog):
         assert counts[f'ihtox_requests_total{{outcome="{outcome}"}}'] == 1
         assert counts['ihtox_requests_total{outcome="suspected"}'] == 1
     assert '"kind": "cycle of calls"' in caplog.text and "grep" not in caplog.text
+
+
+@both_ways
+def test_a_call_before_a_loop_in_the_text_is_kept(start, api, stream):
+    pair = start(lambda body: said(" Done.") if prefill_of(body) else making(OSLO) + said(LOOP))
+    answer = pair.through(api, stream)
+    assert (answer.calls, answer.is_cut_off, answer.record["outcome"]) == ([OSLO], True, "ended")
+
+
+@both_ways
+@pytest.mark.parametrize("signing", ["messages", "responses"])
+def test_calls_with_signed_thinking_between_them_pass_unchanged(start, signing, stream):
+    script = []
+    for n, (name, given) in enumerate([OSLO, LIMA, OSLO]):
+        script += [{"reasoning_content": f"Step {n}."}, {"signature": f"seal{n}"}]
+        script += called(json.dumps(given), n, name)
+    pair = start(lambda _: script)
+    assert pair.through(signing, stream) == pair.through(signing, stream, direct=True)
+
+
+@both_ways
+def test_encrypted_reasoning_beside_a_call_outlasts_the_duplicates(start, stream):
+    sealed = [{"type": "reasoning.encrypted", "data": "abc", "id": "call0", "index": 0}]
+    pair = start(lambda _: [*making(OSLO, OSLO), {"reasoning_details": sealed}])
+    got = pair.create(stream=stream)
+    parts = [chunk.choices[0].delta for chunk in got] if stream else [got.choices[0].message]
+    assert [block for one in parts for block in getattr(one, "reasoning_details", ())] == sealed
+    assert {call.id for one in parts for call in one.tool_calls or ()} - {None} == {"call0"}
+
+
+def test_a_call_that_we_write_takes_no_index_that_the_client_has(start):
+    calls = enumerate([OSLO, OSLO, LIMA], 1)  # some gateways count the text as the first
+    pair = start(lambda _: [s for n, (f, given) in calls for s in called(json.dumps(given), n, f)])
+    pieces = [c for got in pair.create(stream=True) for c in got.choices[0].delta.tool_calls or ()]
+    assert [(call.index, call.id) for call in pieces if call.id] == [(1, "call1"), (2, "call3")]
+
+
+def test_calls_of_custom_tools_are_told_apart_by_their_input(start):
+    made, script = [], []
+    for n, text in enumerate(["ls", "pwd", "pwd", "aa"]):
+        made.append({"id": f"c{n}", "type": "custom", "custom": {"name": "sql", "input": text}})
+        pieces = [made[n] | {"custom": {"name": "sql"}}, *({"custom": {"input": c}} for c in text)]
+        script += [{"tool_calls": [{"index": n, **piece}]} for piece in pieces]
+    message = start(lambda _: script).post().json()["choices"][0]["message"]
+    assert message["tool_calls"] == [made[0], made[1], made[3]]
+
+
+def responded(pair, **fields):
+    body = {"model": "tiny", "input": "Hi"} | fields
+    return requests.post(f"{pair.url}/v1/responses", json=body).json()
+
+
+def test_tools_of_one_name_in_two_namespaces_are_different_tools(start, monkeypatch):
+    def item(index, *rest, plain=Responses.item):
+        return plain(index, *rest) | {"namespace": ["mail", "wiki", "wiki"][index]}
+
+    monkeypatch.setattr(Responses, "item", staticmethod(item))
+    pair = start(lambda _: making(OSLO, OSLO, OSLO))
+    output = responded(pair)["output"]
+    assert [(call["namespace"], call["name"]) for call in output] == [
+        ("mail", "weather"),
+        ("wiki", "weather"),
+    ]
+    pair.server.write = lambda _: making(OSLO)
+    result = {"type": "function_call_output", "call_id": "call0", "output": "Nothing."}
+    for before, outcome in ((output[0], "ended"), (output[1], None)):
+        answer = responded(pair, input=[user("Why?"), *[before, result] * 20])
+        assert answer.get("ihtox", {}).get("outcome") == outcome
+
+
+def test_a_server_that_keeps_the_conversation_gets_an_answer_to_every_call(start):
+    answer = responded(start(lambda _: making(OSLO, OSLO)), previous_response_id="resp_0")
+    assert [call["call_id"] for call in answer["output"]] == ["call0", "call1"]
+
+
+@pytest.mark.parametrize("count", [3, 8, WITHHELD_AT])
+def test_the_items_of_one_response_are_one_turn(count):
+    thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]}
+    made, result = turns([GREP])
+    items = [
+        thought,
+        {"type": "message", "role": "assistant", "content": made["content"]},
+        {"type": "function_call", "call_id": "c0", **made["tool_calls"][0]["function"]},
+        {"type": "function_call_output", "call_id": "c0", "output": result["content"]},
+    ]
+    as_items, as_chat = (
+        History({"messages": [user("Why?"), *turn * count]}).cycle_with(tool_calls([GREP]))
+        for turn in (items, [made, result])
+    )
+    assert as_items == as_chat == ((count, count == WITHHELD_AT) if count > 3 else None)
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_the_user_may_speak_in_the_message_that_holds_a_result(is_new):
+    messages = [user("Why?")]
+    for n in range(20):
+        call = {"type": "tool_use", "id": f"c{n}", "name": GREP[0], "input": GREP[1]}
+        result = {"type": "tool_result", "tool_use_id": f"c{n}", "content": "(no output)"}
+        words = "I have added it. Look again." if is_new and n == 19 else "Keep going."
+        messages.append({"role": "assistant", "content": [call]})
+        messages.append(user([result, {"type": "text", "text": words}]))
+    history = History({"messages": messages})
+    cycle = history.cycle_with(tool_calls([GREP]))
+    assert (bool(cycle and cycle.is_withheld), history.question) == (not is_new, "Why?")
+
+
+@pytest.mark.parametrize(
+    ("question", "block", "made", "is_withheld"),
+    [
+        ("Run the test 20 times.", [TEST], 19, False),
+        ("Run the test 20 times.", [TEST], 40, True),
+        ("Edit and test, 12 times.", [EDIT, TEST], 11, False),
+        ("Greet twenty guests, one by one.", [SAY], 19, False),
+        ("Line 20 fails.", [GREP], 19, True),
+        ("Pay Bob 20 euros.", [("pay", {"euros": 20})], 19, True),
+    ],
+)
+def test_a_cycle_that_was_asked_for_is_not_withheld(question, block, made, is_withheld):
+    history = History({"messages": [user(question), *turns(block * made)]})
+    assert history.cycle_with(tool_calls(block[:1])).is_withheld == is_withheld

@@ -5,8 +5,10 @@ import contextlib
 import itertools
 import json
 import os
+import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -21,6 +23,7 @@ from streaming_server import HEALTHY, PATIENCE, STALL, Handler, said, streaming
 from vendor_clients import CLIENTS, ERRORS
 
 from ihtox_eval.proxy.pacing import Pacer
+from ihtox_eval.proxy.upstream import GATHERING_STREAMS
 
 MAIN = "from ihtox_eval.cli import main; main()"
 CHAT = {"model": "tiny", "messages": [{"role": "user", "content": "Hi"}]}
@@ -195,3 +198,60 @@ def test_a_server_too_busy_for_the_health_check_is_up_while_it_sends(start, monk
         assert requests.get(f"{pair.url}/ihtox/health").status_code == 503
     finally:
         is_over.set()
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="it makes a certificate")
+def test_streams_over_tls_that_end_between_two_reads_hold_up_no_others(tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext"
+    names = "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate
+    subprocess.run([*make.split(), *names], check=True, capture_output=True)
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    together = threading.Barrier(count := 2 * GATHERING_STREAMS, timeout=PATIENCE)
+
+    def answer(handler):
+        """It has no length, so only closing the connection ends it."""
+        body = json.loads(handler.rfile.read(int(handler.headers["Content-Length"])))
+        handler.start(200, "text/event-stream")
+        together.wait()
+        for delta in said(HEALTHY)[: body["max_tokens"]]:
+            chunk = {"id": "r1", "choices": [{"index": 0, "delta": delta}]}
+            handler.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+            time.sleep(0.04)
+        handler.wfile.write(b"data: [DONE]\n\n")
+        with contextlib.suppress(OSError):
+            handler.connection.unwrap()
+
+    def read(url, tokens):
+        body = CHAT | {"stream": True, "max_tokens": tokens}
+        return requests.post(f"{url}/chat/completions", json=body, timeout=PATIENCE).text
+
+    monkeypatch.setattr(Handler, "do_POST", answer)
+    with streaming() as server:
+        accept = server.get_request
+        server.get_request = lambda: (context.wrap_socket(accept()[0], server_side=True), ("", 0))
+        with (
+            running(server.url.replace("http", "https")) as (_, url),
+            ThreadPoolExecutor(count) as pool,
+        ):
+            streams = list(pool.map(read, [url] * count, range(20, 20 + count)))
+    assert [text.count("data: ") for text in streams] == list(range(21, 21 + count))
+
+
+@pytest.mark.parametrize("status", [403, 503])
+def test_requests_do_not_queue_for_a_list_of_models_that_is_refused(start, monkeypatch, status):
+    pair, asked = start(lambda _: said("Hi")), []
+
+    def refuse(handler):
+        if not asked:
+            until(lambda: pair.metrics()["ihtox_requests_running"] == 8)
+        asked.append(handler.path)
+        handler.answer(status, {})
+
+    monkeypatch.setattr(Handler, "do_GET", refuse)
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: pair.ask(False).text, range(8))) == {"Hi"}
+    assert asked == ["/v1/models"]
+    pair.ask(False)  # its key may be a better one
+    assert len(asked) == 2

@@ -124,6 +124,29 @@ def test_a_text_field_of_the_servers_own_is_joined_and_a_label_is_not(compare):
     assert compare(reply, events(deltas)) == ("on", 1)
 
 
+@pytest.mark.parametrize("with_signature", ["", "HmHm, yes."])
+def test_a_gateways_signed_thinking_is_joined_into_the_blocks_that_were_signed(
+    compare, with_signature
+):
+    def block(text, signature=""):
+        return {"type": "thinking", "thinking": text, "signature": signature}
+
+    hidden = {"type": "redacted_thinking", "data": "abc"}
+    pieces = [*map(block, ["Hm", "Hm", ", yes."]), block(with_signature, "one"), hidden]
+    pieces += [block("So."), block("", "two")]
+    blocks = [block("HmHm, yes.", "one"), hidden, block("So.", "two")]
+    deltas = [{"thinking_blocks": [piece]} for piece in pieces] + PIECES
+    reply = whole({"content": "Hello", "thinking_blocks": blocks})
+    assert compare(reply, events(deltas)) == ("on", 1)
+
+
+def test_encrypted_blocks_that_share_an_index_stay_apart(compare):
+    blocks = [{"type": "reasoning.encrypted", "data": data, "index": 0} for data in ("ab", "cd")]
+    deltas = [{"reasoning_details": [block]} for block in blocks] + PIECES
+    reply = whole({"content": "Hello", "reasoning_details": blocks})
+    assert compare(reply, events(deltas)) == ("on", 1)
+
+
 @pytest.mark.parametrize("status", [400, 404, 500, 501])
 def test_a_server_that_cannot_stream_gets_the_request_as_it_came(compare, status):
     assert compare(HELLO, [b'{"error": "no streaming"}'], status) == ("off (refused)", 2)
