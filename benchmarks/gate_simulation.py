@@ -1,6 +1,6 @@
 """The gate's false alarms and power beside scipy's tests: python -m benchmarks.gate_simulation
 
-It prints the figures of docs/gate.md. Every draw is seeded, and no model runs.
+It prints the figures of reports/statistics. Every draw is seeded, and no model runs.
 """
 
 import argparse

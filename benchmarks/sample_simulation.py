@@ -1,6 +1,6 @@
 """Coverage of intervals with several samples a prompt: python -m benchmarks.sample_simulation
 
-It prints the figures of docs/your-case.md. Every draw is seeded, and no model runs.
+It prints the figures of reports/statistics. Every draw is seeded, and no model runs.
 """
 
 from typing import NamedTuple

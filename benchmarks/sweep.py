@@ -1,4 +1,4 @@
-"""Check every causal model type of the installed transformers, and print docs/models.md's table.
+"""Check every causal model type of the installed transformers, and print reports/models' table.
 
     python -m benchmarks.sweep results.json [MODEL_TYPE ...]
 

@@ -12,7 +12,8 @@ import ihtox_eval
 from ihtox_eval.cli import _build_app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("reports/**/*.md")]
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [*ROOT.glob("*.md"), *MANUAL, *ROOT.glob("reports/**/*.md")]
 PAGES += ROOT.glob("tasks/**/*.md")
 COMMANDS = typer.main.get_command(_build_app()).commands
 each_page = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda p: str(p.relative_to(ROOT)))
@@ -57,9 +58,7 @@ def test_every_command_has_examples_and_they_parse():
 
 @pytest.mark.parametrize("name", sorted(COMMANDS))
 def test_every_option_is_in_the_manual(name):
-    pages = [
-        page for page in ROOT.glob("docs/*.md") if any(c[0] == name for c in ihtox_calls(page))
-    ]
+    pages = [page for page in MANUAL if any(call[0] == name for call in ihtox_calls(page))]
     text = "".join(page.read_text("utf-8") for page in pages)
     options = [p.opts + p.secondary_opts for p in COMMANDS[name].params if p.opts[0][0] == "-"]
     assert options
@@ -67,10 +66,17 @@ def test_every_option_is_in_the_manual(name):
 
 
 def test_the_reference_lists_every_public_name():
-    listed = re.findall(r"^\| `(\w+)", (ROOT / "docs/python.md").read_text("utf-8"), re.M)
+    reference = (ROOT / "docs/reference/python.md").read_text("utf-8")
+    listed = re.findall(r"^\| `(\w+)", reference, re.M)
     assert sorted(listed) == sorted(ihtox_eval.__all__)
 
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text("utf-8")
-    assert [p.name for p in ROOT.glob("docs/*.md") if f"(docs/{p.name})" not in readme] == []
+    assert [page for page in MANUAL if f"({page.relative_to(ROOT)})" not in readme] == []
+
+
+def test_messages_name_pages_that_exist():
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("ihtox_eval/**/*.py"))
+    named = set(re.findall(r"docs/[\w/-]+\.md", source))
+    assert named and [name for name in named if not (ROOT / name).exists()] == []

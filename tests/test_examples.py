@@ -22,22 +22,18 @@ from ihtox_eval.proxy.app import Proxy
 from ihtox_eval.remedies.settings_file import write_settings
 
 ROOT = Path(__file__).parents[1]
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 TUTORIAL = ROOT / "docs/tutorial.md"
 MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")]
 MODELS.append("openai-community/gpt2")
 # A block that holds one of these is not run, and why.
 LEFT_OUT = {
     "accelerate launch": "needs GPUs; tests/local/test_processes.py runs it on CPUs",
-    "parallelize=True": "needs GPUs",
     "--infini-gram": "would ask the live service",
-    "transformers serve": "tests/repetition/test_server.py runs it",
-    "make bench": "a benchmark",
-    "python -m benchmarks": "a benchmark",
-    "pytest ": "a test",
 }
 _WORDS = ("River", "river", "passes", "mill")
 GOES_ON_FROM = {"report.md": ["gate.md"]}
-QUICK = ("README.md", "tutorial.md", "guard.md", "python.md", "watcher.md", "proxy.md")
+QUICK = ("README.md", "tutorial.md", "guard.md", "python.md", "loops.md", "proxy.md")
 # Commands that import torch run in this process, which has done so already.
 SHELL = """
 set -euo pipefail
@@ -134,7 +130,7 @@ def answer(body):
     return said(f"Answer {gzip.compress(repr(body).encode(), mtime=0)[-8:].hex()}.")
 
 
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if runnable(page)]
+PAGES = [page for page in (ROOT / "README.md", *MANUAL) if runnable(page)]
 
 
 @pytest.mark.parametrize(
@@ -189,5 +185,5 @@ def test_a_broken_example_fails(tmp_path):
 
 
 def test_every_reason_to_leave_an_example_out_still_applies():
-    code = "".join(text for page in ROOT.glob("docs/*.md") for _, text in blocks(page))
+    code = "".join(text for page in MANUAL for _, text in blocks(page))
     assert [words for words in LEFT_OUT if words not in code] == []

@@ -11,7 +11,7 @@ from ihtox_eval.io.reading import check_not_lfs_pointer
 WIKITEXT = "EleutherAI/wikitext_document_level"
 _HUB_TIMEOUT_SECONDS = 10
 DATA_DIR_REMEDY = (
-    "Name a folder that holds it with --data-dir or IHTOX_DATA_DIR (layout: docs/costs.md)."
+    "Name a folder that holds it with --data-dir or IHTOX_DATA_DIR (see docs/reference/tasks.md)."
 )
 
 
