@@ -25,7 +25,7 @@ class Fields(BaseModel, frozen=True):
     guard_slack: float = Field(default=2.0, ge=0)
     guard_fails: bool = False
     guard_bridge: bool = True
-    guard_rethinks: int = Field(default=0, ge=0, le=16)
+    guard_rethinks: int = Field(default=1, ge=0, le=16)
     guard_answer_share: float = Field(default=0.25, ge=0, lt=1)
 
 

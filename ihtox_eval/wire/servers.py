@@ -145,6 +145,8 @@ class Dialect:
     def prefilled(self, request: Json, reasoning: str, text: str, how: PrefillSupport) -> Json:
         """A chat request that goes on after `reasoning` and `text`."""
         message = {"role": "assistant", "content": text}
+        if reasoning and not (how.is_thinking or text or reasoning.endswith("\n")):
+            reasoning += "\n"  # models go astray without one before the end tag
         extras: Json = {}
         if how.takes_extras:
             extras = {"continue_final_message": True, "add_generation_prompt": False}

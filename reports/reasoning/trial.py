@@ -21,6 +21,8 @@ from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.wire.servers import Dialect, PrefillSupport
 
 BUDGET = 2560
+GUARDS_EXTRA = 500  # the thinking budget gets about what the guard spent in tuning
+MAX_THINKING = 1920  # a thinking budget has to leave room for the answer
 OWN_TOKENS = (100, 900)  # the loop starts after so many, or where the reasoning would have ended
 COPY_CHARACTERS = 80
 # In this order each finds the most of its prompt in the server's cache.
@@ -60,31 +62,37 @@ class Trial:
         begin = max(end for end in ends if end <= ends[-1] - COPY_CHARACTERS)
         return {"reasoning": written[: ends[-1]], "copy": written[begin : ends[-1]]}
 
-    def stuck(self, start: Row) -> tuple[Reply, int]:
-        """That reasoning in a loop, up to where the guard is sure of it, and its tokens."""
+    def looping(self, start: Row) -> tuple[list[int], int]:
+        """The tokens of that reasoning in a loop, and how many pass before the guard acts."""
         endless = start["reasoning"] + start["copy"] * math.ceil(20_000 / len(start["copy"]))
         verdict = Watcher(self._request).feed(endless, "reasoning")
         assert verdict, "the guard did not notice the loop"
-        tokens = self._server_tokens(reasoning := endless[: endless.index(" ", verdict.end)])
-        return Reply(reasoning=reasoning, ending=Ending.LENGTH, tokens=tokens), tokens
+        noticed = self._tokens(endless[: endless.index(" ", verdict.end)])
+        return self._tokens(endless), min(len(noticed), BUDGET)
 
-    def _server_tokens(self, text: str) -> int:
-        return len(self._root.post("/tokenize", {"content": text})["tokens"])
+    def _tokens(self, text: str) -> list[int]:
+        return list(self._root.post("/tokenize", {"content": text})["tokens"])
 
     def _thinking_on(self, stuck: Reply) -> Row:
         how = PrefillSupport(is_thinking=True)
         return self._dialect.prefilled(self._request, stuck.reasoning, "", how)
 
     def follow(self, way: str, start: Row) -> Row:
-        stuck, spent = self.stuck(start)
+        tokens, spent = self.looping(start)
+        length = min(spent + GUARDS_EXTRA, MAX_THINKING) if way == "budget" else spent
+        reasoning = self._root.post("/detokenize", {"tokens": tokens[:length]})["content"]
+        stuck = Reply(reasoning=reasoning, ending=Ending.LENGTH, tokens=length)
         if way == "no guard":  # a few tokens show whether the model stays in the loop
             row = self._ask(self._thinking_on(stuck) | {"max_tokens": 24})
             more = row["reasoning"].removeprefix(stuck.reasoning)
             row["stays"] = bool(more) and more in start["copy"] * 4
-        elif way == "budget":  # it runs out just where the guard acts, and gets the same sentence
+        elif (
+            way == "budget"
+        ):  # the loop goes on until it runs out, and it gets the guard's sentence
             budget: Row = {"reasoning_budget_message": f"\n\n{BRIDGE}\n"}
-            budget["reasoning_budget_tokens"] = spent + 4  # the server counts the prefill
-            row = self._ask(self._thinking_on(stuck) | budget | {"max_tokens": BUDGET - spent})
+            budget["reasoning_budget_tokens"] = length + 4  # the server counts the prefill
+            row = self._ask(self._thinking_on(stuck) | budget | {"max_tokens": BUDGET - length})
+            row["extra"] += length - spent
         else:
             variant = VARIANTS[way]
             reply = supervised_reply(self._server, self._request, variant, self._dialect, stuck)

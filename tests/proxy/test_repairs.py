@@ -18,7 +18,7 @@ from streaming_server import (
 )
 
 from ihtox_eval.guard.continuation import Prefill
-from ihtox_eval.guard.policy import BRIDGE
+from ihtox_eval.guard.policy import BRIDGE, TURN
 
 both_ways = pytest.mark.parametrize("stream", [False, True])
 ROW = '{"name": "Ann", "city": "Lima"}, '
@@ -158,12 +158,27 @@ def test_stuck_reasoning_is_ended(start, stream, thinks_again):
             return said(LOOP, "reasoning_content")
         return said("Hm, let me see.", "reasoning_content") * thinks_again + said("It is 4.")
 
-    pair = start(write, "llamacpp")
+    pair = start(write, "llamacpp", settings=["guard_rethinks=0"])
     answer, second = pair.ask(stream), pair.server.bodies[1]
     assert (answer.text, answer.why) == (("", "length") if thinks_again else ("It is 4.", "stop"))
     kept, bridge, _ = second["messages"][-1]["reasoning_content"].partition(f"\n\n{BRIDGE}\n")
     assert bridge and answer.reasoning == kept + bridge * (not thinks_again)
     assert copies(kept) <= 3 and second["continue_final_message"] == "content"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_by_default_the_model_thinks_on_from_before_the_loop(start, stream):
+    def write(body):
+        if body["messages"][-1]["role"] == "user":
+            return said(LOOP, "reasoning_content")
+        return said(" Two and two.", "reasoning_content") + said("It is 4.")
+
+    pair = start(write, "llamacpp")
+    answer, second = pair.ask(stream), pair.server.bodies[1]
+    assert (answer.text, answer.why) == ("It is 4.", "stop")
+    kept, _, more = answer.reasoning.partition(TURN)
+    assert copies(kept) <= 3 and more == " Two and two."
+    assert second["continue_final_message"] == "reasoning_content"
 
 
 @pytest.mark.parametrize(("stream", "hold"), [(False, False), (True, True), (True, False)])

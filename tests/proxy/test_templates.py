@@ -17,6 +17,8 @@ import requests
 from streaming_server import COPY, proxying, said
 from transformers.utils.chat_template_utils import render_jinja_template
 
+from ihtox_eval.guard.policy import TURN
+
 FINDING, ROWS = "The key is 4.", "| a | 1 |\n| b | 2 |\n"
 LOOPING_ROW = "| this row comes again and again | and says nothing new |\n"
 END_TAGS = ("</think>", "<channel|>")
@@ -126,6 +128,8 @@ def guarded(name, first, write, *settings):
 @pytest.mark.parametrize("name", [*TEMPLATES, *REASONING_FAMILIES])
 def test_the_answer_is_made_from_the_reasoning_that_was_kept(name, rethinks):
     def write(turn, part):
+        # A line break comes before the end tag, unless the template itself trims it.
+        assert name.startswith("GLM") or not turn.endswith(f"{TURN}</think>")
         closing = said(" Done.", part) * (part != "content")
         return closing + said("It is 4." if FINDING in turn else "No idea.")
 

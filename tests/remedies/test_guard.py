@@ -215,7 +215,8 @@ def test_what_is_not_json_is_not_closed():
     ],
 )
 def test_reasoning_is_ended_and_the_answer_asked_for(prompt, script, kept):
-    reply, (resume,) = drive([script, "It is 4."], prompt=prompt, guard=True, guard_bridge=False)
+    settings = {"guard": True, "guard_bridge": False, "guard_rethinks": 0}
+    reply, (resume,) = drive([script, "It is 4."], prompt=prompt, **settings)
     assert (resume.reasoning, resume.text, resume.penalty) == (*kept, 1)
     assert reply.text.endswith("It is 4.")
 

@@ -181,6 +181,31 @@ def test_the_thresholds_can_be_set(prompt, changes, least, most):
     assert least <= 4 * reply.tokens <= most
 
 
+@pytest.mark.parametrize(
+    "copy",
+    [
+        "Yes, that is correct. So the remainder is indeed 10.\n\nSo the result is 10. ",
+        "So it is 19.\n\nStep 3: Take 19.\nMultiply by 7: 19 * 7 = 133. ",
+        'Wait, it says "five times, multiply by 7". That is a bit ambiguous. Let me think. ',
+    ],
+)
+def test_the_numbers_of_a_problem_do_not_excuse_a_loop_in_its_reasoning(copy):
+    problem = "Start with 26. Five times, multiply by 7, add 22 and keep the remainder modulo 53."
+    watcher = Watcher(problem)
+    verdicts = (watcher.feed(copy, "reasoning") for _ in range(999))
+    assert 2000 <= next(filter(None, verdicts)).end <= 2200
+
+
+@pytest.mark.parametrize(
+    ("prompt", "draft"),
+    [("Fill a 60 by 60 grid.", "0, " * 3600), ("Apologize 150 times.", SORRY * 150)],
+    ids=["cells", "lines"],
+)
+def test_reasoning_may_draft_the_copies_that_were_asked_for(prompt, draft):
+    assert Watcher("Hello.").feed(draft, "reasoning")
+    assert not Watcher(prompt).feed(draft, "reasoning")
+
+
 def test_a_loop_longer_than_the_watchers_window_is_still_ended():
     loop = lines(9000, lambda n: f"the seat number {n} is free")
     reply, _ = drive([loop], PLENTY, "List 2000 seats.")

@@ -12,7 +12,7 @@ from ihtox_eval.wire.servers import Dialect, PrefillSupport
 
 LOOP = COPY * 400
 NEW = " ".join(f"{n**5:x}{'ghjkmnpqrs'[n % 10] * (n % 4)}" for n in range(40, 4000))
-RETHINKING = {"guard": True, "guard_rethinks": 1}
+RETHINKING = {"guard": True}
 
 
 @pytest.mark.parametrize(

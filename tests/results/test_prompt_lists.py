@@ -80,7 +80,7 @@ def test_without_a_stored_place_the_mark_says_only_where_the_replies_part(hard_s
         ("refused", 2, "the prompt exceeds the context"),
         ("thinks", 1, "Stuck in its reasoning."),
         ("thinks", 1, "ReasoningHm. Wait, let me check that."),
-        ("thinks", 2, "The guard ended the reasoning."),
+        ("thinks", 2, "The guard went back in the reasoning."),
         (
             "agent",
             0,

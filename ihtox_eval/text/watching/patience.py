@@ -116,8 +116,11 @@ class Loop:
         wanted, period = self.wanted_copies(asked), self.stuck.period
         if self.is_distinct:
             return max(UNREAD_COUNT, wanted, asked.counts.possible, asked.items)
-        if self.is_blank or (self.stuck.inside == "reasoning" and not wanted):
+        if self.is_blank:
             return wanted
+        may_be_cells = wanted and (period <= _SHORT or not self._words)
+        if self.stuck.inside == "reasoning" and not may_be_cells:
+            return wanted  # the other numbers of a problem are no counts of its thoughts
         if self.stuck.inside != "reasoning" and self._may_be_any_number(asked):
             wanted = max(wanted, UNREAD_COUNT)
         if not self.is_list or period > _LONGEST_ITEM:
