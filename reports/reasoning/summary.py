@@ -1,10 +1,11 @@
-"""The table of README.md: python reports/reasoning/summary.py [results.jsonl]"""
+"""The tables of README.md: python reports/reasoning/summary.py results.jsonl"""
 
 import json
 import re
 import statistics
 import sys
 from collections import defaultdict
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ from problems import problem
 from ihtox_eval.estimates.shares import PairedShares, wilson_interval
 
 WAYS = {
+    "think on, penalized": "**The guard**: it thinks on, under the penalty",
+    "think on, sampled": "It thinks on, sampled at 0.7 without a penalty",
+    "bridge": "It ends the reasoning, with a sentence",
+    "bare": "It ends the reasoning, without one",
     "retry": "A retry",
-    "budget": "The server's thinking budget, with the sentence",
-    "bare": "The guard ends the reasoning",
-    "bridge": "The guard ends it with the sentence",
-    "think on, penalized": "The guard thinks on, under its penalty",
-    "think on, sampled": "The guard thinks on, sampled",
+    "budget": "The server's thinking budget",
 }
 Row = dict[str, Any]
 
@@ -37,25 +38,31 @@ def _against(rows: list[Row], others: list[Row]) -> str:
 
 
 def table(path: Path) -> str:
-    by_problem: defaultdict[int, dict[str, Row]] = defaultdict(dict)
-    for row in map(json.loads, path.read_text("utf-8").splitlines()):
-        by_problem[row["problem"]][row["way"]] = row
-    whole = [ways for ways in by_problem.values() if WAYS.keys() <= ways.keys()]
-    rows = {way: [ways[way] for ways in whole] for way in WAYS}
+    by_way: defaultdict[str, list[Row]] = defaultdict(list)
+    every_row = map(json.loads, path.read_text("utf-8").splitlines())
+    for row in sorted(every_row, key=itemgetter("problem")):
+        by_way[row["way"]].append(row)
+    guards = by_way["think on, penalized"]
     lines = [
-        f"| Way | Right, of {len(whole)} | 95% interval | Extra tokens | Against the retry | "
-        "Against the budget |",
-        "| --- " * 6 + "|",
+        f"| Way | Right, of {len(guards)} | 95% interval | Extra tokens | Against the guard |",
+        "| --- " * 5 + "|",
     ]
     for way, title in WAYS.items():
-        right = sum(map(is_right, rows[way]))
-        low, high = wilson_interval(right, len(whole))
-        extra = statistics.fmean(row["extra"] for row in rows[way])
-        pairs = ["" if way == to else _against(rows[way], rows[to]) for to in ("retry", "budget")]
-        cells = [title, str(right), f"{low:.0%} to {high:.0%}", f"{extra:,.0f}", *pairs]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+        if rows := by_way[way]:
+            right = sum(map(is_right, rows))
+            low, high = wilson_interval(right, len(rows))
+            extra = statistics.fmean(row["extra"] for row in rows)
+            against = "" if rows is guards else _against(rows, guards)
+            lines.append(
+                f"| {title} | {right} | {low:.0%} to {high:.0%} | {extra:,.0f} | {against} |"
+            )
+    stays = [row["stays"] for row in by_way["no guard"]]
+    spent = statistics.fmean(row["spent"] for row in guards)
+    return "\n".join(lines) + (
+        f"\n\nWithout a guard {sum(stays)} of {len(stays)} stayed in the loop. "
+        f"The guard acted after {spent:,.0f} tokens, on average."
+    )
 
 
 if __name__ == "__main__":
-    print(table(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).with_name("results.jsonl")))
+    print(table(Path(sys.argv[1])))
