@@ -44,7 +44,8 @@ def table(path: Path) -> str:
         by_way[row["way"]].append(row)
     guards = by_way["think on, penalized"]
     lines = [
-        f"| Way | Right, of {len(guards)} | 95% interval | Extra tokens | Against the guard |",
+        f"| Way | Right, of {len(guards)} | 95% interval | Extra tokens "
+        "| Problems won and lost, against the guard |",
         "| --- " * 5 + "|",
     ]
     for way, title in WAYS.items():

@@ -21,7 +21,7 @@ from ihtox_eval.text.replies import Ending, Reply
 from ihtox_eval.wire.servers import Dialect, PrefillSupport
 
 BUDGET = 2560
-GUARDS_EXTRA = 500  # the thinking budget gets about what the guard spent in tuning
+GUARDS_EXTRA = 500  # the thinking budget ends so long after the guard would act
 MAX_THINKING = 1920  # a thinking budget has to leave room for the answer
 OWN_TOKENS = (100, 900)  # the loop starts after so many, or where the reasoning would have ended
 COPY_CHARACTERS = 80
@@ -86,9 +86,7 @@ class Trial:
             row = self._ask(self._thinking_on(stuck) | {"max_tokens": 24})
             more = row["reasoning"].removeprefix(stuck.reasoning)
             row["stays"] = bool(more) and more in start["copy"] * 4
-        elif (
-            way == "budget"
-        ):  # the loop goes on until it runs out, and it gets the guard's sentence
+        elif way == "budget":  # the loop goes on until it runs out
             budget: Row = {"reasoning_budget_message": f"\n\n{BRIDGE}\n"}
             budget["reasoning_budget_tokens"] = length + 4  # the server counts the prefill
             row = self._ask(self._thinking_on(stuck) | budget | {"max_tokens": BUDGET - length})
