@@ -41,9 +41,9 @@ class Note(NamedTuple):
 
 
 def quoted(
-    text: str, loop: Loop | None = None, notes: Sequence[Note] = (), folds: bool = True
+    text: str, loop: Loop | None = None, notes: Sequence[Note] = (), is_excerpt: bool = False
 ) -> Markup:
-    """A box with `text`. With `folds`, a long loop shows only its first few repeats."""
+    """A box with `text`, in which a long loop shows its first few repeats and folds the rest."""
     notes = [note._replace(at=min(max(note.at, 0), len(text))) for note in notes]
     edges = sorted({0, len(text), *(loop or ()), *(note.at for note in notes)})
     html = []
@@ -56,7 +56,7 @@ def quoted(
         elif start < loop.first_copy_end:
             html.append(f'<mark class="first">{_plain(stretch)}</mark>')
         else:
-            html.append(_repeats(stretch) if folds else f"<mark>{_plain(stretch)}</mark>")
+            html.append(_repeats(stretch, is_excerpt))
     if not _RIGHT_TO_LEFT.search(text):
         return Markup(f'<div class="text">{"".join(html)}</div>')
     # After a right-to-left line Chromium turns "- 5 km" into "5 - km", unless a mark starts it.
@@ -64,12 +64,15 @@ def quoted(
     return Markup(f'<div class="text mixed">{marked}</div>')
 
 
-def _repeats(text: str) -> str:
+def _repeats(text: str, is_excerpt: bool) -> str:
     found = _UNFOLDED.match(text)
     cut = found.end() if found else len(text)
     if len(text) - cut < _LEAST_FOLDED or text.isspace():
         return f"<mark>{_plain(text)}</mark>"
-    words = f"{len(text) - cut:,} more characters of this loop"
+    # An excerpt's length says nothing of the loop's.
+    words = (
+        "More of this loop" if is_excerpt else f"{len(text) - cut:,} more characters of this loop"
+    )
     return (
         f'<mark>{_plain(text[:cut])}</mark><details class="fold"><summary data-note="{words}">'
         f"</summary><mark>{_plain(text[cut:])}</mark></details>"

@@ -33,7 +33,7 @@ def _marked(passage: Passage) -> "Markup":
     from ihtox_eval.render.quoting import Loop, quoted
 
     parts = passage.before, passage.first, passage.again, passage.after
-    return quoted("".join(parts), Loop(*itertools.accumulate(map(len, parts[:3]))), folds=False)
+    return quoted("".join(parts), Loop(*itertools.accumulate(map(len, parts[:3]))), is_excerpt=True)
 
 
 def summary(scan: Scan, comparison: Comparison | None, worst: int) -> str:

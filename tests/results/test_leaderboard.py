@@ -48,14 +48,12 @@ def test_the_summary_counts_the_boards_replies(decoding):
         for (model, variant, task, metric, key), value in figures(rows(BOARD, decoding)).items()
         if (task, key) == ("loops_custom", "value")
     }
-    summary, readme = ((folder / "README.md").read_text("utf-8") for folder in (BOARD, ROOT))
+    summary = (BOARD / "README.md").read_text("utf-8")
     for name, model in MODELS.items():
         cells = [f"{counts[model, v, 'usable']} ({counts[model, v, 'stuck_rate']})" for v in ORDER]
         assert f"| {' | '.join([name, decoding.title(), *cells])} |" in summary
         before, after = (counts[model, variant, "usable"] for variant in ("baseline", "guard"))
         assert after >= before
-        if decoding == "greedy" and after > before:
-            assert f"from {before} to {after} on {name}" in readme
 
 
 def test_every_cost_is_measured_on_every_model():

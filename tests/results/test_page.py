@@ -47,9 +47,11 @@ def pages(hard_suite, tmp_path_factory):
             tasks["arc_challenge"] = replace(passes(correct, 100), prompt=MARKUP)
         write_run(folder / schedule, tasks, model=MARKUP, variant={"schedule": schedule})
     write_report([folder], folder)
-    replies = [{"response": WRITTEN + text} for text in (f"\n{MARKUP}" * 40, "\n" * 3000)]
+    replies = [
+        {"response": WRITTEN + text} for text in (f"\n{MARKUP}" * 40, "\n" * 3000, "\nno" * 900)
+    ]
     replies.append({"choices": [{"message": {"content": None, "reasoning": THOUGHT * 90}}]})
-    records = [{"id": MARKUP, "model": MARKUP + str(n), "prompt": WRITTEN} for n in range(3)]
+    records = [{"id": MARKUP, "model": MARKUP + str(n), "prompt": WRITTEN} for n in range(4)]
     lines = (json.dumps(a | b) + "\n" for a, b in zip(records, replies, strict=True))
     (folder / "log.jsonl").write_text("".join(lines))
     write_page(folder / "scan.html", scan(folder / "log.jsonl"))

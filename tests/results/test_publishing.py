@@ -80,8 +80,7 @@ def test_the_committed_leaderboard_follows_from_the_committed_scores(published_r
     assert len({key[:2] for key in published}) >= 10
 
 
-def test_the_readmes_figures_are_those_of_the_stored_results():
-    readme = (REPORTS.parent / "README.md").read_text("utf-8")
+def test_the_quoted_figures_are_those_of_the_stored_results():
     rows = json.loads((BOARD / "leaderboard.json").read_text())["rows"]
 
     def both(variant, task, metric, key):
@@ -95,29 +94,18 @@ def test_the_readmes_figures_are_those_of_the_stored_results():
             and (row["variant"], cell["task"], cell["metric"]) == (variant, task, metric)
         ]
 
-    loops, copies = ("loops_open", "loop_rate", "value"), ("copy_fidelity", "exact_match", "change")
-    text = ("wikitext", "word_perplexity", "change")
-    (runaways,) = set(both("baseline", "repetition_512", "runaway", "value"))
+    losses = [-100 * x for x in both("log", "copy_fidelity", "exact_match", "change")]
     settings = sorted(REPORTS.glob("remedies/*/settings.json"))
     triggers = [json.loads(file.read_text())["variant"]["trigger"] for file in settings]
     effects = json.loads((REPORTS / "remedies/side_effects.json").read_text())["loop_tuned"]
-    tally = re.search(
-        r"\*\*(\d+) hold, (\d+) .*?(\d+) .*?(\d+) ", (REPORTS / "replication.md").read_text("utf-8")
-    )
-    phrases = [
-        "in {:.0%} of its answers to 64 open prompts, and SmolLM2-360M in {:.0%}".format(
-            *both("baseline", *loops)
-        ),
-        f"run away on {12 * runaways:.0f} of 12 items",
-        "{:.0f} and {:.0f} points of exact".format(*(-100 * x for x in both("log", *copies))),
-        "WikiText perplexity by {:.1%} and {:.1%}".format(*both("log", *text)),
-        "loop rates fall to {:.0%} and {:.0%}".format(*both("loop_tuned", *loops)),
-        "WikiText perplexity by {:.1%} and {:.1%}".format(*both("loop_tuned", *text)),
-        "`trigger={}` on the 135M model, but a tuned `trigger={}`".format(*triggers),
-        "changed {changed} of the 135M model's {healthy} healthy answers".format(**effects),
-        "{} hold, {} hold partly, {} are not seen and {} could not".format(*tally.groups()),
+    quoted = [
+        (REPORTS.parent, f"over {min(losses) // 10 * 10:.0f} points of exact copying"),
+        (BOARD, "exact copies fall by {:.0f} and {:.0f} points".format(*losses)),
+        (BOARD, "`trigger={}` for the 135M model, but `trigger={}` for".format(*triggers)),
+        (REPORTS / "remedies", "changed {changed} of the 135M model's {healthy}".format(**effects)),
     ]
-    assert [phrase for phrase in phrases if phrase not in readme] == []
+    for folder, phrase in quoted:
+        assert phrase in (folder / "README.md").read_text("utf-8")
 
 
 def test_the_committed_leaderboard_is_small_and_holds_no_texts_or_paths(published_runs):

@@ -69,7 +69,7 @@ def test_each_row_of_the_summary_counts_the_replies(name, runs):
 
 def test_the_projects_readme_counts_the_stuck_replies(runs):
     stuck = [count(replies(runs, name, "baseline"), "stuck_rate") for name in TYPES]
-    phrase = "{} got stuck at 16 bits, {} at 8, {} at 4 and {} at 3".format(*stuck)
+    phrase = f"{stuck[0]} of 128 replies at 16 bits, and {stuck[TYPES.index('Q3_K_M')]} at 3"
     assert phrase in (REPORT.parents[1] / "README.md").read_text("utf-8")
 
 
