@@ -26,6 +26,7 @@ _MARKS = {"supports": " ✓", "contradicts": " ✗", "open": " ?", None: ""}
 class Line(NamedTuple):
     check: Check
     cells: list[str]  # for each model
+    values: list[float | None]
 
 
 class Judged(NamedTuple):
@@ -46,7 +47,8 @@ def judge(claim: Claim, models: Sequence[Results], fewest: int) -> Judged:
         estimates = {m.name: quantity(check, m.tables) for m in models if m.has(check.tables)}
         findings = {name: check.finding(estimate, fewest) for name, estimate in estimates.items()}
         cells = {name: _cell(estimates[name], finding) for name, finding in findings.items()}
-        lines.append(Line(check, [cells.get(model.name, "–") for model in models]))
+        values = [found.value if (found := estimates.get(m.name)) else None for m in models]
+        lines.append(Line(check, [cells.get(model.name, "–") for model in models], values))
         all_findings += findings.values()
     return Judged(claim, lines, verdict(all_findings))
 
@@ -80,6 +82,7 @@ def markdown(models: Sequence[Results]) -> str:
         models=models,
         judged=judged,
         cells={line.check.what: line.cells for entry in judged for line in entry.lines},
+        values={line.check.what: line.values for entry in judged for line in entry.lines},
         tally=Counter(entry.verdict for entry in judged),
         fewest=criteria.fewest,
     )
