@@ -1,5 +1,6 @@
 import functools
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -67,3 +68,8 @@ def published_runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("published")
     shutil.unpack_archive(Path(__file__).parents[1] / "reports/descaling/runs.zip", folder)
     return folder / "runs"
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)

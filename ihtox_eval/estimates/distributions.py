@@ -8,7 +8,7 @@ import math
 
 import mpmath
 
-from ihtox_eval.estimates.intervals import ALPHA, Z95, boundary
+from ihtox_eval.estimates.intervals import ALPHA, Z95
 
 _FAR_OUT = 38.0  # a normal tail beyond this is below the smallest float
 
@@ -25,7 +25,14 @@ def student_p_value(t: float, degrees: float) -> float:
 @functools.lru_cache(maxsize=1024)
 def student_critical(degrees: float) -> float:
     """The t whose two-sided p-value is ALPHA."""
-    return boundary(lambda t: student_p_value(t, degrees) > ALPHA, Z95, 13.0)
+    # By Newton's method, since bisection would take 40 of mpmath's slow p-values.
+    peak = 1 / (math.sqrt(degrees) * float(mpmath.beta(degrees / 2, 0.5)))
+    t, step = Z95, math.inf
+    while abs(step) > 1e-7:  # the error is about the square of the last step
+        density = peak * math.exp(-(degrees + 1) / 2 * math.log1p(t * t / degrees))
+        step = (student_p_value(t, degrees) - ALPHA) / (2 * density)
+        t += step
+    return t
 
 
 def sign_test_tail(more: float, fewer: float) -> float:

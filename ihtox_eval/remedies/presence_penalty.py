@@ -6,7 +6,8 @@ from pydantic import BaseModel, Field
 
 from ihtox_eval.remedies.base import Ability, LogitEdit, Remedy, Search, axis, lowered
 
-_STEPS = axis("presence_penalty", 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)  # servers refuse more
+# Servers refuse more than 2.
+_STEPS = axis("presence_penalty", 0.1, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0)
 
 
 class Fields(BaseModel, frozen=True):

@@ -1,5 +1,6 @@
 """The verdict on a candidate run: did anything get worse than the baseline?"""
 
+import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from ihtox_eval.estimates.intervals import ALPHA, ROUNDING, boundary, holm
+from ihtox_eval.estimates.intervals import ALPHA, ROUNDING, holm
 from ihtox_eval.remedies.variant import Variant
 from ihtox_eval.results.policy import Limits, Policy, Rule, check_units, read_policy, select_rules
 from ihtox_eval.results.runs import Run, load_run
@@ -19,7 +20,7 @@ from ihtox_eval.results.stats.measures import Change, Measure, compare
 Verdict = Literal["pass", "inconclusive", "regression", "incomparable"]
 BY_SEVERITY: tuple[Verdict, ...] = ("pass", "inconclusive", "regression", "incomparable")
 
-_MOST_GROWTH = 1e5
+_MOST_GROWTH = 100_000
 
 
 @dataclass(frozen=True)
@@ -185,15 +186,14 @@ def _documents_needed(change: Change, tolerance: float, family: int) -> int | No
     if evidence is None or not size:
         return None
 
-    def settles(log_growth: float) -> bool:
-        growth = math.exp(log_growth)
+    def settles(documents: int) -> bool:
+        growth = documents / size
         if change.loss > tolerance + ROUNDING:
             return evidence.scaled(growth).p_value() * family < ALPHA
         return rules_out(change, tolerance, growth)
 
-    if not settles(most := math.log(_MOST_GROWTH)):
-        return None
-    return max(math.ceil(size * math.exp(boundary(settles, most, 0.0))), size + 1)
+    sizes = range(size + 1, size * _MOST_GROWTH + 1)
+    return sizes[bisect.bisect_left(sizes, True, key=settles)] if settles(sizes[-1]) else None
 
 
 def _doubt(change: Change, tolerance: float, needed: int | None) -> str:

@@ -49,12 +49,16 @@ def test_a_reply_that_keeps_looping_ends_as_cut_off_within_its_budget(budget):
 @pytest.mark.parametrize("refund", [0, 0.1, 1])
 @pytest.mark.parametrize("budget", [80, 170])
 def test_a_refund_bounds_what_is_spent_and_never_lengthens_the_reply(start, refund, budget):
-    reply, resumes = drive([start, "\n" + HEALTHY], budget, guard=True, guard_refund=refund)
+    thinks_on = [("reasoning", " " + HEALTHY)] * (start[0] == "reasoning")
+    scripts = [start, *thinks_on, "\n" + HEALTHY]
+    reply, resumes = drive(scripts, budget, guard=True, guard_refund=refund)
     assert reply.ending == "length" and budget <= reply.tokens <= budget * (1 + refund)
     assert (reply.tokens > budget) == (refund > 0)
     for resume in resumes:
         length = len(resume.reasoning + resume.text) / 4 + resume.budget
-        assert length <= budget and (refund < 1 or length >= budget - 5)
+        # A quarter is kept for the answer while the model thinks on.
+        room = 0.75 * budget if thinks_on and resume is resumes[0] else budget
+        assert length <= budget and (refund < 1 or room - 5 <= length <= room + 1)
 
 
 def test_a_refund_lets_a_reply_finish_that_would_have_fitted_without_its_loop():

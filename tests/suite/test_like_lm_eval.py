@@ -32,7 +32,7 @@ FIELDS += ["n-samples", "task_hashes"]
 def _no_slow_steps(monkeypatch):
     monkeypatch.setattr("ihtox_eval.harness.model._environment", dict)
     monkeypatch.setattr("lm_eval.evaluator.add_env_info", lambda _: None)
-    monkeypatch.setattr("ihtox_eval.suite.run.write_report", lambda *_: None)
+    monkeypatch.setattr("ihtox_eval.suite.run.write_report", lambda *_, **__: None)
 
 
 def stored(folder):

@@ -58,7 +58,7 @@ def suite(ihtox, checkpoint, data, tmp_path):
 
 @pytest.fixture
 def _no_report(monkeypatch):
-    monkeypatch.setattr(suite_run, "write_report", lambda *_: None)
+    monkeypatch.setattr(suite_run, "write_report", lambda *_, **__: None)
 
 
 def results(folder):

@@ -28,7 +28,7 @@ def _short_runs():
         "wikitext": {"documents": 1},
     }
     with pytest.MonkeyPatch.context() as patch:
-        quick = replace(presets._PRESETS["quick"], rungs=(4,), cuts=cuts)
+        quick = replace(presets._PRESETS["quick"], sizes=(4,), cuts=cuts)
         patch.setitem(presets._PRESETS, "quick", quick)
         patch.setattr("ihtox_eval.harness.model._environment", dict)
         patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
