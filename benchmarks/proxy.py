@@ -30,6 +30,8 @@ _OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY": "False"
 _WORKLOADS = {
     # A real server sends each token by itself, so the proxy pays a read and a write for each.
     "paced": [Script(name, 250, pause=0.02) for name in range(8)],
+    # With many streams open, ours reads a few tokens of each at once.
+    "busy": [Script(name, 150, pause=0.02) for name in range(64)],
     # A proxy that has fallen behind reads many events at once.
     "backlog": [Script(name, 2000) for name in range(4)],
 }
@@ -59,7 +61,8 @@ class Target:
                     # Not at the end: the guard may hold the end back while the reply is open.
                     if on_halfway and 2 * len(text) > len(wanted):
                         on_halfway, _ = None, on_halfway()
-        rest = f"({COPY}){{1,4}}( I[ a-z]*)? Bye {script.name}." if script.loops else ""
+        closed = '"?' if '["' in wanted else ""  # the guard closes a JSON string that loops
+        rest = f"({COPY}){{1,4}}( I[ a-z]*)?{closed} Bye {script.name}." if script.loops else ""
         self.wrong += not (text.startswith(wanted) and re.fullmatch(rest, text[len(wanted) :]))
         return first
 

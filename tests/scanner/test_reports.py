@@ -175,10 +175,11 @@ def test_the_page_marks_the_loop_and_keeps_text_as_text(save, ihtox, tmp_path):
     for tag, text in [
         (("span", "note"), "\n"),
         (("mark", "first"), hostile),
-        (("mark", None), hostile * 8),
         (("td", None), hostile),
     ]:
         assert ([tag], text) in parsed.texts
+    repeats = [text for tags, text in parsed.texts if tags == [("mark", None)]]
+    assert hostile * 8 in "".join(repeats)  # the later ones are folded
 
 
 def test_the_page_does_not_overwrite_a_log(save, ihtox):
