@@ -19,6 +19,7 @@ from transformers import AutoTokenizer
 from ihtox_eval import Variant
 from ihtox_eval.cli import main
 from ihtox_eval.proxy.app import Proxy
+from ihtox_eval.proxy.metrics import SHARED_FOLDER
 from ihtox_eval.remedies.settings_file import write_settings
 
 ROOT = Path(__file__).parents[1]
@@ -140,6 +141,7 @@ PAGES = [page for page in (ROOT / "README.md", *MANUAL) if runnable(page)]
 )
 def test_a_pages_examples_run(page, model, tmp_path, monkeypatch):
     def serve_nobody(options, listener):
+        monkeypatch.setenv(SHARED_FOLDER, str(tmp_path))  # As `serve` does for its workers.
         assert Proxy(options).app.router.routes() and listener.getsockname()[1]
         return 0
 
