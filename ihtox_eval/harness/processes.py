@@ -56,6 +56,11 @@ class _Group:
     def gather(self, own: Any, outcomes: list[Any] | None = None) -> None:
         self._distributed.gather_object(own, outcomes, dst=0, group=self._group)
 
+    def close(self) -> None:
+        """End gloo's threads. One that frees a message while Python exits aborts the process."""
+        self._distributed.destroy_process_group(self._group)
+        del self._group  # the threads end with the last reference
+
 
 def _local_engine(model: "LmEvalModel") -> Any:
     """None for a server, which one process asks for as many replies at once as it should."""
@@ -85,6 +90,7 @@ def help_out(model: "LmEvalModel | None") -> None:
         except Exception as error:  # the first process reports it, and goes on to the next step
             outcome = redacted(cause_of(error), model.arguments)
         group.gather(outcome)
+    group.close()
 
 
 @contextlib.contextmanager
@@ -103,6 +109,7 @@ def sharing_work(model: "LmEvalModel | None") -> Iterator[None]:
                 stack.enter_context(replaced(model.lm, kind, functools.partial(_listed, shared)))
         yield
     group.scatter([None] * group.size)
+    group.close()
 
 
 def _listed(work: _Work, requests: Sequence[Any], **_: Any) -> list[Any]:
