@@ -20,17 +20,18 @@ class Observer:
         self._chat, self._supervisor = chat, supervisor
         self._call = Call(chat, lambda event: event.feed(supervisor), api)
         self._body: list[bytes] = []
-        self._is_over = False
+        self.is_over = False
+        """Whether the stream has shown all that the outcome depends on."""
 
     def read(self, data: bytes) -> None:
         if not self._chat.get("stream"):
             self._body.append(data)
             return
         try:
-            self._is_over = self._is_over or self._call.read(data)
+            self.is_over = self.is_over or self._call.read(data) or self._call.stream.is_closed
         except Exception as error:
             log_own_fault(error)
-            self._is_over = True
+            self.is_over = True
 
     def outcome(self) -> str:
         """For the metrics. A reply is "stuck" if the guard would have changed it."""
@@ -46,6 +47,6 @@ class Observer:
     def _reply(self) -> Reply:
         if self._body:
             return read_replies(json.loads(b"".join(self._body)))[0]
-        if not self._is_over:
+        if not self.is_over:
             self._call.end()
         return self._call.reply(budget_of(self._chat))

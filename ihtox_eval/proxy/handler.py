@@ -177,23 +177,32 @@ class RequestHandler:
     ) -> str:
         """`begun` is what has been read of it already."""
         await self._start(response.status, forwarded(response.raw_headers))
-        last = b""
+        observer, last, outcome = observer if response.ok else None, b"", None
         try:
             async for data in self._upstream.pieces(response, begun):
+                if observer and not outcome:
+                    outcome = await self._show(observer, data)
                 if observer and response.content.at_eof():
                     last += data  # with that the client may leave, before the reply is judged
                 else:
                     await self._write(data)
-                if observer and _is_long(data):
-                    await _in_thread(observer.read, data)
-                elif observer:
-                    observer.read(data)
         except FAULTS as fault:
             await self.break_off(*describe_fault(fault))
             return "failed"
-        outcome = await _in_thread(observer.outcome) if observer and response.ok else "passed"
+        outcome = outcome or (await _in_thread(observer.outcome) if observer else "passed")
         await self._write(last)
         return outcome if response.ok else "failed"
+
+    async def _show(self, observer: Observer, data: bytes) -> str | None:
+        """The outcome, once it is settled. A client may hang up as soon as it has this data."""
+        if _is_long(data):
+            await _in_thread(observer.read, data)
+        else:
+            observer.read(data)
+        if not observer.is_over:
+            return None
+        self._report.outcome = await _in_thread(observer.outcome)
+        return self._report.outcome
 
     async def _guard(self, parsed: Json, body: bytes, dialect: Dialect) -> str:
         self._own_headers = [(HEADER, "on")]

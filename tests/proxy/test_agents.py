@@ -7,7 +7,7 @@ import threading
 import pytest
 import requests
 from other_apis import Responses
-from streaming_server import LOOP, PATIENCE, STALL, called, prefill_of, said
+from streaming_server import LOOP, PATIENCE, STALL, Handler, called, prefill_of, said
 from vendor_clients import ERRORS
 
 from ihtox_eval.guard.duplicate_calls import ArrivingCalls, Duplicates
@@ -217,6 +217,47 @@ def test_observing_counts_both_and_the_log_quotes_no_call(start, caplog):
         assert counts[f'ihtox_requests_total{{outcome="{outcome}"}}'] == 1
         assert counts['ihtox_requests_total{outcome="suspected"}'] == 1
     assert '"kind": "cycle of calls"' in caplog.text and "grep" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("observe", "count", "outcome"),
+    [
+        *[(True, 20, "stuck"), (True, 7, "suspected"), (True, 0, "healthy")],
+        *[(False, 20, "ended"), (False, 7, "suspected"), (False, 0, "healthy")],
+    ],
+)
+def test_a_client_that_hangs_up_on_the_last_event_is_counted(start, observe, count, outcome):
+    finish = b'{"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls"}]}'
+    pair = start(lambda _: [*making(GREP), finish, b"[DONE]", STALL], observe=observe)
+    body = {"model": "tiny", "stream": True, "messages": [user("Why?"), *turns([GREP] * count)]}
+    with requests.post(f"{pair.url}/v1/chat/completions", json=body, stream=True) as response:
+        assert b"data: [DONE]" in response.iter_lines()  # it reads no further, like OpenAI's SDK
+    assert pair.server.cancelled.wait(PATIENCE)
+    assert pair.metrics()[f'ihtox_requests_total{{outcome="{outcome}"}}'] == 1
+
+
+@pytest.mark.parametrize(
+    ("path", "field", "last_event"),
+    [
+        ("/v1/messages", "messages", b'"message_stop"'),
+        ("/v1/responses", "input", b'"response.completed"'),
+        ("/api/chat", "messages", b'"done": true'),
+    ],
+)
+def test_observing_needs_no_more_than_the_last_event(start, monkeypatch, path, field, last_event):
+    def answer_and_stay_open(handler, *arguments, answer=Handler.in_other_api):
+        answer(handler, *arguments)
+        handler.connection.settimeout(PATIENCE)
+        handler.connection.recv(1)
+        handler.server.cancelled.set()
+
+    monkeypatch.setattr(Handler, "in_other_api", answer_and_stay_open)
+    pair = start(lambda _: making(OSLO, OSLO, OSLO), observe=True)
+    body = {"model": "tiny", "stream": True, "max_tokens": 500, field: [user("Why?")]}
+    with requests.post(pair.url + path, json=body, stream=True) as response:
+        assert any(last_event in line for line in response.iter_lines())
+    assert pair.server.cancelled.wait(PATIENCE)
+    assert pair.metrics()['ihtox_requests_total{outcome="stuck"}'] == 1
 
 
 @both_ways
