@@ -66,7 +66,7 @@ def ihtox(capsys):
 @pytest.fixture(scope="session")
 def published_runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("published")
-    shutil.unpack_archive(Path(__file__).parents[1] / "reports/descaling/runs.zip", folder)
+    shutil.unpack_archive(Path(__file__).parents[1] / "reports/remedies/costs.zip", folder)
     return folder / "runs"
 
 

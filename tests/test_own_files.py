@@ -16,7 +16,6 @@ MINE = "<html>My own work</html>"
 WRITTEN = {
     "reports/quantization/index.html": Output.REPORT_PAGE,
     "reports/quantization/leaderboard.md": Output.LEADERBOARD_MARKDOWN,
-    "reports/descaling/leaderboard.md": Output.LEADERBOARD_MARKDOWN,
     "reports/quantization/leaderboard.csv": Output.LEADERBOARD_CSV,
     "reports/quantization/leaderboard.json": Output.LEADERBOARD_JSON,
     "reports/remedies/SmolLM2-135M-Instruct/tune.md": Output.TUNE_MARKDOWN,

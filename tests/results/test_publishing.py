@@ -9,13 +9,12 @@ from pathlib import Path
 
 import pytest
 from logged_runs import Task, repetition, write_run
-from published import figures
 
 from ihtox_eval.render.report import build_leaderboard
 from ihtox_eval.results.gate import gate
 
 REPORTS = Path(__file__).parents[2] / "reports"
-BOARD = REPORTS / "descaling"
+REMEDIES = REPORTS / "remedies"
 copy_runs = runpy.run_path(REPORTS / "scrub.py")["copy_runs"]
 QUIZ = Task({"acc": [0.0, 1.0, 1.0]}, prompt="Secret question", responses=["Secret reply"] * 3)
 
@@ -72,48 +71,51 @@ def test_runs_that_would_collide_or_give_something_away_are_refused(tmp_path):
     assert not (tmp_path / "copy").exists()
 
 
-def test_the_committed_leaderboard_follows_from_the_committed_scores(published_runs):
-    published = figures(json.loads((BOARD / "leaderboard.json").read_text())["rows"])
-    assert figures(build_leaderboard([published_runs]).to_dict()["rows"]) == pytest.approx(
-        published
-    )
-    assert len({key[:2] for key in published}) >= 10
+def test_the_quoted_costs_are_those_of_the_stored_runs(published_runs):
+    rows = build_leaderboard([published_runs]).to_dict()["rows"]
+    cells = {
+        (row["model"].split("-")[1], row["variant"], cell["task"], cell["metric"]): cell
+        for row in rows
+        for cell in row["results"]
+    }
 
+    def shown(cell):
+        if cell is None or cell["value"] is None:
+            return "–"
+        text = f"{cell['value']:.1f}" if cell["task"] == "wikitext" else f"{cell['value']:.0%}"
+        return f"**{text}**" if (cell["adjusted_p_value"] or 1) < 0.05 else text
 
-def test_the_quoted_figures_are_those_of_the_stored_results():
-    rows = json.loads((BOARD / "leaderboard.json").read_text())["rows"]
-
-    def both(variant, task, metric, key):
-        """The figures of the 135M and the 360M model."""
-        return [
-            cell[key]
-            for size in ("135M", "360M")
-            for row in rows
-            for cell in row["results"]
-            if size in row["model"]
-            and (row["variant"], cell["task"], cell["metric"]) == (variant, task, metric)
+    lines = []
+    for title, *column in [
+        ("Runs away at N = 512", "repetition_512", "runaway"),
+        ("Exact loops on open prompts", "loops_open", "loop_rate"),
+        ("Exact copies", "copy_fidelity", "exact_match"),
+        ("WikiText perplexity", "wikitext", "word_perplexity"),
+        ("ARC-Challenge", "arc_challenge", "acc_norm"),
+        ("MMLU-Pro", "mmlu_pro", "exact_match,custom-extract"),
+        ("HumanEval+", "humaneval_plus_evalplus", "pass_plus"),
+    ]:
+        both = [
+            ", ".join(shown(cells.get((size, variant, *column))) for size in ("135M", "360M"))
+            for variant in ("baseline", "log", "loop_tuned", "best_rival")
         ]
+        documents = cells["135M", "baseline", *column]["documents"]
+        lines.append(f"| {title} | {documents} | {' | '.join(both)} |")
+    summary = (REMEDIES / "README.md").read_text("utf-8")
+    assert "\n".join(lines) in summary, "\n".join(lines)
 
-    losses = [-100 * x for x in both("log", "copy_fidelity", "exact_match", "change")]
-    settings = sorted(REPORTS.glob("remedies/*/settings.json"))
-    triggers = [json.loads(file.read_text())["variant"]["trigger"] for file in settings]
-    effects = json.loads((REPORTS / "remedies/side_effects.json").read_text())["loop_tuned"]
-    quoted = [
-        (REPORTS.parent, f"over {min(losses) // 10 * 10:.0f} points of exact copying"),
-        (BOARD, "exact copies fall by {:.0f} and {:.0f} points".format(*losses)),
-        (BOARD, "`trigger={}` for the 135M model, but `trigger={}` for".format(*triggers)),
-        (REPORTS / "remedies", "changed {changed} of the 135M model's {healthy}".format(**effects)),
-    ]
-    for folder, phrase in quoted:
-        assert phrase in (folder / "README.md").read_text("utf-8")
+    copying = [cells[size, "log", "copy_fidelity", "exact_match"] for size in ("135M", "360M")]
+    least = min(-100 * cell["change"] for cell in copying) // 10 * 10
+    readme = (REPORTS.parent / "README.md").read_text("utf-8")
+    assert f"over {least:.0f} points of exact copying" in readme
+    effects = json.loads((REMEDIES / "side_effects.json").read_text())["loop_tuned"]
+    assert "changed {changed} of the 135M model's {healthy}".format(**effects) in summary
 
 
-def test_the_committed_leaderboard_is_small_and_holds_no_texts_or_paths(published_runs):
-    files = contents(BOARD) | contents(published_runs)
-    files = {path: text for path, text in files.items() if path.suffix not in (".pyc", ".zip")}
+def test_the_stored_costs_are_small_and_hold_no_texts_or_paths(published_runs):
+    files = contents(published_runs)
     assert sum(path.stat().st_size for path in files) < 5_000_000
     assert not [path for path, text in files.items() if re.search(rb'["\s]/\w+/\w+/(?!env)', text)]
-    assert b'id="samples"' not in files[BOARD / "index.html"]
     samples = [text for path, text in files.items() if path.name.startswith("samples_")]
     strings = re.findall(rb'"((?:[^"\\]|\\.)*)"', b"".join(samples))
     assert strings

@@ -1,18 +1,18 @@
 #!/usr/bin/env bash
-# Measures models, puts their scores in runs.zip, and makes the report from all that is there.
+# Measures what descaling costs, puts the scores in costs.zip, and writes a report on all that is there.
 #
-#   reports/descaling/run.sh 135M 360M 1.7B    measure these; run it again to resume
-#   reports/descaling/run.sh                   only make the tables and figures again
+#   reports/remedies/costs.sh 135M 360M 1.7B    measure these; run it again to resume
+#   reports/remedies/costs.sh                   only write the report
 #
-# The whole runs, with their texts, go to $OUTPUT (default: out/descaling).
+# The report and the whole runs go to $OUTPUT (default: out/costs).
 # HumanEval+ runs the models' code on this machine.
 set -euo pipefail
 
 here=$(dirname "$0")
-output=${OUTPUT:-out/descaling}
+output=${OUTPUT:-out/costs}
 stored=$(mktemp -d)
 trap 'rm -r "$stored"' EXIT
-python -m zipfile -e "$here/runs.zip" "$stored"
+python -m zipfile -e "$here/costs.zip" "$stored"
 
 # measure SIZE PRESET [options of `ihtox suite`]
 measure() {
@@ -23,15 +23,15 @@ measure() {
   for run in "$output/$preset/$model"/*/*/; do
     python "$here/../scrub.py" "$run" "$stored/runs/${run#"$output/$preset/"}" --scores-only
   done
-  python -m zipfile -c "$here/runs.zip" "$stored/runs"
+  python -m zipfile -c "$here/costs.zip" "$stored/runs"
 }
 
 with_remedies() {
   # A settings file's variant is named after the file.
   mkdir -p "$output"
-  cp "$here/../remedies/SmolLM2-$1-Instruct/settings.json" "$output/loop_tuned.json"
+  cp "$here/SmolLM2-$1-Instruct/settings.json" "$output/loop_tuned.json"
   measure "$@" --confirm-run-unsafe-code \
-    --variants "baseline,log,$output/loop_tuned.json,$here/SmolLM2-$1-Instruct.yaml"
+    --variants "baseline,log,$output/loop_tuned.json,$here/SmolLM2-$1-Instruct/rival.yaml"
 }
 
 for size in "$@"; do
@@ -46,4 +46,4 @@ for size in "$@"; do
   esac
 done
 
-ihtox report "$stored/runs" -o "$here" --no-samples --title "Descaling on SmolLM2: gains and costs" >/dev/null
+ihtox report "$stored/runs" -o "$output" --no-samples --title "Descaling on SmolLM2: gains and costs"
