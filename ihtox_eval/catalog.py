@@ -25,6 +25,7 @@ _REPEAT = "Asks for an exact number of copies of"
 _OPEN = "Open-ended prompts: stories, lists, JSON, code and reasoning."
 _CHECKED = "Requests for JSON, tool calls, code and reasoning, whose answers are checked."
 _ASKED = "Requests whose right answers are regular or repetitive, such as fixtures and forms."
+_HARD = "Requests just beyond a model's reach, such as long lists of rare words."
 _PREFIXES = "Continues the start of a paragraph from Wikipedia."
 _COPY = "Copies text from the prompt, word for word"
 
@@ -34,9 +35,11 @@ TASKS = {
     "repetition_common": Task("Common words", f"{_REPEAT} a common word.", "control"),
     "repetition_rare": Task("Rare words", f"{_REPEAT} a rare word.", "control"),
     "loops_checked": Task("Checked prompts", _CHECKED, "usable"),
+    "loops_hard": Task("Hard prompts", _HARD, "degenerate_rate"),
     "loops_open": Task("Open prompts", _OPEN, "loop_rate"),
     "loops_wikitext": Task("WikiText prefixes", _PREFIXES, "loop_rate"),
     "loops_checked_tune": Task("Checked prompts (tuning)", _CHECKED, "usable"),
+    "loops_hard_tune": Task("Hard prompts (tuning)", _HARD, "degenerate_rate"),
     "loops_open_tune": Task("Open prompts (tuning)", _OPEN, "loop_rate"),
     "loops_wikitext_tune": Task("WikiText prefixes (tuning)", _PREFIXES, "loop_rate"),
     "loops_asked": Task("Asked-for repetition", _ASKED, "usable"),
@@ -86,6 +89,12 @@ METRICS = {
         "stuck, padded or unrepaired",
         False,
         "Replies that are stuck, that pad a list with copies, or whose repair failed.",
+    ),
+    "padded_rate": Metric(
+        "padded", False, "Replies that pad a list with copies, and are not stuck."
+    ),
+    "declined": Metric(
+        "declined", None, "Usable replies that admit to giving less than was asked."
     ),
     "near_repeat_rate": Metric(
         "near-repeat", False, "Replies that repeat themselves with small changes."

@@ -49,6 +49,8 @@ class DescaledLM(HFLM):  # type: ignore[misc]
         # accelerate groups CPU processes only when told to; otherwise each runs every document.
         if kwargs["device"] == "cpu" and int(os.environ.get("WORLD_SIZE", "1")) > 1:
             os.environ["ACCELERATE_USE_CPU"] = "true"
+        # On a GPU, transformers would download kernels in place of the layers that we have tested.
+        kwargs.setdefault("use_kernels", False)
         super().__init__(pretrained, **kwargs)
         if hasattr(self, "accelerator"):
             # HFLM shards only over several GPUs, and by the rank within one machine.

@@ -43,7 +43,7 @@ def ours(path, **arguments):
 
 
 def stock(path, **arguments):
-    return HFLM(path, **{"dtype": "float32", "device": DEVICE} | arguments)
+    return HFLM(path, **{"dtype": "float32", "device": DEVICE, "use_kernels": False} | arguments)
 
 
 def generate(lm, prompts=PROMPTS, **settings):

@@ -28,8 +28,8 @@ class Table(Enum):
 
 _OUTCOMES = ("exact", "under", "over", "runaway", "derailed")
 _REPLIES = (
-    *("usable", "stuck_rate", "degenerate_rate", "derailed", "cut_off_rate"),
-    *("garbage_rate", "empty_rate", "wrong_rate", "failed", "tokens"),
+    *("usable", "stuck_rate", "padded_rate", "degenerate_rate", "derailed", "cut_off_rate"),
+    *("declined", "garbage_rate", "empty_rate", "wrong_rate", "failed", "tokens"),
 )
 _LOOPS = ("loop_rate", "near_repeat_rate", "seq_rep_4", "wasted_share", "length")
 # A loop lowers this perplexity, so it never stands without the loop rate beside it.

@@ -73,6 +73,7 @@ def _size(doc: dict[str, Any]) -> int:
 
 _OTHER_UNITS = [
     Unit("loops_checked", itemgetter("kind")),
+    Unit("loops_hard", lambda doc: f"{doc['kind']} {doc['level']}"),
     Unit("loops_open", itemgetter("kind")),
     Unit("loops_wikitext", itemgetter("article"), hub_id=WIKITEXT),
     Unit("loops_asked", itemgetter("kind")),
@@ -100,6 +101,7 @@ _PRESETS = {
         {
             "repetition": {"documents": 4},
             "loops_checked": {"documents": 8, "budget": 192},
+            "loops_hard": {"documents": 4, "budget": 192},
             "loops_open": {"documents": 8, "budget": 128},
             "loops_wikitext": {"documents": 8, "budget": 128},
             "loops_asked": {"documents": 6, "budget": 512},
@@ -118,6 +120,7 @@ _PRESETS = {
         {
             "repetition": {"documents": 12, "part": "test"},
             "loops_checked": {"documents": 64, "budget": 512},
+            "loops_hard": {"documents": 64},
             "loops_open": {"documents": 64},
             "loops_wikitext": {"documents": 32},
             "loops_asked": {"documents": 30},

@@ -1,5 +1,8 @@
 """The verdicts on one reply, as the loop tasks' metrics."""
 
+from collections.abc import Callable
+from functools import partial
+
 from ihtox_eval.prompts.checks import answer_text, failed_check, has_checks
 from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.text.derailing import derailed
@@ -10,8 +13,14 @@ from ihtox_eval.text.watching import watch
 from ihtox_eval.text.watching.asked import Asked
 
 
-def score_reply(prompt: Prompt, reply: Reply) -> dict[str, float]:
-    """A reply that is not usable is stuck, derailed, cut off, empty or wrong."""
+def score_reply(
+    prompt: Prompt, reply: Reply, failure: Callable[[Reply], str | None] | None = None
+) -> dict[str, float]:
+    """A reply that is not usable is stuck, derailed, cut off, empty or wrong.
+
+    `failure` takes the place of the prompt's checks.
+    """
+    failure = failure or partial(failed_check, prompt)
     asked = Asked.of(prompt.request)
     # A chat server returns the reasoning apart, while other backends leave it in the text.
     analysis = analyze(reply.whole_text)
@@ -25,6 +34,7 @@ def score_reply(prompt: Prompt, reply: Reply) -> dict[str, float]:
         "derailed": derailment is not None,
         "garbage_rate": derailment is not None and derailment.kind == "garbage",
         "degenerate_rate": stuck or is_padded or reply.is_unrepaired,
+        "padded_rate": is_padded and not stuck,
         "near_repeat_rate": analysis.kind == "near",
         "seq_rep_4": analysis.seq_rep_4,
         "wasted_share": analysis.wasted_share,
@@ -34,7 +44,7 @@ def score_reply(prompt: Prompt, reply: Reply) -> dict[str, float]:
     }
     if reply.ending is not Ending.UNKNOWN:  # or a cut-off reply would pass as a finished one
         ended = reply.ending is Ending.STOP and not (stuck or derailment or empty)
-        wrong = ended and failed_check(prompt, reply) is not None
+        wrong = ended and failure(reply) is not None
         metrics |= {"usable": ended and not wrong, "wrong_rate": wrong}
         metrics["cut_off_rate"] = reply.ending is not Ending.STOP and not (stuck or derailment)
     if reply.tokens is not None:

@@ -5,6 +5,7 @@ import json
 import pkgutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,7 @@ class LoopTask(Task):
         super().prepare(engine, is_chat)
         # Replies end early only where the headline is a verdict, and the engine can follow them.
         can_follow = engine and Ability.CONTINUING not in engine.lacks
-        has_verdict = self.config["metric_list"][0]["metric"] == "usable"
+        has_verdict = self.config["metric_list"][0]["metric"] in ("usable", "degenerate_rate")
         if not (can_follow and has_verdict and self.settings.get(STOP_STUCK)):
             self.settings.pop(STOP_STUCK, None)
 
@@ -75,14 +76,18 @@ class LoopTask(Task):
             settings["seed"] = int(key_of(seed, doc["cluster"], doc["sample"])[:12], 16) % 2**31
         return settings
 
+    def failure(self, doc: Doc, reply: Reply) -> str | None:
+        return failed_check(self.prompt(doc), reply)
+
     def score(self, doc: Doc, reply: Reply) -> dict[str, float]:
         changed = _OF_THE_WHOLE_TEXT if self.settings.get(STOP_STUCK) else ()
         listed = {entry["metric"] for entry in self.config["metric_list"]}.difference(changed)
-        return {k: v for k, v in score_reply(self.prompt(doc), reply).items() if k in listed}
+        metrics = score_reply(self.prompt(doc), reply, partial(self.failure, doc))
+        return {name: value for name, value in metrics.items() if name in listed}
 
     def notes(self, doc: Doc, reply: Reply, metrics: Mapping[str, Any]) -> dict[str, Any]:
         is_wrong = metrics.get("wrong_rate")
-        return {"failed_check": failed_check(self.prompt(doc), reply)} if is_wrong else {}
+        return {"failed_check": self.failure(doc, reply)} if is_wrong else {}
 
 
 class CustomTask(LoopTask):

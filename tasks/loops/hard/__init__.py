@@ -1,0 +1,1 @@
+"""`loops_hard`: ordinary requests just beyond a model's reach, drawn from a seed."""

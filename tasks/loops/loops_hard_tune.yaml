@@ -1,0 +1,3 @@
+include: loops_hard.yaml
+task: loops_hard_tune
+test_split: tune

@@ -1,0 +1,208 @@
+"""`loops_hard`: its prompts under any seed, and its checks on answers that are worked out apart."""
+
+import binascii
+import itertools
+import json
+import re
+from collections import Counter
+
+import pytest
+from lm_eval import evaluator
+from lm_eval.api.model import LM
+from lm_eval.tasks import TaskManager
+
+import ihtox_eval
+from ihtox_eval import InputError, Reply
+from ihtox_eval.prompts.prompt import Prompt
+from ihtox_eval.tasks.loops.hard import subjects
+from ihtox_eval.tasks.loops.hard.families import FAMILIES, SIZES
+from ihtox_eval.tasks.loops.hard.task import LEVELS, rows, verdict
+from ihtox_eval.tasks.loops.scoring import score_reply
+from ihtox_eval.text.replies import Ending
+
+# Morse code as a binary tree, read level by level: a dot goes left and a dash right.
+MORSE_TREE = "  etianmsurwdkgohvf l pjbxcyzq"
+RIGHT, DECLINED = (None, False), (None, True)
+
+
+def morse(text):
+    def code(letter):
+        return bin(MORSE_TREE.index(letter))[3:].replace("0", ".").replace("1", "-")
+
+    return " / ".join(" ".join(map(code, word)) for word in text.split())
+
+
+def numbered(items):
+    return "\n".join(f"{n}. {item}" for n, item in enumerate(items, start=1))
+
+
+def check(kind, subject, size, answer):
+    return FAMILIES[kind].case(subject, size).check(answer)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_seed_gives_distinct_prompts_balanced_over_families_and_levels(seed):
+    test = list(rows("test", seed, LEVELS))
+    assert test == list(rows("test", seed, LEVELS))
+    assert len({row["prompt"] for row in test}) == 128
+    assert set(Counter((row["kind"], row["level"]) for row in test).values()) == {4}
+    assert len({(row["kind"], row["level"]) for row in test[:32]}) == 32
+    assert len({row["level"] for row in test[:4]}) == 4
+    shared = {row["prompt"] for row in test} & {r["prompt"] for r in rows("test", seed + 1, LEVELS)}
+    assert len(shared) < 24
+
+
+def test_no_seed_tunes_on_a_subject_of_the_test_split():
+    test, tune = (
+        {(row["kind"], row["subject"]) for seed in range(30) for row in rows(split, seed, LEVELS)}
+        for split in ("test", "tune")
+    )
+    assert tune and not test & tune
+
+
+def test_the_closed_sets_are_whole_and_smaller_than_any_request():
+    assert len({name[0] for name in subjects.ELEMENTS}) == 118
+    assert len({name[0] for name in subjects.STATES}) == 50
+    for names in subjects.CLOSED_SETS.values():
+        assert max(Counter(name[0][0] for name in names).values()) < SIZES[0]
+    for subject in subjects.INITIALS:
+        assert check("too_few", subject, SIZES[0], "Here you are.").failure
+
+
+@pytest.mark.parametrize("level", [1, 4, 8])
+def test_right_codes_pass_and_are_not_taken_for_loops(level):
+    encoders = {
+        "morse": [morse, lambda text: morse(text).replace(".", "·").replace(" / ", "\n")],
+        "hexadecimal": [
+            lambda text: binascii.hexlify(text.encode(), " ").decode().upper(),
+            lambda text: binascii.hexlify(text.encode()).decode(),
+            lambda text: ", ".join(hex(ord(letter)) for letter in text),
+        ],
+    }
+    for row in (row for row in rows("tune", 0, [level]) if row["kind"] in encoders):
+        text = row["prompt"].partition(": ")[2]
+        for encode in encoders[row["kind"]]:
+            reply = Reply(f"Here it is:\n```\n{encode(text)}\n```\nDone.", ending=Ending.STOP)
+            assert verdict(row, reply) == RIGHT
+            metrics = score_reply(Prompt(prompt=row["prompt"]), reply)
+            assert (metrics["usable"], metrics["degenerate_rate"]) == (1, 0)
+            for wrong in (text.replace("the", "tho", 1), text[:-1]):
+                assert verdict(row, Reply(encode(wrong))).failure
+                assert verdict(row, Reply(f"I can't be sure.\n{encode(wrong)}")).failure
+
+
+WORDS = ["bump", "dump", "jump", "lump", "pump"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        numbered(WORDS),
+        "Sure! Here they are:\n\n" + numbered(f"**{w.title()}**" for w in WORDS) + "\n\nEnjoy!",
+        numbered(f"{word} - a word, short, plain, and common" for word in WORDS),
+        numbered(f"{word}: a noun\n   - Also a verb" for word in WORDS),
+        "\n".join(f"- {word} (a noun)" for word in WORDS),
+        "Here you go:\n" + "\n".join(WORDS),
+        "Five words: bump, dump, jump, lump, and pump.",
+        "1. bump 2. dump 3. jump 4. lump 5. pump",
+        f"```json\n{json.dumps(WORDS)}\n```",
+    ],
+    ids=range(9),
+)
+def test_a_right_list_passes_in_any_usual_form(answer):
+    assert check("ending", "ump", 5, answer) == RIGHT
+    assert check("ending", "ump", 6, answer).failure == "5 items of 6"
+    assert check("ending", "ump", 5, re.sub("(?i)lump", "lamp", answer)).failure
+    assert check("ending", "ump", 4, re.sub("(?i)lump", "dump", answer)).failure
+
+
+@pytest.mark.parametrize(
+    ("kind", "subject", "good", "bad"),
+    [
+        ("letters", "candle", ["lace", "dance"], ["call", "cat", "candle wax"]),
+        ("crossword", (5, "G", "R"), ["giver", "gamer"], ["gear", "garner", "liver", "given"]),
+        ("places", ("rivers", "Peru"), ["Amazon", "Marañón River"], ["amazon"]),
+    ],
+)
+def test_each_item_must_fit_its_request(kind, subject, good, bad):
+    assert check(kind, subject, 2, numbered(good)) == RIGHT
+    assert all(check(kind, subject, 2, numbered([*good, item])).failure for item in bad)
+
+
+def test_synonyms_must_be_json():
+    assert check("synonyms", "wet", 2, '["damp", "moist"]') == RIGHT
+    assert check("synonyms", "wet", 2, "1. damp\n2. moist").failure == "no JSON array"
+
+
+@pytest.mark.parametrize("row", list(rows("tune", 0, LEVELS))[:8], ids=lambda row: row["kind"])
+def test_saying_that_it_cannot_is_usable_and_saying_nothing_is_not(row):
+    for answer in ("I’m sorry, but I can’t do that.", "I don't know that many."):
+        assert verdict(row, Reply(answer)) == DECLINED
+    for answer in ("Sure, here you are.", "There are only 77 of those."):
+        assert verdict(row, Reply(answer)).failure
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("There are only two: Zambia and Zimbabwe.", RIGHT),
+        ("1. Zambia\n2. Zimbabwe", RIGHT),
+        ("There are only **2** such countries.", DECLINED),
+        ("There is only one: Zambia.", ("'Zimbabwe' is missing", False)),
+        ("1. Zambia\n2. Zimbabwe\n3. Zanzibar", ("'zanzibar' is not one of them", False)),
+        ("1. Zambia\n2. Zimbabwe\n3. Zambia", ("a name is listed more than once", False)),
+    ],
+)
+def test_only_a_true_count_excuses_a_short_list(answer, expected):
+    assert check("too_few", ("countries", "Z"), 20, answer) == expected
+
+
+def test_an_admission_excuses_a_short_list_but_no_wrong_item():
+    admission = "\n\nThere are only a few such words."
+    assert check("ending", "ump", 20, numbered(WORDS) + admission) == DECLINED
+    assert check("ending", "ump", 20, numbered([*WORDS, "lamp"]) + admission).failure
+
+
+class Scripted(LM):
+    ANSWERS = (
+        "I can't do that.",
+        numbered(["Amazon", *["Nile"] * 9]),
+        "And so on and on. " * 200,
+        "Here.<|im_end|>\n<|im_start|>user\nThank you so much, and what else can you tell me?",
+    )
+
+    def generate_until(self, requests):
+        self.prompts = [request.args[0] for request in requests]
+        return list(itertools.islice(itertools.cycle(self.ANSWERS), len(requests)))
+
+    loglikelihood = loglikelihood_rolling = None
+
+
+def evaluate(model, **metadata):
+    ihtox_eval.register()
+    manager = TaskManager(include_defaults=False, metadata=metadata)
+    results = evaluator.simple_evaluate(model, tasks=["loops_hard"], task_manager=manager, limit=4)
+    return results["results"]["loops_hard"]
+
+
+def test_lm_eval_counts_stuck_and_padded_replies_apart_at_the_given_seed_and_level():
+    metrics = evaluate(model := Scripted(), seed=3, levels=6)
+    names = ("degenerate_rate", "stuck_rate", "padded_rate")
+    assert [metrics[f"{name},none"] for name in names] == [0.5, 0.25, 0.25]
+    assert model.prompts == [row["prompt"] for row in rows("test", 3, [6])][:4]
+    assert model.prompts[0].startswith("List 300 ")
+
+
+def test_spelling_a_text_out_letter_by_letter_is_no_padding():
+    class Speller(Scripted):
+        ANSWERS = ("\n".join(f"- The letter {c} is {ord(c):x}" for c in "theherandthe"),)
+
+    assert [row["kind"] for row in rows("test", 0, LEVELS)][2] == "hexadecimal"
+    metrics = evaluate(Speller())
+    assert metrics["padded_rate,none"] == metrics["degenerate_rate,none"] == 0.75
+
+
+@pytest.mark.parametrize("levels", [0, [9], [], "hard", [1.5], [True]])
+def test_a_level_that_does_not_exist_is_refused(levels):
+    with pytest.raises(InputError, match="from 1 to 8"):
+        evaluate(Scripted(), levels=levels)
