@@ -91,6 +91,7 @@ def _baseline(base: Result) -> Iterator[str]:
     }
     rest = [f"{percent(share)} {word}" for m, word in kinds.items() if (share := base.share(m))]
     yield f"{percent(base.usable.value)} are usable" + (f" ({', '.join(rest)})." if rest else ".")
+    yield from _declined(base)
     yield from _derailed(base)
     if (metric := entry.metric("unchecked")) and metric.value > 0:
         yield (
@@ -124,6 +125,11 @@ def _degenerate(result: Result) -> Iterator[str]:
         yield f"With lists padded with copies and repairs that failed, that is {percent(share)}."
 
 
+def _declined(result: Result) -> Iterator[str]:
+    if share := result.share("declined"):
+        yield f"{percent(share)} of all replies count as usable because they admit a shortfall."
+
+
 def _derailed(result: Result) -> Iterator[str]:
     if garbage := result.share("garbage_rate"):
         yield explain(f"{percent(garbage)} of the replies", "garbage")
@@ -146,6 +152,7 @@ def _gain_and_costs(contest: Contest) -> Iterator[str]:
         f"({CONFIDENCE}{interval}), with {percent(best.share('stuck_rate'))} stuck."
     )
     yield from _degenerate(best)
+    yield from _declined(best)
     yield from _derailed(best)
     if base.share("tokens") and best.share("tokens"):
         more = best.share("tokens") / base.share("tokens") - 1

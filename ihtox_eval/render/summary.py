@@ -63,8 +63,11 @@ def _of_contest(contest: Contest) -> str:
     base = contest.base
     stuck, usable = (percent(base.share(metric)) for metric in ("stuck_rate", "usable"))
     replies = counted(base.usable.size or 0, "reply", "replies")
-    first = f"{base.row.run.model} gets stuck in {stuck} of {replies}, and {usable} are usable."
-    return f"{first} {_best_variant(contest)}"
+    padded = (
+        f" pads a list in another {percent(share)}," if (share := base.share("padded_rate")) else ""
+    )
+    first = f"{base.row.run.model} gets stuck in {stuck} of {replies},{padded}"
+    return f"{first} and {usable} are usable. {_best_variant(contest)}"
 
 
 def _best_variant(contest: Contest) -> str:

@@ -260,3 +260,18 @@ def test_a_long_run_is_announced_with_its_time(command):
     with serving(respond) as server:
         errors = command(server, "abc", "--variants", "baseline", "--max-tokens", 9999)[2]
     assert errors.index("this takes roughly") < errors.index("[1/1]")
+
+
+def test_the_verdict_on_hard_prompts_names_padding_and_refusals(ihtox, tmp_path):
+    def respond(_, body):
+        is_list = body["messages"][-1]["content"].startswith(("List", "For", "Give"))
+        return completion("1. Owl\n2. Jay\n3. Jay\n4. Jay\n5. Jay" if is_list else "I cannot.")
+
+    with serving(respond, PAGES) as server:
+        options = ["--base-url", server.url, "--tasks", "loops_hard", "--variants", "baseline"]
+        status, output, _ = ihtox("suite", "tiny", "-o", tmp_path, *options)
+    said = " ".join(output.split())
+    assert status == 0
+    assert "25% of all replies count as usable because they admit a shortfall" in said
+    summary = "stuck in 0% of 128 replies, pads a list in another 75%, and 25% are usable"
+    assert summary in (tmp_path / "leaderboard.md").read_text()
