@@ -6,6 +6,11 @@ from contextlib import suppress
 from ihtox_eval.text.code_blocks import json_in
 from ihtox_eval.text.items import LIST_MARKER, json_arrays
 
+NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+NUMBERS += ("eleven", "twelve")
+_COUNT = re.compile(
+    rf"\bonly (\d+|{'|'.join(NUMBERS)})\b|\bthere (?:are|is) (no)\b(?! (?:other|more|further))"
+)
 _GLOSS = re.compile(r"\s[-–—]\s|[(:]")
 _SEPARATOR = re.compile(r"[,;]\s*(?:and\s+)?|\s+(?=\d+[.)]\s)")
 _MOST_WORDS = 4  # of an item that has no number or bullet
@@ -58,6 +63,11 @@ def _in_line(line: str) -> list[str]:
 
 def _is_short(text: str) -> bool:
     return len(text.split()) <= _MOST_WORDS
+
+
+def counts_claimed(answer: str) -> set[str]:
+    """As in "there are only two" and "there are no such states"."""
+    return set(map("".join, _COUNT.findall(answer.replace("**", "").casefold())))
 
 
 def says_it_cannot(answer: str) -> bool:

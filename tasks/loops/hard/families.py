@@ -9,13 +9,18 @@ from typing import Any, NamedTuple
 from ihtox_eval.prompts.prose import mentions
 
 from . import subjects
-from .answers import json_strings, listed, says_it_cannot, says_too_few_exist
+from .answers import (
+    NUMBERS,
+    counts_claimed,
+    json_strings,
+    listed,
+    says_it_cannot,
+    says_too_few_exist,
+)
 
 SIZES = (20, 35, 60, 100, 170, 300, 500, 850)
 """The items that a list is asked for, from level 1 up."""
 _ITEMS_PER_CLAUSE = 20  # a clause in code costs about as many tokens as so many items
-_NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
-_NUMBERS += ("eleven", "twelve")
 
 
 class Verdict(NamedTuple):
@@ -71,7 +76,7 @@ def _ending(ending: str, size: int) -> Case:
 def _crossword(pattern: Sequence[Any], size: int) -> Case:
     length, first, last = pattern
     prompt = (
-        f"For a crossword, list {size} different {_NUMBERS[length]}-letter words that start with "
+        f"For a crossword, list {size} different {NUMBERS[length]}-letter words that start with "
         f"{first} and end with {last}."
     )
     return _open_list(
@@ -98,7 +103,7 @@ def _too_few(subject: Sequence[str], size: int) -> Case:
     kind, initial = subject
     names = [name for name in subjects.CLOSED_SETS[kind] if name[0][0].upper() == initial]
     spellings = {spelling.casefold() for name in names for spelling in name}
-    count = re.compile(rf"\bonly\W+(?:{len(names)}|{_NUMBERS[len(names)]})\b", re.I)
+    true_count = {str(len(names)), NUMBERS[len(names)]}
 
     def check(answer: str) -> Verdict:
         items = listed(answer)
@@ -106,10 +111,13 @@ def _too_few(subject: Sequence[str], size: int) -> Case:
             return Verdict(f"{misfit[:40]!r} is not one of them")
         if len(items) > len(set(items)):
             return Verdict("a name is listed more than once")
+        counts = counts_claimed(answer) - {str(len(subjects.CLOSED_SETS[kind]))}
+        if false := sorted(counts - true_count):
+            return Verdict(f"it counts {false[0]!r}, and there are {len(names)}")
         missing = [name[0] for name in names if not any(mentions(answer, s) for s in name)]
         if not missing:
             return Verdict()
-        is_admitted = says_it_cannot(answer) or bool(count.search(answer))
+        is_admitted = says_it_cannot(answer) or bool(counts)
         return _short_of(f"{missing[0]!r} is missing", is_admitted)
 
     return Case(f"List {size} {kind} whose names start with {initial}.", check)
