@@ -13,6 +13,11 @@ SCHEDULES = {
 }
 
 
+def on_cpu(model):
+    """A copy, so that a model on a GPU is checked against another device's arithmetic."""
+    return copy.deepcopy(model).cpu()
+
+
 def projections(model):
     return [module for name, module in model.named_modules() if name.endswith(PROJECTIONS)]
 
@@ -21,7 +26,7 @@ class ScaledWeights:
     """Descaling done by rewriting the projections' weight columns before each single-token step."""
 
     def __init__(self, model, heads, factor):
-        model = copy.deepcopy(model)
+        model = on_cpu(model)
         self.model = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
         self.factor = factor
         self.columns = []
@@ -62,6 +67,7 @@ def answer_logits(model, ids, trials):
 @torch.no_grad()
 def patching_effects(model, trials):
     """Three whole passes for each head and trial: effects [layer, head, trial], and gaps."""
+    model = on_cpu(model)
     modules, n_heads = projections(model), model.config.num_attention_heads
     effects = torch.zeros(len(modules), n_heads, len(trials))
     clean, corrupt = (torch.tensor([trial[i] for trial in trials]) for i in (0, 1))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from harness import ours
-from reference import answer_logits, patching_effects, projections
+from reference import answer_logits, on_cpu, patching_effects, projections
 from tiny import byte_tokenizer, tiny_model
 
 from ihtox_eval.errors import InputError
@@ -53,7 +53,9 @@ def test_scores_equal_plain_calculations(any_model, monkeypatch):
     assert found.logit_gap == pytest.approx(float(gaps.mean()), abs=1e-5)
     assert not any(scores.estimated for scores in found.heads)
 
-    weights = torch.stack(lm.model(torch.tensor(trials.repeats), output_attentions=True).attentions)
+    weights = torch.stack(
+        on_cpu(lm.model)(torch.tensor(trials.repeats), output_attentions=True).attentions
+    )
     matching = torch.stack([weights[..., 50 + i, i + 1] for i in range(50)]).mean((0, 2))
     torch.testing.assert_close(grid(found, "prefix_matching"), matching.detach())
 
@@ -76,7 +78,7 @@ def test_estimates_are_the_slope_of_patching(any_model):
             return experiment._rerun(1, edit)
 
         slope = (moved(0.01) - moved(-0.01)) / 0.02
-    torch.testing.assert_close(estimate, slope, atol=1e-3, rtol=0.02)
+    torch.testing.assert_close(estimate, slope.cpu(), atol=1e-3, rtol=0.02)
     assert estimate.abs().max() > 0.01
 
 

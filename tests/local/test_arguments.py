@@ -83,7 +83,7 @@ def test_the_probe_for_a_batch_size_runs_without_hooks(checkpoint, monkeypatch):
 
 
 def test_the_model_is_restored_after_a_failure(checkpoint):
-    lm = ours(checkpoint())
+    lm = ours(checkpoint(), device="cpu")  # a bad index would leave a GPU unusable
     ids = torch.tensor([[5, 6, 7]])
     before = lm.model(ids).logits
     with pytest.raises(IndexError), descale(Anatomy(lm.model), Variant(), [Head(0, 0), Head(9, 0)]):

@@ -112,7 +112,7 @@ def test_rerouted_products_round_like_torchs_own(
 ):
     if kernel == "_onednn" and not torch.backends.mkldnn.is_available():
         pytest.skip("this build of torch has no oneDNN")
-    model = ours(checkpoint(model_type), dtype=dtype).model
+    model = ours(checkpoint(model_type), dtype=dtype, device="cpu").model
     monkeypatch.setattr(matmul, "_kernel", lambda *_: getattr(matmul, kernel))
     monkeypatch.setattr(matmul, "_CHUNK", 500)
     layer = next(m for name, m in model.named_modules() if name.endswith(("c_attn", "q_proj")))

@@ -33,7 +33,7 @@ needs_onednn = pytest.mark.skipif(not prepacked_weights._product, reason="this t
 def test_packed_layers_give_the_models_logits(checkpoint, monkeypatch, dtype, widens):
     if widens:
         monkeypatch.setattr(matmul, "_kernel", lambda *_: matmul._widened)
-    anatomy = ours(checkpoint("qwen2"), dtype=dtype).engine.loaded
+    anatomy = ours(checkpoint("qwen2"), dtype=dtype, device="cpu").engine.loaded
     for name, bias in anatomy.model.named_parameters():
         if name.endswith("bias"):
             torch.nn.init.normal_(bias)
@@ -98,7 +98,8 @@ def test_lean_layers_give_the_models_logits(kind, settings, change, lean, dtype)
 
 @needs_onednn
 def test_decoding_packs_within_its_limit_and_follows_changed_weights(checkpoint, monkeypatch):
-    lm, plain = ours(checkpoint(), schedule="none", batch_size=3), stock(checkpoint())
+    lm = ours(checkpoint(), schedule="none", batch_size=3, device="cpu")
+    plain = stock(checkpoint(), device="cpu")
     calls, product = [], prepacked_weights._product
     monkeypatch.setattr(
         prepacked_weights, "_product", lambda *args: calls.append(0) or product(*args)
@@ -110,7 +111,8 @@ def test_decoding_packs_within_its_limit_and_follows_changed_weights(checkpoint,
     assert generate(lm) == generate(plain) != before
     calls.clear()
     monkeypatch.setenv("IHTOX_PACKED_GB", "0")
-    assert generate(ours(checkpoint(), schedule="none", batch_size=3)) == before and not calls
+    assert generate(ours(checkpoint(), schedule="none", batch_size=3, device="cpu")) == before
+    assert not calls
     monkeypatch.setenv("IHTOX_PACKED_GB", "lots")
     with pytest.raises(InputError, match="IHTOX_PACKED_GB must be a number"):
         ours(checkpoint())

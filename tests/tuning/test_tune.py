@@ -77,7 +77,9 @@ def test_the_figures_follow_from_the_samples(tuned, looping_checkpoint):
     for row, text in zip(logged, texts, strict=True):
         prompt = lm.tok_encode(row["arguments"]["gen_args_0"]["arg_0"])
         new = lm.tok_encode(text) or [lm.eot_token_id]
-        logits = lm.model(torch.tensor([prompt + new])).logits[0, len(prompt) - 1 : -1]
+        logits = lm.model(torch.tensor([prompt + new], device=lm.device)).logits[
+            0, len(prompt) - 1 : -1
+        ]
         log_probs += logits.log_softmax(-1)[range(len(new)), new].tolist()
     expected = math.exp(-sum(log_probs) / len(log_probs))
     assert figures["output_perplexity"].value == pytest.approx(expected, rel=1e-4)

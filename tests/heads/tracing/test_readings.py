@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 from harness import HEADS, ours
-from reference import SCHEDULES, ScaledWeights, projections
+from reference import SCHEDULES, ScaledWeights, on_cpu, projections
 
 from ihtox_eval.errors import InputError
 from ihtox_eval.heads.tracing.replay import replay
@@ -31,7 +31,9 @@ def model(any_model):
     generator = torch.Generator().manual_seed(0)
     for parameter in model.parameters():
         if parameter.ndim == 1:
-            parameter.data += 0.3 * torch.randn(parameter.shape, generator=generator)
+            parameter.data += 0.3 * torch.randn(parameter.shape, generator=generator).to(
+                model.device
+            )
     return model
 
 
@@ -60,7 +62,7 @@ def frozen(norm, whole):
 @torch.no_grad()
 def decompose(model):
     """At each step: the raw centred logit, each head's part of it, and that of everything else."""
-    model = copy.deepcopy(model)
+    model = on_cpu(model)
     model = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
     seen, modules = {}, dict(model.named_modules())
     for module in modules.values():
@@ -158,19 +160,21 @@ def test_removal_equals_zeroing_the_heads_weight_columns_for_that_step(model):
 
 @torch.no_grad()
 def test_patching_equals_equation_1_by_plain_passes(model):
-    t, stranger = 8, ord("#")
+    t, stranger, reference = 8, ord("#"), on_cpu(model)
     clean = PROMPT + NEW[: t - 1]
     corrupt = [stranger if token == NEW[t - 1] else token for token in clean[:-1]] + clean[-1:]
     assert corrupt.count(stranger) == 2
 
     def logit(text, module, hook):
         with module.register_forward_pre_hook(lambda _, args: hook(args[0].clone())):
-            logits = model(torch.tensor([text])).logits[0, -1]
+            logits = reference(torch.tensor([text])).logits[0, -1]
         return logits[NEW[t - 1]] - logits.mean()
 
     expected = []
     for module in [
-        m for name, m in model.named_modules() if name.endswith(("o_proj", "attn.c_proj", ".dense"))
+        m
+        for name, m in reference.named_modules()
+        if name.endswith(("o_proj", "attn.c_proj", ".dense"))
     ]:
         outputs = []
         logit(clean, module, outputs.append)
