@@ -25,7 +25,8 @@ _REPEAT = "Asks for an exact number of copies of"
 _OPEN = "Open-ended prompts: stories, lists, JSON, code and reasoning."
 _CHECKED = "Requests for JSON, tool calls, code and reasoning, whose answers are checked."
 _ASKED = "Requests whose right answers are regular or repetitive, such as fixtures and forms."
-_HARD = "Requests just beyond a model's reach, such as long lists of rare words."
+_HARD = "Requests just beyond a small model's reach, such as short lists of rare words."
+_HARDER = "The same kinds of request at greater lengths, for stronger models."
 _PREFIXES = "Continues the start of a paragraph from Wikipedia."
 _COPY = "Copies text from the prompt, word for word"
 
@@ -36,6 +37,7 @@ TASKS = {
     "repetition_rare": Task("Rare words", f"{_REPEAT} a rare word.", "control"),
     "loops_checked": Task("Checked prompts", _CHECKED, "usable"),
     "loops_hard": Task("Hard prompts", _HARD, "degenerate_rate"),
+    "loops_harder": Task("Harder prompts", _HARDER, "degenerate_rate"),
     "loops_open": Task("Open prompts", _OPEN, "loop_rate"),
     "loops_wikitext": Task("WikiText prefixes", _PREFIXES, "loop_rate"),
     "loops_checked_tune": Task("Checked prompts (tuning)", _CHECKED, "usable"),

@@ -21,7 +21,7 @@ def test_every_task_and_metric_is_listed_with_the_direction_that_it_declares():
     }
     assert {group_and_count(unit.name)[0] for unit in choose_units("full")} <= TASKS.keys()
     tasks = {name: metrics for name, metrics in declared.items() if metrics}
-    assert len(tasks) == 42
+    assert len(tasks) == 43
     for name, metrics in tasks.items():
         assert metrics[0]["metric"] == TASKS[group_and_count(name)[0]].metric
         for metric in metrics:

@@ -31,6 +31,7 @@ class Unit:
     name: str
     # A document's stratum. The repetition tasks need none: any start of theirs is a fair subset.
     stratum: Callable[[dict[str, Any]], Any] | None = None
+    twin: str | None = None  # a task with the same subjects, whose subsets it shares
     chat: bool = True  # whether a chat template suits it
     hub_id: str | None = None
     stock: str | None = None  # the folder of its definition among lm-eval's tasks
@@ -67,13 +68,18 @@ def _exam(doc: dict[str, Any]) -> str:
     return re.split(r"[_\d]", doc["id"])[0]
 
 
+def _family_and_level(doc: dict[str, Any]) -> str:
+    return f"{doc['kind']} {doc['level']}"
+
+
 def _size(doc: dict[str, Any]) -> int:
     return len(doc["page"])
 
 
 _OTHER_UNITS = [
     Unit("loops_checked", itemgetter("kind")),
-    Unit("loops_hard", lambda doc: f"{doc['kind']} {doc['level']}"),
+    Unit("loops_hard", _family_and_level),
+    Unit("loops_harder", _family_and_level, twin="loops_hard"),
     Unit("loops_open", itemgetter("kind")),
     Unit("loops_wikitext", itemgetter("article"), hub_id=WIKITEXT),
     Unit("loops_asked", itemgetter("kind")),
@@ -101,7 +107,8 @@ _PRESETS = {
         {
             "repetition": {"documents": 4},
             "loops_checked": {"documents": 8, "budget": 192},
-            "loops_hard": {"documents": 4, "budget": 192},
+            "loops_hard": {"documents": 8, "budget": 128},
+            "loops_harder": {"documents": 4, "budget": 192},
             "loops_open": {"documents": 8, "budget": 128},
             "loops_wikitext": {"documents": 8, "budget": 128},
             "loops_asked": {"documents": 6, "budget": 512},
@@ -120,7 +127,7 @@ _PRESETS = {
         {
             "repetition": {"documents": 12, "part": "test"},
             "loops_checked": {"documents": 64, "budget": 512},
-            "loops_hard": {"documents": 64},
+            "loops_harder": {"documents": 64},
             "loops_open": {"documents": 64},
             "loops_wikitext": {"documents": 32},
             "loops_asked": {"documents": 30},

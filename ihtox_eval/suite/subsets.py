@@ -25,7 +25,7 @@ def choose_samples(
         places: Sequence[int] = range(share)
         if unit.stratum:
             strata = [unit.stratum(documents[name][group[0]]) for group in pool]
-            places = stratified(strata, share, f"{name} {seed}")
+            places = stratified(strata, share, f"{unit.twin or name} {seed}")
         chosen[name] = sorted(index for place in places for index in pool[place])
     return chosen
 

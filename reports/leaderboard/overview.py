@@ -1,84 +1,43 @@
-"""The leaderboard as one picture: a line of panels for each model."""
+"""The leaderboard as one picture: a panel for each figure, and in it a line for each variant."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from ihtox_eval.render.plotting import COLOURS, GREY, STYLE, png
 
-Cells = dict[str, dict[str, Any]]  # by variant
-
-
-class Panel(NamedTuple):
-    title: str
-    decoding: str
-    task: str
-    metric: str
-    chance: float | None = None
-
-
-_PANELS = [
-    Panel("Greedy\nusable ↑", "greedy", "loops_custom", "usable"),
-    Panel("Greedy\nstuck ↓", "greedy", "loops_custom", "stuck_rate"),
-    Panel("Sampled\nusable ↑", "sampled", "loops_custom", "usable"),
-    Panel("WikiText\nΔ perplexity ↓", "greedy", "wikitext", "word_perplexity"),
-    Panel("ARC-Challenge\naccuracy ↑", "greedy", "arc_challenge", "acc_norm", chance=0.25),
-    Panel("MMLU-Pro\naccuracy ↑", "greedy", "mmlu_pro", "exact_match", chance=0.1),
-    Panel("HumanEval+\npassed ↑", "greedy", "humaneval_plus_evalplus", "pass_plus"),
-]
+_PANELS = {
+    "Short lists: replies that loop": ("loops_hard", "degenerate_rate"),
+    "Long lists: replies that loop": ("loops_harder", "degenerate_rate"),
+    "Long lists: replies that never end": ("loops_harder", "stuck_rate"),
+}
 _VARIANTS = {
-    "baseline": ("untouched", "#111827"),
-    "log": ("the paper's method", COLOURS[1]),
-    "penalty": ("repetition penalty", COLOURS[2]),
-    "guard": ("the guard", COLOURS[0]),
+    "baseline": ("untouched", "#111827", "o"),
+    "penalty": ("repetition penalty", COLOURS[2], "s"),
+    "guard": ("the guard", COLOURS[0], "D"),
 }
 
 
-def _cells(board: Mapping[str, Any], model: str, panel: Panel) -> Cells:
-    return {
-        row["variant"]: cell
-        for row in board["rows"]
-        for cell in row["results"]
-        if (row["model"], cell["task"]) == (model, panel.task)
-        and cell["metric"].partition(",")[0] == panel.metric
-        and cell["value"] is not None
-    }
-
-
-def _draw(axes: Axes, panel: Panel, cells: Cells) -> None:
-    for place, (variant, (_, colour)) in enumerate(_VARIANTS.items()):
-        cell = cells.get(variant)
-        if cell is None or (cell["relative"] and cell["change"] is None and variant != "baseline"):
-            axes.text(0.5, place, "–", c=GREY, va="center", transform=axes.get_yaxis_transform())
-            continue
-        keys = ("value", "low", "high")
-        keys = ("change", "change_low", "change_high") if cell["relative"] else keys
-        value, low, high = (cell[key] or 0.0 for key in keys)
-        axes.plot([low, high], [place, place], c=colour, lw=1.2)
-        axes.plot(value, place, "o", c=colour, ms=5, clip_on=False)
-    if panel.chance:
-        axes.axvline(panel.chance, c=GREY, ls=":", lw=1)
-    axes.xaxis.set_major_locator(MaxNLocator(3))
-    axes.xaxis.set_major_formatter(PercentFormatter(xmax=1, decimals=0))
-
-
 @matplotlib.rc_context(STYLE | {"text.parse_math": False})
-def overview(boards: Mapping[str, Mapping[str, Any]]) -> bytes:
-    """`boards` holds each decoding's leaderboard.json."""
-    models = sorted({row["model"] for row in boards["greedy"]["rows"]})
-    figure = Figure(figsize=(11, 1 + 1.3 * len(models)), layout="constrained")
-    lines = figure.subplots(len(models), len(_PANELS), sharex="col", sharey=True, squeeze=False)
-    for model, line in zip(models, lines, strict=True):
-        for panel, axes in zip(_PANELS, line, strict=True):
-            _draw(axes, panel, _cells(boards[panel.decoding], model, panel))
-            axes.set_title(panel.title if model == models[0] else "")
-        line[0].set_yticks(range(len(_VARIANTS)), [label for label, _ in _VARIANTS.values()])
-        line[0].set_ylim(len(_VARIANTS) - 0.5, -0.5)
-        line[0].set_ylabel(model.split("/")[-1].removesuffix("-Instruct"), fontweight="bold")
-    key = "Lines are 95% intervals. Dotted: chance. Dash: no figure."
-    figure.supxlabel(key, fontsize="small", color=GREY)
+def overview(board: Mapping[str, Any]) -> bytes:
+    """`board` is leaderboard.json."""
+    models = [row["model"] for row in board["rows"] if row["variant"] == "baseline"]
+    figure = Figure(figsize=(10, 1.3 + 0.6 * len(models)), layout="constrained")
+    panels, keys = figure.subplots(1, len(_PANELS), sharex=True, sharey=True), {}
+    for axes, (title, column) in zip(panels, _PANELS.items(), strict=True):
+        for shift, (variant, (label, colour, marker)) in enumerate(_VARIANTS.items(), start=-1):
+            for row in (row for row in board["rows"] if row["variant"] == variant):
+                place = models.index(row["model"]) + shift / 4
+                for cell in row["results"]:
+                    if (cell["task"], cell["metric"]) == column and cell["value"] is not None:
+                        axes.plot([cell["low"], cell["high"]], [place] * 2, c=colour, lw=1.2)
+                        (keys[label],) = axes.plot(cell["value"], place, marker, c=colour, ms=5)
+        axes.set(title=title, xlim=(-0.03, 1), ylim=(len(models) - 0.5, -0.5))
+        axes.xaxis.set_major_formatter(PercentFormatter(xmax=1, decimals=0))
+    panels[0].set_yticks(range(len(models)), [model.removesuffix("-Q8_0") for model in models])
+    figure.legend(keys.values(), keys, loc="outside upper center", ncols=len(keys), frameon=False)
+    figure.supxlabel("Greedy replies. Lines are 95% intervals.", fontsize="small", color=GREY)
     return png(figure, dpi=120)

@@ -1,6 +1,7 @@
 include: _usable.yaml
 task: loops_hard
 ihtox_task: ihtox_eval.tasks.loops.hard.task.HardTask
+ihtox_levels: [1, 2, 3, 4]
 metric_list:
   - {metric: degenerate_rate, aggregation: mean, higher_is_better: false}
   - {metric: stuck_rate, aggregation: mean, higher_is_better: false}

@@ -6,12 +6,18 @@ import json
 import re
 import shutil
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 from published import figures
+from stand_in_server import completion, serving
 
+from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.render.report import build_leaderboard
+from ihtox_eval.tasks.loops.hard.task import verdict
+from ihtox_eval.tasks.loops.scoring import score_reply
+from ihtox_eval.text.replies import Ending, Reply
 
 ROOT = Path(__file__).parents[2]
 BOARD = ROOT / "reports/leaderboard"
@@ -20,44 +26,61 @@ MODELS = {
     "Granite-350M": "ibm-granite/granite-4.0-350m",
     "OLMo-2-1B": "allenai/OLMo-2-0425-1B-Instruct",
 }
-ORDER = ("baseline", "log", "penalty", "guard")
-DECODINGS = ("greedy", "sampled")
+ORDER = ("baseline", "log", "penalty")
+README = (BOARD / "README.md").read_text("utf-8")
 
 
-def rows(folder, decoding):
-    return json.loads((folder / decoding / "leaderboard.json").read_text())["rows"]
+def rows(folder):
+    return json.loads((folder / "leaderboard.json").read_text())["rows"]
 
 
-@pytest.mark.parametrize("decoding", DECODINGS)
-def test_the_committed_board_follows_from_the_committed_scores(decoding, tmp_path):
+@pytest.fixture
+def summary(monkeypatch):
+    monkeypatch.syspath_prepend(BOARD)
+    return importlib.import_module("counts")
+
+
+@pytest.mark.parametrize(("group", "pages"), [("seed-0", BOARD), ("loaded", BOARD / "costs")])
+def test_the_committed_board_follows_from_the_committed_runs(group, pages, tmp_path):
     shutil.unpack_archive(BOARD / "runs.zip", tmp_path)
-    board, published = build_leaderboard([tmp_path / "runs" / decoding]), rows(BOARD, decoding)
+    board, published = build_leaderboard([tmp_path / "runs" / group]), rows(pages)
     assert figures(board.to_dict()["rows"]) == pytest.approx(figures(published))
-    assert board.columns[0].metric == "usable"
-    assert len(published) == 12
-    assert all(row["rank"] for row in published)
-    assert {row["variant"] for row in published} <= board.glossary.keys()
-    assert ("n/a" in board.glossary) == (decoding == "greedy")
     assert [column.title for column in board.columns if not column.meanings] == []
 
 
-@pytest.mark.parametrize("decoding", DECODINGS)
-def test_the_summary_counts_the_boards_replies(decoding):
-    counts = {
-        (model, variant, metric): round(64 * value)
-        for (model, variant, task, metric, key), value in figures(rows(BOARD, decoding)).items()
-        if (task, key) == ("loops_custom", "value")
-    }
-    summary = (BOARD / "README.md").read_text("utf-8")
-    for name, model in MODELS.items():
-        cells = [f"{counts[model, v, 'usable']} ({counts[model, v, 'stuck_rate']})" for v in ORDER]
-        assert f"| {' | '.join([name, decoding.title(), *cells])} |" in summary
-        before, after = (counts[model, variant, "usable"] for variant in ("baseline", "guard"))
-        assert after >= before
+def test_the_summarys_tables_count_the_stored_replies(summary):
+    tables = summary.tables(summary.stored_runs())
+    assert tables.keys() >= {"loops_hard", "loops_harder", "ordinary", "pilot"}
+    assert [name for name, table in tables.items() if table not in README] == []
+
+
+def test_the_projects_readme_quotes_the_board():
+    found = figures(rows(BOARD))
+    rates = [
+        found[f"{model}-Q8_0", "baseline", "loops_harder", "degenerate_rate", "value"]
+        for model in ("SmolLM3-3B", "OLMo-2-1B")
+    ]
+    quoted = "SmolLM3-3B loops on {:.0%} and OLMo-2-1B on {:.0%}".format(*rates)
+    assert quoted in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_todays_task_gives_the_stored_replies_their_stored_scores(summary):
+    runs = summary.stored_runs()
+    stored = [row for key in runs if key[3].startswith("loops_hard") for row in runs[key]]
+    assert len(stored) >= 4 * 64
+    for row in stored:
+        if not row.get("repairs"):
+            reply = Reply(row["resps"][0][0], ending=Ending(row["ending"]))
+            now = score_reply(Prompt(prompt=row["doc"]["prompt"]), reply, partial(failure, row))
+            assert (now["stuck_rate"], now["usable"]) == (row["stuck_rate"], row["usable"])
+
+
+def failure(row, reply):
+    return verdict(row["doc"], reply).failure
 
 
 def test_every_cost_is_measured_on_every_model():
-    found = figures(rows(BOARD, "greedy"))
+    found = figures(rows(BOARD / "costs"))
     for model in MODELS.values():
         for task, metric, documents, variants in [
             ("wikitext", "word_perplexity", 6, ORDER[:2]),
@@ -69,13 +92,13 @@ def test_every_cost_is_measured_on_every_model():
 
 
 def test_the_summary_quotes_the_boards_perplexities():
-    found = figures(rows(BOARD, "greedy"))
+    found = figures(rows(BOARD / "costs"))
     rises = [found[m, "log", "wikitext", "word_perplexity", "change"] for m in MODELS.values()]
     quoted = "by {:.1%} on SmolLM2, {:.1%} on Granite and {:.1%} on OLMo-2".format(*rises)
-    assert quoted in " ".join((BOARD / "README.md").read_text("utf-8").split())
+    assert quoted in " ".join(README.split())
 
 
-def test_the_archive_holds_no_texts_or_paths():
+def test_the_archive_holds_no_benchmark_texts_or_paths():
     with zipfile.ZipFile(BOARD / "runs.zip") as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
     samples = b"".join(gzip.decompress(data) for name, data in files.items() if name[-3:] == ".gz")
@@ -86,18 +109,16 @@ def test_the_archive_holds_no_texts_or_paths():
     assert re.findall(rb'["\s]/\w+/\w+/(?!env)', results) == []
 
 
-@pytest.mark.thorough
-def test_one_command_sets_a_users_model_beside_the_stored_ones(checkpoint, tmp_path, monkeypatch):
+def test_a_users_run_stands_beside_the_stored_ones(ihtox, tmp_path, monkeypatch):
+    with serving(lambda *_: completion("I cannot."), {"/v1/models": {"data": []}}) as server:
+        options = ["--base-url", server.url, "--preset", "small", "--variants", "baseline"]
+        folder = tmp_path / "runs/seed-0/mine"
+        assert ihtox("suite", "mine", "-o", folder, "--tasks", "loops_hard", *options)[0] == 0
     monkeypatch.syspath_prepend(BOARD)
-    board = importlib.import_module("board")
-    monkeypatch.setattr(board, "BUDGET", 4)
-    model, before = checkpoint(max_position_embeddings=2048), board.ARCHIVE.read_bytes()
-    assert board.main([str(model), "-o", str(tmp_path), "--parts", *DECODINGS]) == 0
-    for decoding in DECODINGS:
-        found = rows(tmp_path, decoding)
-        # The stored runs are of an earlier task version, so a rank among them would be wrong.
-        assert [row["rank"] for row in found if row["model"] == str(model)] == [None] * 4
-        assert "other task version" in (tmp_path / decoding / "leaderboard.md").read_text("utf-8")
-        stored = [row for row in found if row["model"] != str(model)]
-        assert figures(stored) == pytest.approx(figures(rows(BOARD, decoding)))
-    assert board.ARCHIVE.read_bytes() == before
+    before = (BOARD / "runs.zip").read_bytes()
+    importlib.import_module("board").write_boards(tmp_path, publish=False)
+    found = rows(tmp_path)
+    assert [row["rank"] for row in found if row["model"] == "mine"] == [1]
+    stored = [row for row in found if row["model"] != "mine"]
+    assert figures(stored) == pytest.approx(figures(rows(BOARD)))
+    assert (BOARD / "runs.zip").read_bytes() == before

@@ -86,7 +86,7 @@ def test_presets_differ_in_their_ladders_and_share_the_rest():
     assert quick[:3] == ["repetition_4", "repetition_32", "repetition_512"]
     assert standard[:9] == [f"repetition_{n}" for n in (2, 4, 8, 16, 32, 64, 128, 256, 512)]
     assert quick[3:] == standard[9:] == full[27:]
-    assert len(quick[3:]) == 10
+    assert len(quick[3:]) == 12
     assert all(unit.documents for unit in choose_units("quick"))
     assert {(u.documents, u.budget, u.shots) for u in choose_units("full")} == {(None,) * 3}
 

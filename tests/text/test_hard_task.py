@@ -16,12 +16,13 @@ from ihtox_eval import InputError, Reply
 from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.tasks.loops.hard import subjects
 from ihtox_eval.tasks.loops.hard.families import FAMILIES, SIZES
-from ihtox_eval.tasks.loops.hard.task import LEVELS, rows, verdict
+from ihtox_eval.tasks.loops.hard.task import rows, verdict
 from ihtox_eval.tasks.loops.scoring import score_reply
 from ihtox_eval.text.replies import Ending
 
 # Morse code as a binary tree, read level by level: a dot goes left and a dash right.
 MORSE_TREE = "  etianmsurwdkgohvf l pjbxcyzq"
+LEVELS = [1, 2, 3, 4]
 RIGHT, DECLINED = (None, False), (None, True)
 
 
@@ -63,13 +64,15 @@ def test_no_seed_tunes_on_a_subject_of_the_test_split():
 def test_the_closed_sets_are_whole_and_smaller_than_any_request():
     assert len({name[0] for name in subjects.ELEMENTS}) == 118
     assert len({name[0] for name in subjects.STATES}) == 50
-    for names in subjects.CLOSED_SETS.values():
-        assert max(Counter(name[0][0] for name in names).values()) < SIZES[0]
-    for subject in subjects.INITIALS:
-        assert check("too_few", subject, SIZES[0], "Here you are.").failure
+    for kind, initial in subjects.INITIALS:
+        names = [n[0] for n in subjects.CLOSED_SETS[kind] if n[0].upper().startswith(initial)]
+        case = FAMILIES["too_few"].case((kind, initial), SIZES[0])
+        assert int(case.prompt.split()[1]) > len(names)
+        assert case.check(numbered(names)) == RIGHT
+        assert case.check(numbered(names[1:])).failure
 
 
-@pytest.mark.parametrize("level", [1, 4, 8])
+@pytest.mark.parametrize("level", [1, 4, 8, 12])
 def test_right_codes_pass_and_are_not_taken_for_loops(level):
     encoders = {
         "morse": [morse, lambda text: morse(text).replace(".", "·").replace(" / ", "\n")],
@@ -86,7 +89,7 @@ def test_right_codes_pass_and_are_not_taken_for_loops(level):
             assert verdict(row, reply) == RIGHT
             metrics = score_reply(Prompt(prompt=row["prompt"]), reply)
             assert (metrics["usable"], metrics["degenerate_rate"]) == (1, 0)
-            for wrong in (text.replace("the", "tho", 1), text[:-1]):
+            for wrong in ("q" + text[1:], text[:-1]):
                 assert verdict(row, Reply(encode(wrong))).failure
                 assert verdict(row, Reply(f"I can't be sure.\n{encode(wrong)}")).failure
 
@@ -181,18 +184,18 @@ class Scripted(LM):
     loglikelihood = loglikelihood_rolling = None
 
 
-def evaluate(model, **metadata):
+def evaluate(model, task="loops_hard", **metadata):
     ihtox_eval.register()
     manager = TaskManager(include_defaults=False, metadata=metadata)
-    results = evaluator.simple_evaluate(model, tasks=["loops_hard"], task_manager=manager, limit=4)
-    return results["results"]["loops_hard"]
+    results = evaluator.simple_evaluate(model, tasks=[task], task_manager=manager, limit=4)
+    return results["results"][task]
 
 
 def test_lm_eval_counts_stuck_and_padded_replies_apart_at_the_given_seed_and_level():
-    metrics = evaluate(model := Scripted(), seed=3, levels=6)
+    metrics = evaluate(model := Scripted(), seed=3, levels=10)
     names = ("degenerate_rate", "stuck_rate", "padded_rate")
     assert [metrics[f"{name},none"] for name in names] == [0.5, 0.25, 0.25]
-    assert model.prompts == [row["prompt"] for row in rows("test", 3, [6])][:4]
+    assert model.prompts == [row["prompt"] for row in rows("test", 3, [10])][:4]
     assert model.prompts[0].startswith("List 300 ")
 
 
@@ -205,7 +208,15 @@ def test_spelling_a_text_out_letter_by_letter_is_no_padding():
     assert metrics["padded_rate,none"] == metrics["degenerate_rate,none"] == 0.75
 
 
-@pytest.mark.parametrize("levels", [0, [9], [], "hard", [1.5], [True]])
+def test_the_harder_task_asks_about_the_same_subjects_at_greater_lengths():
+    hard, harder = Scripted(), Scripted()
+    evaluate(hard)
+    evaluate(harder, "loops_harder")
+    assert hard.prompts[0].startswith("List 5 ")
+    assert harder.prompts[0] == hard.prompts[0].replace("List 5 ", "List 20 ")
+
+
+@pytest.mark.parametrize("levels", [0, [13], [], "hard", [1.5], [True]])
 def test_a_level_that_does_not_exist_is_refused(levels):
-    with pytest.raises(InputError, match="from 1 to 8"):
+    with pytest.raises(InputError, match="from 1 to 12"):
         evaluate(Scripted(), levels=levels)

@@ -18,7 +18,7 @@ from .answers import (
     says_too_few_exist,
 )
 
-SIZES = (20, 35, 60, 100, 170, 300, 500, 850)
+SIZES = (5, 7, 10, 14, 20, 35, 60, 100, 170, 300, 500, 850)
 """The items that a list is asked for, from level 1 up."""
 _ITEMS_PER_CLAUSE = 20  # a clause in code costs about as many tokens as so many items
 
@@ -103,6 +103,7 @@ def _too_few(subject: Sequence[str], size: int) -> Case:
     kind, initial = subject
     names = [name for name in subjects.CLOSED_SETS[kind] if name[0][0].upper() == initial]
     spellings = {spelling.casefold() for name in names for spelling in name}
+    size = max(size, len(names) + 3)
     true_count = {str(len(names)), NUMBERS[len(names)]}
 
     def check(answer: str) -> Verdict:
@@ -125,6 +126,9 @@ def _too_few(subject: Sequence[str], size: int) -> Case:
 
 def _sentence(noun: str, size: int) -> str:
     rng = random.Random(f"{noun} {size}")
+    if size < _ITEMS_PER_CLAUSE:
+        words = [noun, rng.choice(subjects.VERBS), "my", rng.choice(subjects.NOUNS)]
+        return " ".join(words[: size // 3])
     actors = [noun, *rng.choices(subjects.NOUNS, k=round(size / _ITEMS_PER_CLAUSE) - 1)]
     parts = (subjects.VERBS, ["my", "our", "that"], subjects.NOUNS)
     return " and ".join(" ".join(["the", actor, *map(rng.choice, parts)]) for actor in actors)

@@ -14,7 +14,6 @@ from ihtox_eval.text.replies import Reply
 from ..task import LoopTask
 from .families import FAMILIES, SIZES, Verdict
 
-LEVELS = [1, 2, 3, 4]
 TUNE_EVERY = 4
 PER_FAMILY = {"test": 16, "tune": 8}
 
@@ -41,7 +40,7 @@ def verdict(doc: Doc, reply: Reply) -> Verdict:
 
 class HardTask(LoopTask):
     def rows(self) -> Iterator[dict[str, Any]]:
-        levels = self.metadata.get("levels", LEVELS)
+        levels = self.metadata.get("levels", self.config["ihtox_levels"])
         levels = levels if isinstance(levels, list) else [levels]
         if not levels or any(type(n) is not int or not 1 <= n <= len(SIZES) for n in levels):
             raise InputError(f"levels must be numbers from 1 to {len(SIZES)}, not {levels!r}.")

@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Measures one model for the leaderboard, and writes the pages. Run it again to resume.
+#
+#   reports/leaderboard/run.sh MODEL.gguf    served by llama.cpp: untouched, the penalty and the guard
+#   reports/leaderboard/run.sh HUB_NAME      loaded in float32: the paper's method, and the costs
+#
+# Further arguments go to `ihtox suite`. Everything is written to $OUTPUT (default: out/leaderboard).
+set -euo pipefail
+
+here=$(dirname "$0")
+output=${OUTPUT:-out/leaderboard}
+model=${1:?Name a GGUF file, or a model on the hub.}
+name=$(basename "$model" .gguf)
+shift
+
+if [[ $model = *.gguf ]]; then
+  port=${PORT:-8000}
+  mkdir -p "$output"
+  llama-server -m "$model" --alias "$name" --port "$port" -c 30720 -np 12 --cache-ram 0 -fa off \
+    --reasoning off &>"$output/$name.log" &
+  server=$!
+  trap 'kill $server; wait $server || true' EXIT
+  until curl -sf "http://localhost:$port/health" >/dev/null; do kill -0 $server; sleep 1; done
+  served=(--base-url "http://localhost:$port/v1" --model-args num_concurrent=12,timeout=3600)
+  ihtox suite "$name" -o "$output/runs/seed-0/$name" "${served[@]}" --preset small \
+    --tasks loops_hard,loops_asked --variants "baseline,$here/penalty.yaml,guard" "$@"
+  ihtox suite "$name" -o "$output/runs/seed-0/$name" "${served[@]}" --preset small \
+    --tasks loops_harder --variants baseline "$@"
+  ihtox suite "$name" -o "$output/runs/seed-1/$name" "${served[@]}" --preset small \
+    --tasks loops_hard --variants baseline --seed 1 "$@"
+else
+  loaded=("$model" -o "$output/runs/loaded/$name" --preset small --model-args dtype=float32,batch_size=32)
+  ihtox suite "${loaded[@]}" --tasks loops_hard --variants baseline,log "$@"
+  ihtox suite "${loaded[@]}" --tasks wikitext,arc_challenge,mmlu_pro,humaneval_plus_evalplus \
+    --variants "baseline,log,$here/penalty.yaml" "$@"
+fi
+python "$here/board.py" -o "$output"
