@@ -25,12 +25,14 @@ _VARIANTS = {
 def overview(board: Mapping[str, Any]) -> bytes:
     """`board` is leaderboard.json."""
     models = [row["model"] for row in board["rows"] if row["variant"] == "baseline"]
+    shown = [name for name in _VARIANTS if any(row["variant"] == name for row in board["rows"])]
     figure = Figure(figsize=(10, 1.3 + 0.6 * len(models)), layout="constrained")
     panels, keys = figure.subplots(1, len(_PANELS), sharex=True, sharey=True), {}
     for axes, (title, column) in zip(panels, _PANELS.items(), strict=True):
-        for shift, (variant, (label, colour, marker)) in enumerate(_VARIANTS.items(), start=-1):
+        for index, variant in enumerate(shown):
+            label, colour, marker = _VARIANTS[variant]
             for row in (row for row in board["rows"] if row["variant"] == variant):
-                place = models.index(row["model"]) + shift / 4
+                place = models.index(row["model"]) + (index - (len(shown) - 1) / 2) / 4
                 for cell in row["results"]:
                     if (cell["task"], cell["metric"]) == column and cell["value"] is not None:
                         axes.plot([cell["low"], cell["high"]], [place] * 2, c=colour, lw=1.2)

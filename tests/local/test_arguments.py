@@ -185,3 +185,8 @@ def test_a_model_with_layers_on_disk_gives_the_same_answers(checkpoint, tmp_path
     split, whole = ours(model), ours(checkpoint())
     assert generate(split) == generate(whole)
     assert split.engine.describe()["fingerprint"] == whole.engine.describe()["fingerprint"]
+
+
+def test_no_kernels_are_downloaded_unless_asked_for(checkpoint):
+    assert not ours(checkpoint(), device="cpu").model.use_kernels
+    assert ours(checkpoint(), device="cpu", use_kernels=True).model.use_kernels

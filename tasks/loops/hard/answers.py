@@ -6,8 +6,21 @@ from contextlib import suppress
 from ihtox_eval.text.code_blocks import json_in
 from ihtox_eval.text.items import LIST_MARKER, json_arrays
 
-NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
-NUMBERS += ("eleven", "twelve")
+NUMBERS = (
+    "no",
+    "one",
+    "two",
+    "three",
+    "four",
+    "five",
+    "six",
+    "seven",
+    "eight",
+    "nine",
+    "ten",
+    "eleven",
+    "twelve",
+)
 _COUNT = re.compile(
     rf"\bonly (\d+|{'|'.join(NUMBERS)})\b|\bthere (?:are|is) (no)\b(?! (?:other|more|further))"
 )
