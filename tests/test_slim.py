@@ -92,7 +92,7 @@ def test_a_preset_runs_the_tasks_that_it_can_and_names_the_others(served, tmp_pa
     options = "--preset", "quick", "--variants", "baseline", "--json"
     status, output, _ = run("suite", *served, "-o", tmp_path, *options)
     outcome = json.loads(output)
-    assert (status, len(outcome["ran"]), outcome["failed"]) == (0, 7, {})
+    assert (status, len(outcome["ran"]), outcome["failed"]) == (0, 9, {})
     assert "data:image/svg+xml" in (tmp_path / "index.html").read_text()
     for task in ("loops_wikitext", "mmlu_pro", "humaneval_plus_evalplus"):
         assert "pip install ." in outcome["left_out"][task]

@@ -358,9 +358,9 @@ def test_a_measured_loss_that_is_not_yet_proven_is_not_green(gate, tmp_path):
 
 def test_a_task_that_a_remedy_cannot_change_is_left_out_and_no_other(ihtox, tmp_path):
     shutil.unpack_archive(Path(__file__).parents[2] / "reports/leaderboard/runs.zip", tmp_path)
-    folder = next(tmp_path.rglob("baseline/arc_challenge")).parents[1]
-    status, output, _ = ihtox("gate", folder / "baseline", folder / "guard")
+    folder = tmp_path / "runs/loaded/granite-4.0-350m"
+    status, output, _ = ihtox("gate", folder / "baseline", folder / "penalty")
     assert status == 0 and "not gated, since the candidate changes no log-likelihood" in output
-    for variant, task in (("guard", "mmlu_pro"), ("log", "arc_challenge")):
+    for variant, task in (("penalty", "mmlu_pro"), ("log", "arc_challenge")):
         shutil.rmtree(folder / variant / task)
         assert ihtox("gate", folder / "baseline", folder / variant)[0] == 2
