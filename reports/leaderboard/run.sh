@@ -15,9 +15,12 @@ shift
 
 if [[ $model = *.gguf ]]; then
   port=${PORT:-8000}
+  # A server that is already there would answer in place of this one.
+  ! (: <"/dev/tcp/localhost/$port") 2>/dev/null || { echo "Port $port is in use. Set PORT." >&2; exit 2; }
   mkdir -p "$output"
-  llama-server -m "$model" --alias "$name" --port "$port" -c 30720 -np 12 --cache-ram 0 -fa off \
-    --reasoning off &>"$output/$name.log" &
+  # The runs record the file's path, and resume only with the same one, so it has no folder.
+  (cd "$(dirname "$model")" && exec llama-server -m "$name.gguf" --alias "$name" --port "$port" \
+    -c 30720 -np 12 --cache-ram 0 -fa off --reasoning off) &>"$output/$name.log" &
   server=$!
   trap 'kill $server; wait $server || true' EXIT
   until curl -sf "http://localhost:$port/health" >/dev/null; do kill -0 $server; sleep 1; done

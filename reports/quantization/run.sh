@@ -30,6 +30,8 @@ measure() (
 )
 
 if [ $# -gt 0 ]; then
+  # A server that is already there would answer in place of ours.
+  ! (: <"/dev/tcp/localhost/$port") 2>/dev/null || { echo "Port $port is in use. Set PORT." >&2; exit 2; }
   mkdir -p "$output"
   # Files that were made from another model must not pass for this one's.
   [ -f "$output/source.sha256" ] || shasum -a 256 <"$1" >"$output/source.sha256"
