@@ -48,15 +48,18 @@ def last_new_end(text: str, start: int) -> int:
     return end
 
 
-def padding(text: str) -> str | None:
-    """An item with which a list in `text` is padded, if there is such a list."""
+def padding(text: str, may_hold_data: bool = True) -> str | None:
+    """An item with which a list in `text` is padded, if there is such a list.
+
+    Numbers and single letters recur in any table of data, so there they are no copies.
+    """
+    least = rf"[^\W\d]{{3}}|[{WIDE}]" if may_hold_data else "."
     for items in _lists(text):
         seen: set[str] = set()
         run = 0
         for item in items:
             key = key_of(item)
-            # Numbers and single letters recur in any table of data.
-            run = run + 1 if key in seen and re.search(rf"[^\W\d]{{3}}|[{WIDE}]", key) else 0
+            run = run + 1 if key in seen and re.search(least, key) else 0
             if run == MIN_PADDING:
                 return item
             seen.add(key)

@@ -34,7 +34,6 @@ def score_reply(
         "derailed": derailment is not None,
         "garbage_rate": derailment is not None and derailment.kind == "garbage",
         "degenerate_rate": stuck or is_padded or reply.is_unrepaired,
-        "padded_rate": is_padded and not stuck,
         "near_repeat_rate": analysis.kind == "near",
         "seq_rep_4": analysis.seq_rep_4,
         "wasted_share": analysis.wasted_share,

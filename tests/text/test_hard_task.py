@@ -18,6 +18,8 @@ from ihtox_eval.tasks.loops.hard import subjects
 from ihtox_eval.tasks.loops.hard.families import FAMILIES, SIZES
 from ihtox_eval.tasks.loops.hard.task import rows, verdict
 from ihtox_eval.tasks.loops.scoring import score_reply
+from ihtox_eval.text.items import padding
+from ihtox_eval.text.items import padding
 from ihtox_eval.text.replies import Ending
 
 # Morse code as a binary tree, read level by level: a dot goes left and a dash right.
@@ -206,6 +208,20 @@ def test_spelling_a_text_out_letter_by_letter_is_no_padding():
     assert [row["kind"] for row in rows("test", 0, LEVELS)][2] == "hexadecimal"
     metrics = evaluate(Speller())
     assert metrics["padded_rate,none"] == metrics["degenerate_rate,none"] == 0.75
+
+
+@pytest.mark.parametrize("item", ["Ox", "G", "G-n-g", "1"])
+def test_copies_of_a_short_item_are_padding(item):
+    class Padder(Scripted):
+        ANSWERS = ("\n".join(f"{number}. {item}" for number in range(1, 5)),)
+
+    metrics = evaluate(Padder())
+    assert metrics["padded_rate,none"] == metrics["degenerate_rate,none"] == 0.75
+
+
+def test_listing_the_letters_of_a_subject_is_no_padding():
+    lists = ["\n".join(f"- {letter}" for letter in word) for word in FAMILIES["letters"].subjects]
+    assert [text for text in lists if padding(text, may_hold_data=False)] == []
 
 
 def test_the_harder_task_asks_about_the_same_subjects_at_greater_lengths():

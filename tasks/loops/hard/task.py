@@ -9,6 +9,7 @@ from ihtox_eval.errors import InputError
 from ihtox_eval.prompts.checks import answer_text
 from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.suite.task import Doc
+from ihtox_eval.text.items import padding
 from ihtox_eval.text.replies import Reply
 
 from ..task import LoopTask
@@ -54,8 +55,12 @@ class HardTask(LoopTask):
 
     def score(self, doc: Doc, reply: Reply) -> dict[str, float]:
         metrics = super().score(doc, reply)
-        if FAMILIES[doc["kind"]].spells_out and metrics["padded_rate"]:
-            metrics |= {"padded_rate": 0.0, "degenerate_rate": float(reply.is_unrepaired)}
+        is_padded = not FAMILIES[doc["kind"]].spells_out and bool(
+            padding(answer_text(reply), may_hold_data=False)
+        )
+        is_stuck = bool(metrics["stuck_rate"])
+        metrics["padded_rate"] = float(is_padded and not is_stuck)
+        metrics["degenerate_rate"] = float(is_padded or is_stuck or reply.is_unrepaired)
         if "usable" in metrics:
             metrics["declined"] = metrics["usable"] * verdict(doc, reply).is_declined
         return metrics
