@@ -153,13 +153,7 @@ class SuiteFolder:
     def _compare(
         self, what: str, old: Mapping[str, Any], new: Mapping[str, Any], remedy: str
     ) -> None:
-        new = json.loads(json.dumps(new))
-        changes = [
-            f"{key} was {old.get(key)!r}, is now {new.get(key)!r}"
-            for key in {**old, **new}
-            if old.get(key) != new.get(key)
-        ]
-        if changes:
+        if changes := list(_changes(old, json.loads(json.dumps(new)))):
             raise InputError(
                 f"{self._path} holds results of {what}: {'; '.join(changes)}. {remedy}."
             )
@@ -187,6 +181,15 @@ def _replace_results(draft: Path, target: Path) -> None:
         file.replace(target / file.name)
     for file in sorted(old):
         file.unlink()
+
+
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any], within: str = "") -> Iterator[str]:
+    for key in {**old, **new}:
+        before, now = old.get(key), new.get(key)
+        if isinstance(before, dict) and isinstance(now, dict) and before.keys() == now.keys():
+            yield from _changes(before, now, f"{within}{key}.")
+        elif before != now:
+            yield f"{within}{key} was {before!r}, is now {now!r}"
 
 
 @contextmanager

@@ -273,7 +273,7 @@ def test_a_new_task_version_is_refused_until_its_results_are_deleted(suite, tmp_
     record["tasks"]["arc_challenge"]["versions"]["arc_challenge"] = 0.5
     (tmp_path / "out/suite.json").write_text(json.dumps(record))
     status, _, errors = suite()
-    assert (status, "versions was {'arc_challenge': 0.5}" in errors) == (2, True)
+    assert (status, "versions.arc_challenge was 0.5, is now" in errors) == (2, True)
     shutil.rmtree(tmp_path / "out/baseline/arc_challenge")
     assert suite()[0] == 0
 
