@@ -19,7 +19,6 @@ from ihtox_eval.tasks.loops.hard.families import FAMILIES, SIZES
 from ihtox_eval.tasks.loops.hard.task import rows, verdict
 from ihtox_eval.tasks.loops.scoring import score_reply
 from ihtox_eval.text.items import padding
-from ihtox_eval.text.items import padding
 from ihtox_eval.text.replies import Ending
 
 # Morse code as a binary tree, read level by level: a dot goes left and a dash right.
@@ -163,6 +162,16 @@ def test_saying_that_it_cannot_is_usable_and_saying_nothing_is_not(row):
 )
 def test_only_a_true_count_excuses_a_short_list(answer, expected):
     assert check("too_few", ("countries", "Z"), 20, answer) == expected
+
+
+@pytest.mark.parametrize(
+    ("last", "is_right"),
+    [("6F 72 61 6E 67 65", True), ("6F 72 61 6E 6E 65", False), ("0x6F72616E676", False)],
+)
+def test_a_right_table_of_letters_does_not_excuse_a_wrong_code_below_it(last, is_right):
+    table = "".join(f"{letter}: {hex(ord(letter))}\n" for letter in "orange")
+    found = check("hexadecimal", "orange", 5, f"{table}\nSo it is {last}.\nThat would be all.")
+    assert (found == RIGHT) == is_right
 
 
 def test_an_admission_excuses_a_short_list_but_no_wrong_item():

@@ -134,11 +134,19 @@ def _sentence(noun: str, size: int) -> str:
     return " and ".join(" ".join(["the", actor, *map(rng.choice, parts)]) for actor in actors)
 
 
+def _holds(whole: list[str], part: list[str]) -> bool:
+    return f" {' '.join(part)} " in f" {' '.join(whole)} "
+
+
 def _encoding(prompt: str, right: list[str], codes_in: Callable[[str], list[str]]) -> Case:
     def check(answer: str) -> Verdict:
         codes = codes_in(answer)
-        if f" {' '.join(right)} " in f" {' '.join(codes)} ":
-            return Verdict()
+        if _holds(codes, right):
+            # A right table of letters may end in a wrong answer, or a line may hold one word.
+            lines = map(codes_in, reversed(answer.splitlines()))
+            last = next((line for line in lines if len(line) > len(right) * 2 // 3), right)
+            if _holds(last, right) or _holds(right, last):
+                return Verdict()
         # A few words of prose can look like codes.
         has_tried = len(codes) > len(right) // 2
         return _short_of("the code is wrong or missing", says_it_cannot(answer) and not has_tried)
@@ -148,8 +156,8 @@ def _encoding(prompt: str, right: list[str], codes_in: Callable[[str], list[str]
 
 def _hexadecimal(noun: str, size: int) -> Case:
     def codes_in(answer: str) -> list[str]:
-        runs = re.findall(r"(?:\b|0x|\\x)((?:[0-9a-f]{2})+)\b", answer.casefold())
-        return [code for run in runs for code in re.findall("..", run) if code != "20"]
+        runs = re.findall(r"(?<=[0\\]x)[0-9a-f]+\b|\b(?:[0-9a-f]{2})+\b", answer.casefold())
+        return [code for run in runs for code in re.findall("..?", run) if code != "20"]
 
     # Spaces are left out on both sides, since an answer may go word by word.
     text = _sentence(noun, size)
