@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ihtox_eval.estimates.shares import wilson_interval
+from ihtox_eval.estimates.shares import PairedShares, wilson_interval
 from ihtox_eval.prompts.prompt import Prompt
 from ihtox_eval.tasks.loops.hard.families import FAMILIES, SIZES
 from ihtox_eval.tasks.loops.scoring import score_reply
@@ -84,6 +84,30 @@ def _by_model(runs: Runs, columns: Sequence[Column]) -> str:
     return _table(header, (line for line in lines if set(line[1:]) != {"–"}))
 
 
+def _bits(runs: Runs) -> str:
+    """From Q8_0 to Q4_K_M, on the same prompts."""
+    lines = []
+    for group, task in (("bits", "loops_hard"), ("bits-open", "loops_open")):
+        eight = runs[group, "Granite-350M", "baseline", task]
+        four = runs[group, "Granite-350M-Q4_K_M", "baseline", task]
+        if not (eight and four):
+            return ""
+        for title, metric in (("Stuck", "stuck_rate"), ("Loops", "degenerate_rate")):
+            moves = PairedShares.of(
+                [b[metric] - a[metric] for a, b in zip(eight, four, strict=True)]
+            )
+            change = "{:+.0f} ({:+.0f} to {:+.0f})".format(
+                *(100 * share for share in (moves.estimate, *moves.bounds()))
+            )
+            size = f"`{task}`", len(eight), f"{count(eight + four, 'tokens'):,}"
+            counts = count(eight, metric), count(four, metric)
+            lines.append(
+                [*size, title, *counts, change.replace("-", "−"), f"{moves.p_value():.1g}"]
+            )
+    header = "Task", "Prompts", "Tokens", "Replies", "Q8_0", "Q4_K_M", "Change in points", "p"
+    return _table(header, lines)
+
+
 def _pilot() -> str:
     loops = defaultdict(list)
     for row in map(json.loads, (HERE / "pilot.jsonl").read_bytes().splitlines()):
@@ -131,7 +155,8 @@ def tables(runs: Runs) -> dict[str, str]:
         for name, title in names.items()
     ]
     found = {name: _by_model(runs, own) for name, own in columns.items()}
-    return {name: text for name, text in found.items() if text} | {"pilot": _pilot()}
+    found |= {"bits": _bits(runs), "pilot": _pilot()}
+    return {name: text for name, text in found.items() if text}
 
 
 if __name__ == "__main__":

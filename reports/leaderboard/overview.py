@@ -11,8 +11,8 @@ from ihtox_eval.render.plotting import COLOURS, GREY, STYLE, png
 
 _PANELS = {
     "Short lists: replies that loop": ("loops_hard", "degenerate_rate"),
+    "Short lists: replies that are stuck": ("loops_hard", "stuck_rate"),
     "Long lists: replies that loop": ("loops_harder", "degenerate_rate"),
-    "Long lists: replies that never end": ("loops_harder", "stuck_rate"),
 }
 _VARIANTS = {
     "baseline": ("untouched", "#111827", "o"),

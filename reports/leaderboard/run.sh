@@ -1,14 +1,16 @@
 #!/usr/bin/env bash
 # Measures one model for the leaderboard, and writes the pages. Run it again to resume.
 #
-#   reports/leaderboard/run.sh MODEL.gguf    served by llama.cpp: untouched, the penalty and the guard
-#   reports/leaderboard/run.sh HUB_NAME      loaded in float32: the paper's method, and the costs
+#   reports/leaderboard/run.sh MODEL.gguf          served by llama.cpp: untouched, the penalty and the guard
+#   reports/leaderboard/run.sh --bits MODEL.gguf   one side of the comparison of 8 and 4 bits
+#   reports/leaderboard/run.sh HUB_NAME            loaded in float32: the paper's method, and the costs
 #
 # Further arguments go to `ihtox suite`. Everything is written to $OUTPUT (default: out/leaderboard).
 set -euo pipefail
 
 here=$(dirname "$0")
 output=${OUTPUT:-out/leaderboard}
+[ "${1:-}" != --bits ] || { bits=yes; shift; }
 model=${1:?Name a GGUF file, or a model on the hub.}
 name=$(basename "$model" .gguf)
 shift
@@ -24,13 +26,18 @@ if [[ $model = *.gguf ]]; then
   server=$!
   trap 'kill $server; wait $server || true' EXIT
   until curl -sf "http://localhost:$port/health" >/dev/null; do kill -0 $server; sleep 1; done
-  served=(--base-url "http://localhost:$port/v1" --model-args num_concurrent=12,timeout=3600)
-  ihtox suite "$name" -o "$output/runs/seed-0/$name" "${served[@]}" --preset small \
-    --tasks loops_hard,loops_asked --variants "baseline,$here/penalty.yaml,guard" "$@"
-  ihtox suite "$name" -o "$output/runs/seed-0/$name" "${served[@]}" --preset small \
-    --tasks loops_harder --variants baseline "$@"
-  ihtox suite "$name" -o "$output/runs/seed-1/$name" "${served[@]}" --preset small \
-    --tasks loops_hard --variants baseline --seed 1 "$@"
+  measure() {
+    ihtox suite "$name" -o "$output/runs/$1/$name" --base-url "http://localhost:$port/v1" \
+      --model-args num_concurrent=12,timeout=3600 --preset "$2" --tasks "$3" --variants "${@:4}"
+  }
+  if [ -n "${bits:-}" ]; then
+    measure bits small loops_hard baseline "$@"
+    measure bits-open standard loops_open baseline "$@"
+  else
+    measure seed-0 small loops_hard,loops_asked "baseline,$here/penalty.yaml,guard" "$@"
+    measure seed-0 small loops_harder baseline "$@"
+    measure seed-1 small loops_hard baseline --seed 1 "$@"
+  fi
 else
   loaded=("$model" -o "$output/runs/loaded/$name" --preset small --model-args dtype=float32,batch_size=32)
   ihtox suite "${loaded[@]}" --tasks loops_hard --variants baseline,log "$@"

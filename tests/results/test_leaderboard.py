@@ -6,18 +6,17 @@ import json
 import re
 import shutil
 import zipfile
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from lm_eval.tasks import TaskManager
 from published import figures
 from stand_in_server import completion, serving
 
-from ihtox_eval.prompts.prompt import Prompt
+import ihtox_eval
+from ihtox_eval.logs.lm_eval_samples import reply_of
 from ihtox_eval.render.report import build_leaderboard
-from ihtox_eval.tasks.loops.hard.task import verdict
-from ihtox_eval.tasks.loops.scoring import score_reply
-from ihtox_eval.text.replies import Ending, Reply
 
 ROOT = Path(__file__).parents[2]
 BOARD = ROOT / "reports/leaderboard"
@@ -57,26 +56,33 @@ def test_the_summarys_tables_count_the_stored_replies(summary):
 def test_the_projects_readme_quotes_the_board():
     found = figures(rows(BOARD))
     rates = [
-        found[f"{model}-Q8_0", "baseline", "loops_harder", "degenerate_rate", "value"]
+        found[f"{model}-Q8_0", "baseline", "loops_hard", "degenerate_rate", "value"]
         for model in ("SmolLM3-3B", "OLMo-2-1B")
     ]
     quoted = "SmolLM3-3B loops on {:.0%} and OLMo-2-1B on {:.0%}".format(*rates)
     assert quoted in (ROOT / "README.md").read_text("utf-8")
 
 
+def test_no_two_models_intervals_overlap_on_the_short_lists():
+    found = figures(rows(BOARD))
+    order = ("OLMo-2-1B", "SmolLM3-3B", "Granite-350M", "SmolLM2-135M")
+    ends = [
+        found[f"{model}-Q8_0", "baseline", "loops_hard", "degenerate_rate", end]
+        for model in order
+        for end in ("low", "high")
+    ]
+    assert ends == sorted(ends)
+
+
 def test_todays_task_gives_the_stored_replies_their_stored_scores(summary):
     runs = summary.stored_runs()
     stored = [row for key in runs if key[3].startswith("loops_hard") for row in runs[key]]
     assert len(stored) >= 4 * 64
+    ihtox_eval.register()
+    task = TaskManager(include_defaults=False).load("loops_hard")["tasks"]["loops_hard"].own
     for row in stored:
-        if not row.get("repairs"):
-            reply = Reply(row["resps"][0][0], ending=Ending(row["ending"]))
-            now = score_reply(Prompt(prompt=row["doc"]["prompt"]), reply, partial(failure, row))
-            assert (now["stuck_rate"], now["usable"]) == (row["stuck_rate"], row["usable"])
-
-
-def failure(row, reply):
-    return verdict(row["doc"], reply).failure
+        now = task.score(row["doc"], replace(reply_of(row), repairs=tuple(row.get("repairs", ()))))
+        assert {name: now[name] for name in row["metrics"]} == {m: row[m] for m in row["metrics"]}
 
 
 def test_every_cost_is_measured_on_every_model():
