@@ -1,6 +1,6 @@
 """Take the replication's measurements: python reports/replication/measure.py
 
-About three hours on 2 cores. What results.zip already holds is kept, so run it again to resume,
+About five hours on 2 cores. What results.zip already holds is kept, so run it again to resume,
 and delete it to measure anew. ARC and MMLU-Pro come from the hub or $IHTOX_DATA_DIR.
 """
 
@@ -10,6 +10,7 @@ import json
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,8 +64,10 @@ MODELS = [
 LARGER_MODELS = [
     Model("allenai/OLMo-2-0425-1B-Instruct", "float32"),
     Model("HuggingFaceTB/SmolLM2-1.7B-Instruct", "float32"),
+    Model("HuggingFaceTB/SmolLM3-3B", "float32"),
 ]
 ITEMS = 16
+DATE = datetime(2027, 1, 2)  # SmolLM3's chat template writes the day into each prompt
 CAUSAL_STEPS, PATCHED_STEPS = 2, 4
 _LOOPS_AT_ONCE = 4  # few rows share a pass, so each checks a long guess
 # The most important first.
@@ -92,7 +95,12 @@ CENTRAL_PLAN: list[Score | Trace] = [
 
 @functools.lru_cache(maxsize=1)  # two large models do not fit in memory
 def _backend(name: str, dtype: str) -> Backend:
-    return Backend(MODEL_NAME, name, {"dtype": dtype, "batch_size": 24})
+    # The paper's models do not reason before they answer.
+    arguments = {"dtype": dtype, "batch_size": 24, "enable_thinking": False}
+    backend = Backend(MODEL_NAME, name, arguments)
+    assert backend.loaded
+    backend.loaded.pin_date(DATE)
+    return backend
 
 
 def _variants(model: Model, folder: Path) -> dict[str, Variant]:

@@ -197,4 +197,4 @@ def test_stopping_once_the_outcome_is_settled_gives_lm_evals_scores(script):
     backend = Backend(MODEL_NAME, "openai-community/gpt2", {})
     backend.engine.switch(Variant(heads="L6H9+L7H10"))
     loaded = LoadedUnit(Unit("repetition_16", documents=1), backend, 0, None)
-    assert measure._until_settled(backend, loaded) == measure._evaluate(loaded)
+    assert measure._until_settled(backend, loaded) == measure._evaluate(backend, loaded)
