@@ -1,6 +1,6 @@
 """Take the replication's measurements: python reports/replication/measure.py
 
-It takes several hours on 2 cores. What results.zip already holds is kept, so run it again to resume,
+Several hours on 2 cores. What results.zip already holds is kept, so run it again to resume,
 and delete it to measure anew. ARC and MMLU-Pro come from the hub or $IHTOX_DATA_DIR.
 """
 
