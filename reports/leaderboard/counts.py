@@ -84,28 +84,31 @@ def _by_model(runs: Runs, columns: Sequence[Column]) -> str:
     return _table(header, (line for line in lines if set(line[1:]) != {"–"}))
 
 
+def _change(eight: Rows, four: Rows, metric: str) -> str:
+    moves = PairedShares.of([b[metric] - a[metric] for a, b in zip(eight, four, strict=True)])
+    points = "{:+.0f} ({:+.0f} to {:+.0f})".format(
+        *(100 * share for share in (moves.estimate, *moves.bounds()))
+    )
+    return f"{count(eight, metric)} → {count(four, metric)}: {points.replace('-', '−')}"
+
+
 def _bits(runs: Runs) -> str:
     """From Q8_0 to Q4_K_M, on the same prompts."""
     lines = []
-    for group, task in (("bits", "loops_hard"), ("bits-open", "loops_open")):
-        eight = runs[group, "Granite-350M", "baseline", task]
-        four = runs[group, "Granite-350M-Q4_K_M", "baseline", task]
+    for title, group, task in (
+        ("`loops_hard`", "bits", "loops_hard"),
+        ("`loops_hard`, seed 1", "bits-seed-1", "loops_hard"),
+        ("`loops_open`", "bits-open", "loops_open"),
+    ):
+        eight, four = (
+            sorted(runs[group, model, "baseline", task], key=lambda row: row["doc_id"])
+            for model in ("Granite-350M", "Granite-350M-Q4_K_M")
+        )
         if not (eight and four):
             return ""
-        for title, metric in (("Stuck", "stuck_rate"), ("Loops", "degenerate_rate")):
-            moves = PairedShares.of(
-                [b[metric] - a[metric] for a, b in zip(eight, four, strict=True)]
-            )
-            change = "{:+.0f} ({:+.0f} to {:+.0f})".format(
-                *(100 * share for share in (moves.estimate, *moves.bounds()))
-            )
-            size = f"`{task}`", len(eight), f"{count(eight + four, 'tokens'):,}"
-            counts = count(eight, metric), count(four, metric)
-            lines.append(
-                [*size, title, *counts, change.replace("-", "−"), f"{moves.p_value():.1g}"]
-            )
-    header = "Task", "Prompts", "Tokens", "Replies", "Q8_0", "Q4_K_M", "Change in points", "p"
-    return _table(header, lines)
+        changes = (_change(eight, four, metric) for metric in ("stuck_rate", "degenerate_rate"))
+        lines.append([title, len(eight), f"{count(eight + four, 'tokens'):,}", *changes])
+    return _table(["Task", "Prompts", "Tokens of both runs", "Stuck", "Loops"], lines)
 
 
 def _pilot() -> str:

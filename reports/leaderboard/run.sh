@@ -32,6 +32,7 @@ if [[ $model = *.gguf ]]; then
   }
   if [ -n "${bits:-}" ]; then
     measure bits small loops_hard baseline "$@"
+    measure bits-seed-1 small loops_hard baseline --seed 1 "$@"
     measure bits-open standard loops_open baseline "$@"
   else
     measure seed-0 small loops_hard,loops_asked "baseline,$here/penalty.yaml,guard" "$@"
