@@ -63,9 +63,9 @@ def rule(check: Check) -> str:
 
 
 def read_results(results: Path) -> list[Results]:
-    """From the fewest heads to the most, with the fully measured models first."""
+    """From the smallest model to the largest."""
     found = [Results(folder) for folder in results.iterdir() if folder.is_dir()]
-    return sorted(found, key=lambda model: (-len(model.scores), len(model.heads.heads)))
+    return sorted(found, key=lambda m: m.heads.model.layers * m.heads.model.hidden_size)
 
 
 def markdown(models: Sequence[Results]) -> str:

@@ -74,7 +74,7 @@ def test_a_model_without_a_checks_tables_has_no_say_in_the_verdict(script, commi
     claims = script("criteria").Criteria.read(FOLDER / "criteria.toml").claims
     (claim,) = (claim for claim in claims if claim.checks[0].of == "ladder:direction")
     judged, alone = (script("report").judge(claim, m, 6) for m in (committed, committed[:2]))
-    assert judged.lines[0].cells == [*alone.lines[0].cells, "–", "–"]
+    assert judged.lines[0].cells == [*alone.lines[0].cells, "–", "–", "–"]
     assert judged.verdict == alone.verdict
 
 
