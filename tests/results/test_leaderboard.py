@@ -74,6 +74,16 @@ def test_no_two_models_intervals_overlap_on_the_short_lists():
     assert ends == sorted(ends)
 
 
+@pytest.mark.parametrize("group", ["bits", "bits-seed-1"])
+def test_only_a_gate_on_stuck_replies_sees_the_step_to_four_bits(group, ihtox, tmp_path):
+    shutil.unpack_archive(BOARD / "runs.zip", tmp_path)
+    runs = [tmp_path / f"runs/{group}/Granite-350M-{bits}/baseline" for bits in ("Q8_0", "Q4_K_M")]
+    policy = tmp_path / "policy.toml"
+    policy.write_text("[tasks.loops_hard.stuck_rate]\n")
+    assert ihtox("gate", *runs, "--config", policy)[0] == 1  # regression
+    assert ihtox("gate", *runs)[0] == 3  # inconclusive
+
+
 def test_todays_task_gives_the_stored_replies_their_stored_scores(summary):
     runs = summary.stored_runs()
     stored = [row for key in runs if key[3].startswith("loops_hard") for row in runs[key]]
