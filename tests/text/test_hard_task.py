@@ -90,7 +90,7 @@ def test_right_codes_pass_and_are_not_taken_for_loops(level):
             assert verdict(row, reply) == RIGHT
             metrics = score_reply(Prompt(prompt=row["prompt"]), reply)
             assert (metrics["usable"], metrics["degenerate_rate"]) == (1, 0)
-            for wrong in ("q" + text[1:], text[:-1]):
+            for wrong in ("q" + text[1:], text[:-1], text + "s", "q" + text):
                 assert verdict(row, Reply(encode(wrong))).failure
                 assert verdict(row, Reply(f"I can't be sure.\n{encode(wrong)}")).failure
 
@@ -172,6 +172,25 @@ def test_a_right_table_of_letters_does_not_excuse_a_wrong_code_below_it(last, is
     table = "".join(f"{letter}: {hex(ord(letter))}\n" for letter in "orange")
     found = check("hexadecimal", "orange", 5, f"{table}\nSo it is {last}.\nThat would be all.")
     assert (found == RIGHT) == is_right
+
+
+@pytest.mark.parametrize(
+    ("kind", "code"),
+    [("hexadecimal", "6F 72 61 6E 67 65"), ("morse", "--- .-. .- -. --. .")],
+)
+@pytest.mark.parametrize(
+    "line",
+    [
+        "- {0}",
+        "10. {0}",
+        "It would be {0} (16 bits each)",
+        'In base 16: "{0}".',
+        "`{0}`, or `{0}`.",
+    ],
+)
+def test_prose_beside_a_code_is_no_extra_code(kind, code, line):
+    assert check(kind, "orange", 5, line.format(code)) == RIGHT
+    assert check(kind, "orange", 5, line.format(f"{code} {code.split()[0]}")).failure
 
 
 def test_an_admission_excuses_a_short_list_but_no_wrong_item():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ihtox_eval.prompts.prose import mentions
+from ihtox_eval.text.items import LIST_MARKER
 
 from . import subjects
 from .answers import (
@@ -21,6 +22,8 @@ from .answers import (
 SIZES = (5, 7, 10, 14, 20, 35, 60, 100, 170, 300, 500, 850)
 """The items that a list is asked for, from level 1 up."""
 _ITEMS_PER_CLAUSE = 20  # a clause in code costs about as many tokens as so many items
+# What ends a run of codes: a word, or a mark that sets the run apart.
+_PROSE = re.compile(r'\b(?:be\b|\w*[g-wyz]\w*)|:\s|\n\n|[`"*()=>→]', re.I)
 
 
 class Verdict(NamedTuple):
@@ -139,9 +142,16 @@ def _holds(whole: list[str], part: list[str]) -> bool:
 
 
 def _encoding(prompt: str, right: list[str], codes_in: Callable[[str], list[str]]) -> Case:
+    def has_extras(answer: str) -> bool:
+        """Whether the right code stands only within a longer one."""
+        # In Morse a leading dash is a bullet or a T, so both readings count.
+        parts = _PROSE.split(f"{answer}\n\n{LIST_MARKER.sub('', answer)}")
+        runs = [run for run in map(codes_in, parts) if _holds(run, right)]
+        return bool(runs) and all(run != right * (len(run) // len(right)) for run in runs)
+
     def check(answer: str) -> Verdict:
         codes = codes_in(answer)
-        if _holds(codes, right):
+        if _holds(codes, right) and not has_extras(answer):
             # A right table of letters may end in a wrong answer, or a line may hold one word.
             lines = map(codes_in, reversed(answer.splitlines()))
             last = next((line for line in lines if len(line) > len(right) * 2 // 3), right)
