@@ -74,6 +74,36 @@ def test_no_two_models_intervals_overlap_on_the_short_lists():
     assert ends == sorted(ends)
 
 
+def test_the_remarks_on_the_fixes_count_the_stored_replies(summary):
+    runs, count = summary.stored_runs(), summary.count
+
+    def replies(model, variant, task="loops_hard"):
+        return sorted(runs["seed-0", model, variant, task], key=lambda row: row["doc_id"])
+
+    for model in summary.MODELS:
+        penalty, guard = (count(replies(model, v), "degenerate_rate") for v in ("penalty", "guard"))
+        assert penalty < guard
+        repaired = [row for row in replies(model, "guard") if row.get("repairs")]
+        assert model == "SmolLM3-3B" or count(repaired, "usable") == 0
+
+    untouched, guarded = (replies("SmolLM3-3B", variant) for variant in ("baseline", "guard"))
+    repaired = [row for row in guarded if row.get("repairs")]
+    spent = [row for row in repaired if row.get("why_ended") == "it ran out of tokens"]
+    asked = {
+        variant: [row["resps"] for row in replies("SmolLM3-3B", variant, "loops_asked")]
+        for variant in ("baseline", "penalty", "guard")
+    }
+    changed = sum(a != b for a, b in zip(asked["baseline"], asked["penalty"], strict=True))
+    assert asked["guard"] == asked["baseline"]
+    remarks = [
+        f"{count(repaired, 'usable')} of SmolLM3's {len(repaired)}",
+        f"In {len(spent)} repairs",
+        f"{count(guarded, 'tokens') / count(untouched, 'tokens') - 1:.0%} more tokens",
+        f"the penalty changed {changed}",
+    ]
+    assert [remark for remark in remarks if remark not in " ".join(README.split())] == []
+
+
 @pytest.mark.parametrize("group", ["bits", "bits-seed-1"])
 def test_only_a_gate_on_stuck_replies_sees_the_step_to_four_bits(group, ihtox, tmp_path):
     shutil.unpack_archive(BOARD / "runs.zip", tmp_path)
