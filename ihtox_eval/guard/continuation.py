@@ -40,7 +40,8 @@ class Continuation:
         if not self._may_reason:
             event.reasoning = ""
         if reasons_again or self._text.is_ignored or self._reasoning.is_ignored:
-            self.why = "the server started afresh when asked to continue the reply"
+            # A model that writes its opening again looks like a server that drops the prefill.
+            self.why = "the model or the server started afresh when asked to continue the reply"
         return not self.why
 
 

@@ -101,16 +101,18 @@ def test_a_server_is_tested_once_and_a_strict_one_gets_a_bare_prefill(start):
     assert len(pair.server.probes) == 2
 
 
-def test_a_restart_is_caught_without_the_test(start):
+@pytest.mark.parametrize("probe", [False, True])
+def test_a_restart_is_caught_even_on_a_server_that_continues(start, probe):
     opening = "This is the long opening line of the reply.\n"
 
     def write(body):
         return said(opening + ("And now otherwise." if prefill_of(body) else LOOP))
 
-    pair = start(write, probe=False)
+    pair = start(write, probe=probe)
     answer = pair.ask(False)
-    assert answer.text.strip() == opening + "Well. " + COPY.strip() and not pair.server.probes
-    assert "afresh" in answer.ihtox["why"]
+    assert answer.text.strip() == opening + "Well. " + COPY.strip()
+    assert bool(pair.server.probes) == probe
+    assert "the model or the server started afresh" in answer.ihtox["why"]
 
 
 @pytest.mark.parametrize(
