@@ -74,11 +74,24 @@ def test_no_two_models_intervals_overlap_on_the_short_lists():
     assert ends == sorted(ends)
 
 
+def test_another_seed_keeps_the_order_of_the_models(summary):
+    runs = summary.stored_runs()
+    loops = [
+        summary.count(runs["seed-1", model, "baseline", "loops_hard"], "degenerate_rate")
+        for model in ("OLMo-2-1B", "SmolLM3-3B", "Granite-350M", "SmolLM2-135M")
+    ]
+    assert 0 < loops[0] < loops[1] < loops[2] < loops[3]
+
+
 def test_the_remarks_on_the_fixes_count_the_stored_replies(summary):
     runs, count = summary.stored_runs(), summary.count
 
     def replies(model, variant, task="loops_hard"):
         return sorted(runs["seed-0", model, variant, task], key=lambda row: row["doc_id"])
+
+    def changed(model, variant):
+        before, after = (replies(model, v, "loops_asked") for v in ("baseline", variant))
+        return sum(a["resps"] != b["resps"] for a, b in zip(before, after, strict=True))
 
     for model in summary.MODELS:
         penalty, guard = (count(replies(model, v), "degenerate_rate") for v in ("penalty", "guard"))
@@ -89,17 +102,12 @@ def test_the_remarks_on_the_fixes_count_the_stored_replies(summary):
     untouched, guarded = (replies("SmolLM3-3B", variant) for variant in ("baseline", "guard"))
     repaired = [row for row in guarded if row.get("repairs")]
     spent = [row for row in repaired if row.get("why_ended") == "it ran out of tokens"]
-    asked = {
-        variant: [row["resps"] for row in replies("SmolLM3-3B", variant, "loops_asked")]
-        for variant in ("baseline", "penalty", "guard")
-    }
-    changed = sum(a != b for a, b in zip(asked["baseline"], asked["penalty"], strict=True))
-    assert asked["guard"] == asked["baseline"]
+    assert [changed(model, "guard") for model in ("SmolLM3-3B", "OLMo-2-1B")] == [0, 0]
     remarks = [
         f"{count(repaired, 'usable')} of SmolLM3's {len(repaired)}",
         f"In {len(spent)} repairs",
         f"{count(guarded, 'tokens') / count(untouched, 'tokens') - 1:.0%} more tokens",
-        f"the penalty changed {changed}",
+        f"changed {changed('SmolLM3-3B', 'penalty')} and {changed('OLMo-2-1B', 'penalty')}",
     ]
     assert [remark for remark in remarks if remark not in " ".join(README.split())] == []
 
