@@ -84,12 +84,13 @@ def _by_model(runs: Runs, columns: Sequence[Column]) -> str:
     return _table(header, (line for line in lines if set(line[1:]) != {"–"}))
 
 
-def _change(eight: Rows, four: Rows, metric: str) -> str:
-    moves = PairedShares.of([b[metric] - a[metric] for a, b in zip(eight, four, strict=True)])
+def _change(before: Rows, after: Rows, metric: str) -> str:
+    before, after = (sorted(rows, key=lambda row: row["doc_id"]) for rows in (before, after))
+    moves = PairedShares.of([b[metric] - a[metric] for a, b in zip(before, after, strict=True)])
     points = "{:+.0f} ({:+.0f} to {:+.0f})".format(
         *(100 * share for share in (moves.estimate, *moves.bounds()))
     )
-    return f"{count(eight, metric)} → {count(four, metric)}: {points.replace('-', '−')}"
+    return f"{count(before, metric)} → {count(after, metric)}: {points.replace('-', '−')}"
 
 
 def _bits(runs: Runs) -> str:
@@ -101,7 +102,7 @@ def _bits(runs: Runs) -> str:
         ("`loops_open`", "bits-open", "loops_open"),
     ):
         eight, four = (
-            sorted(runs[group, model, "baseline", task], key=lambda row: row["doc_id"])
+            runs[group, model, "baseline", task]
             for model in ("Granite-350M", "Granite-350M-Q4_K_M")
         )
         if not (eight and four):
@@ -109,6 +110,20 @@ def _bits(runs: Runs) -> str:
         changes = (_change(eight, four, metric) for metric in ("stuck_rate", "degenerate_rate"))
         lines.append([title, len(eight), f"{count(eight + four, 'tokens'):,}", *changes])
     return _table(["Task", "Prompts", "Tokens of both runs", "Stuck", "Loops"], lines)
+
+
+def _method(runs: Runs) -> str:
+    """The paper's method and its control, each against the untouched model in float32."""
+    lines = []
+    for model in MODELS:
+        untouched, method, control = (
+            runs["loaded", model, name, "loops_hard"] for name in ("baseline", "log", "random")
+        )
+        if untouched and method and control:
+            metrics = ("degenerate_rate", "stuck_rate", "usable")
+            changes = [_change(untouched, method, metric) for metric in metrics]
+            lines.append([model, *changes, _change(untouched, control, "degenerate_rate")])
+    return _table(["Model", "Loops", "Stuck", "Usable", "Loops, with random heads instead"], lines)
 
 
 def _pilot() -> str:
@@ -151,14 +166,13 @@ def tables(runs: Runs) -> dict[str, str]:
     ]
     columns["fixes"] = [Column(title, ends, variant=name) for name, title in names.items()]
     columns["asked"] = [Column(title, usable, "loops_asked", name) for name, title in names.items()]
-    columns["method"] = [Column(t, ends, variant=name, group="loaded") for name, t in names.items()]
     columns["ordinary"] = [
         Column(f"{title}, {decoding}", usable, "loops_custom", name, f"ordinary-{decoding}")
         for decoding in ("greedy", "sampled")
         for name, title in names.items()
     ]
     found = {name: _by_model(runs, own) for name, own in columns.items()}
-    found |= {"bits": _bits(runs), "pilot": _pilot()}
+    found |= {"bits": _bits(runs), "method": _method(runs), "pilot": _pilot()}
     return {name: text for name, text in found.items() if text}
 
 

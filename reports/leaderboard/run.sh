@@ -41,7 +41,7 @@ if [[ $model = *.gguf ]]; then
   fi
 else
   loaded=("$model" -o "$output/runs/loaded/$name" --preset small --model-args dtype=float32,batch_size=32)
-  ihtox suite "${loaded[@]}" --tasks loops_hard --variants baseline,log "$@"
+  ihtox suite "${loaded[@]}" --tasks loops_hard --variants baseline,log,random "$@"
   ihtox suite "${loaded[@]}" --tasks wikitext,arc_challenge,mmlu_pro,humaneval_plus_evalplus \
     --variants "baseline,log,$here/penalty.yaml" "$@"
 fi

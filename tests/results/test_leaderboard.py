@@ -49,7 +49,7 @@ def test_the_committed_board_follows_from_the_committed_runs(group, pages, tmp_p
 
 def test_the_summarys_tables_count_the_stored_replies(summary):
     tables = summary.tables(summary.stored_runs())
-    assert tables.keys() >= {"loops_hard", "loops_harder", "ordinary", "pilot"}
+    assert tables.keys() >= {"loops_hard", "loops_harder", "method", "ordinary", "pilot"}
     assert [name for name, table in tables.items() if table not in README] == []
 
 
