@@ -359,6 +359,10 @@ def test_a_measured_loss_that_is_not_yet_proven_is_not_green(gate, tmp_path):
 def test_a_task_that_a_remedy_cannot_change_is_left_out_and_no_other(ihtox, tmp_path):
     shutil.unpack_archive(Path(__file__).parents[2] / "reports/leaderboard/runs.zip", tmp_path)
     folder = tmp_path / "runs/loaded/granite-4.0-350m"
+    status, _, error = ihtox("gate", folder / "baseline", folder / "penalty")
+    assert status == 2 and "Cannot compare loops_hard" in error  # the penalty has no such run
+    for variant in ("baseline", "log"):
+        shutil.rmtree(folder / variant / "loops_hard")
     status, output, _ = ihtox("gate", folder / "baseline", folder / "penalty")
     assert status == 0 and "not gated, since the candidate changes no log-likelihood" in output
     for variant, task in (("penalty", "mmlu_pro"), ("log", "arc_challenge")):
