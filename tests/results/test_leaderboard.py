@@ -112,6 +112,16 @@ def test_the_remarks_on_the_fixes_count_the_stored_replies(summary):
     assert [remark for remark in remarks if remark not in " ".join(README.split())] == []
 
 
+def test_the_remark_on_descaled_lists_counts_the_stored_replies(summary):
+    runs = summary.stored_runs()
+    untouched, descaled = (runs["loaded", "OLMo-2-1B", v, "loops_hard"] for v in ORDER[:2])
+    before, after = (
+        {r["doc_id"] for r in run if r["padded_rate"]} for run in (untouched, descaled)
+    )
+    assert f"{len(before - after)} lists are no longer padded and {len(after - before)} " in README
+    assert not any(row["usable"] for row in descaled if row["doc_id"] in before - after)
+
+
 @pytest.mark.parametrize("group", ["bits", "bits-seed-1"])
 def test_only_a_gate_on_stuck_replies_sees_the_step_to_four_bits(group, ihtox, tmp_path):
     shutil.unpack_archive(BOARD / "runs.zip", tmp_path)
